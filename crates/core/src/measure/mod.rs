@@ -1,0 +1,189 @@
+//! Turns a trial's events into its figures, and says when there are enough of them.
+//!
+//! Every decision goes by the steps' own times, and nothing after the decision counts, so the
+//! result does not depend on how the lines were delivered.
+
+mod growth;
+mod rule;
+mod series;
+mod warmup;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value};
+
+pub use growth::growth_per_minute;
+pub use rule::{Effort, Rule};
+use series::Series;
+use window::Window;
+
+use crate::events::{Event, Line, Note};
+use crate::stats::{largest, mean};
+use crate::text;
+use crate::trial::{Diversion, Facts, Outcome, VramSource};
+
+const MAX_RANKS: usize = 1024;
+/// The most diverted files and warnings that one trial keeps.
+const MAX_NOTES: usize = 50;
+
+#[derive(Debug)]
+pub struct Meter {
+    rule: Rule,
+    workers: u32,
+    ranks: BTreeMap<u32, Series>,
+    /// The largest of each memory key.
+    memory: Line,
+    evaluated: bool,
+    pub facts: Facts,
+    pub probe_loaded: bool,
+    pub diverted: BTreeSet<Diversion>,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Meter {
+    pub fn new(rule: Rule, workers: u32) -> Self {
+        Self {
+            rule,
+            workers,
+            ranks: BTreeMap::new(),
+            memory: Line::default(),
+            evaluated: false,
+            facts: Facts::default(),
+            probe_loaded: false,
+            diverted: BTreeSet::new(),
+            warnings: BTreeSet::new(),
+        }
+    }
+
+    /// Takes one event, and says whether it shows that the job is getting on.
+    pub fn push(&mut self, event: Event) -> bool {
+        match event {
+            Event::Step(step) => self.push_step(&step),
+            Event::Note(note, line) => {
+                self.saw_memory(&line);
+                let progress = matches!(note, Note::Eval { .. } | Note::Other);
+                self.push_note(note);
+                progress
+            }
+        }
+    }
+
+    fn push_step(&mut self, step: &Line) -> bool {
+        let rank = step.rank.unwrap_or(0.0) as u32;
+        if self.ranks.len() >= MAX_RANKS && !self.ranks.contains_key(&rank) {
+            return false;
+        }
+        let loader = self.loader();
+        self.ranks.entry(rank).or_default();
+        let share = self.rule.for_one_of(self.world_size());
+        let series = self.ranks.entry(rank).or_default();
+        if series.is_over() {
+            return false;
+        }
+        let progress = series.push(step, &share, loader);
+        self.saw_memory(step);
+        progress
+    }
+
+    fn push_note(&mut self, note: Note) {
+        match note {
+            Note::Probe => self.probe_loaded = true,
+            Note::Facts(facts) => self.learn(facts),
+            Note::Eval { .. } => self.evaluated = true,
+            Note::Diverted(Diversion { path, action }) if self.diverted.len() < MAX_NOTES => {
+                self.diverted.insert(Diversion { path: text::plain(&path), action: text::plain(&action) });
+            }
+            Note::Warning { message } if self.warnings.len() < MAX_NOTES => {
+                self.warnings.insert(text::plain(&message));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes facts one at a time, so that a bad one spoils no other.
+    fn learn(&mut self, facts: Map<String, Value>) {
+        for (key, value) in facts.into_iter().filter(|(_, value)| !value.is_null()) {
+            let Ok(Value::Object(mut known)) = serde_json::to_value(&self.facts) else { return };
+            known.insert(key, value);
+            if let Ok(facts) = serde_json::from_value(known.into()) {
+                self.facts = facts;
+            }
+        }
+    }
+
+    fn saw_memory(&mut self, line: &Line) {
+        let keep = |known: &mut Option<f64>, seen: Option<f64>| *known = largest(known.iter().copied().chain(seen));
+        let positive = |mb: Option<f64>| mb.filter(|&mb| mb > 0.0);
+        keep(&mut self.memory.peak_vram_mb, positive(line.peak_vram_mb));
+        keep(&mut self.memory.peak_allocated_mb, positive(line.peak_allocated_mb));
+        keep(&mut self.memory.total_vram_mb, positive(line.total_vram_mb));
+        keep(&mut self.memory.alloc_retries, line.alloc_retries);
+    }
+
+    fn loader(&self) -> warmup::Loader {
+        warmup::Loader {
+            workers: self.facts.num_workers.unwrap_or(self.workers),
+            prefetch: self.facts.prefetch.unwrap_or(2),
+            epoch_batches: self.facts.epoch_batches,
+        }
+    }
+
+    fn world_size(&self) -> usize {
+        self.ranks.len().max(self.facts.world_size.unwrap_or(1) as usize)
+    }
+
+    /// Whether the trial can be ended.
+    pub fn is_over(&self) -> bool {
+        self.ranks.values().any(Series::diverged)
+            || self.ranks.len() == self.world_size() && self.ranks.values().all(Series::is_over)
+    }
+
+    /// Steps of the first rank so far.
+    pub fn steps(&self) -> u64 {
+        self.ranks.values().next().map_or(0, |series| series.steps)
+    }
+
+    /// Whether the first rank seems to be past its warm-up.
+    pub fn is_measuring(&self) -> bool {
+        self.ranks.values().next().is_some_and(Series::is_measuring)
+    }
+
+    /// The rate so far, for display.
+    pub fn live_rate(&self) -> Option<f64> {
+        self.ranks.values().map(Series::live_rate).sum::<Option<f64>>().filter(|&rate| rate > 0.0)
+    }
+
+    /// The step from which a rank's loss has not been finite, if it ends that way.
+    pub fn non_finite_since(&self) -> Option<u64> {
+        self.ranks.values().filter_map(Series::non_finite_since).min()
+    }
+
+    /// Writes what the events showed over what a record said. Returns whether they gave a rate.
+    pub fn fill(&self, out: &mut Outcome) -> bool {
+        out.really_ran(self.facts.batch_size.filter(|&n| n > 0), self.facts.num_workers);
+        out.total_vram_mb = self.memory.total_vram_mb.or(out.total_vram_mb);
+        out.saw_vram(self.memory.peak_vram_mb, VramSource::Trial);
+        out.peak_allocated_mb = self.memory.peak_allocated_mb;
+        out.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
+        out.evaluated = self.evaluated;
+        out.batches_vary = self.ranks.values().any(Series::batches_vary);
+        out.final_loss = mean(self.ranks.values().filter_map(|series| series.last_loss)).filter(|loss| loss.is_finite());
+
+        let windows: Option<Vec<Window>> = self.ranks.values().map(|series| series.window(&self.rule, self.loader())).collect();
+        let Some(windows) = windows.filter(|windows| !windows.is_empty()) else { return false };
+        let ips: f64 = windows.iter().map(Window::rate).sum();
+        // Ranks move in step, so their errors add up in full.
+        let margin: Option<f64> = windows.iter().map(|window| Some(window.rate() * window.error?)).sum();
+        let cost = mean(windows.iter().map(|window| window.seconds / window.steps as f64));
+        let wait = mean(windows.iter().filter_map(|window| Some(window.wait? / window.steps as f64)));
+        (out.warmup_steps, out.measure_steps) = (Some(windows[0].warmup_steps), Some(windows[0].steps));
+        (out.ips, out.avg_batch_cost, out.avg_reader_cost) = (Some(ips), cost, wait);
+        out.ips_low = margin.map(|margin| (ips - margin).max(0.0));
+        out.ips_high = margin.map(|margin| ips + margin);
+        out.reader_ratio = wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0));
+        out.stopped_early = windows.iter().any(|window| window.stopped_early);
+        out.vram_growth_mb_per_min = largest(windows.iter().filter_map(|window| window.vram_growth));
+        true
+    }
+}

@@ -1,0 +1,91 @@
+//! The measured stretch of one rank: its rate, and how well that is known.
+
+use super::growth::growth_per_minute;
+use super::rule::Rule;
+use super::series::Tick;
+use super::warmup::Shape;
+use crate::stats::t95;
+
+/// Steps are correlated, so the spread is taken between this many long blocks of them.
+const BLOCKS: usize = 8;
+/// Slow drift hardly shows within a short trial. It is allowed for as this share of the blocks' spread.
+const DRIFT: f64 = 0.9;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub warmup_steps: u64,
+    pub steps: u64,
+    pub ticks: usize,
+    pub seconds: f64,
+    pub samples: f64,
+    pub wait: Option<f64>,
+    /// Half the 95% interval, as a share of the rate.
+    pub error: Option<f64>,
+    pub vram_growth: Option<f64>,
+    pub stopped_early: bool,
+}
+
+impl Window {
+    /// The whole cycles after the warm-up, or exactly the steps that the rule fixes.
+    pub fn of(ticks: &[Tick], shape: &Shape, rule: &Rule, dropped: u64) -> Option<Self> {
+        let (warmup, after) = ticks.split_at_checked(shape.start)?;
+        let length = match rule.measure_steps {
+            Some(steps) => after.len().min(steps as usize),
+            None if rule.warmup_steps.is_some() && after.len() < shape.cycle => after.len(),
+            None => after.len() - after.len() % shape.cycle,
+        };
+        Self::over(&after[..length], shape.cycle, dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>())
+    }
+
+    pub fn over(ticks: &[Tick], cycle: usize, warmup_steps: u64) -> Option<Self> {
+        let (seconds, samples) = totals(ticks);
+        let mut clock = 0.0;
+        let vram = ticks.iter().filter_map(|tick| {
+            clock += tick.seconds;
+            Some((clock, tick.vram?))
+        });
+        (seconds > 0.0 && samples > 0.0 && (samples / seconds).is_finite()).then(|| Self {
+            warmup_steps,
+            steps: ticks.iter().map(|tick| tick.steps).sum(),
+            ticks: ticks.len(),
+            seconds,
+            samples,
+            wait: ticks.iter().filter_map(|tick| tick.wait).reduce(|a, b| a + b),
+            error: error(ticks, if ticks.len() >= 2 * cycle { cycle } else { 1 }),
+            vram_growth: growth_per_minute(&vram.collect::<Vec<_>>()),
+            stopped_early: false,
+        })
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.samples / self.seconds
+    }
+}
+
+fn totals(ticks: &[Tick]) -> (f64, f64) {
+    ticks.iter().fold((0.0, 0.0), |(seconds, samples), tick| (seconds + tick.seconds, samples + tick.samples))
+}
+
+/// The method of batch means, on blocks of whole cycles.
+fn error(ticks: &[Tick], cycle: usize) -> Option<f64> {
+    let cycles = ticks.len() / cycle;
+    let blocks = cycles.min(BLOCKS);
+    if blocks < 2 {
+        return None;
+    }
+    let (seconds, samples) = totals(&ticks[..cycles * cycle]);
+    let edge = |block: usize| cycle * (block * cycles / blocks);
+    // How much longer each block took than its samples should have, as a share of a mean block.
+    let misses: Vec<f64> = (0..blocks)
+        .map(|block| totals(&ticks[edge(block)..edge(block + 1)]))
+        .map(|(took, of)| (took / seconds - of / samples) * blocks as f64)
+        .collect();
+    let squares: f64 = misses.iter().map(|miss| miss * miss).sum();
+    if squares < 1e-18 {
+        return Some(0.0);
+    }
+    let likeness = (misses.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / squares).clamp(0.0, 0.6);
+    let variance = squares / (blocks - 1) as f64;
+    let of_mean = t95(blocks - 1).powi(2) * variance / blocks as f64 * (1.0 + likeness) / (1.0 - likeness);
+    Some((of_mean + DRIFT * DRIFT * variance).sqrt().min(1.0))
+}

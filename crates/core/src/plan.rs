@@ -1,0 +1,78 @@
+//! What a run sets out to measure, and the limits by which its cells are judged.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cell::{Cell, Space};
+use crate::parse::Amount;
+use crate::trial::Outcome;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Measure every cell.
+    #[default]
+    Grid,
+    /// Measure only what it takes to find the best.
+    Tune,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    pub mode: Mode,
+    pub space: Space,
+    /// Whether a GPU OOM rules out that batch and larger ones.
+    pub prune: bool,
+    pub warmup_steps: Option<u64>,
+    pub measure_steps: Option<u64>,
+    /// How often each finalist is measured again.
+    pub confirm: u32,
+    pub soak_seconds: Option<f64>,
+    pub max_vram: Amount,
+    /// The user's own limit on host memory, if they set one.
+    pub max_ram_mb: Option<f64>,
+    /// Rates within this share of the fastest tie with it.
+    pub tolerance: f64,
+    pub baseline: Option<Cell>,
+    pub price_per_hour: Option<f64>,
+    pub effective_batch: Option<u32>,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Grid,
+            space: Space::default(),
+            prune: true,
+            warmup_steps: None,
+            measure_steps: None,
+            confirm: 2,
+            soak_seconds: None,
+            max_vram: Amount::Percent(90.0),
+            max_ram_mb: None,
+            tolerance: 0.02,
+            baseline: None,
+            price_per_hour: None,
+            effective_batch: None,
+        }
+    }
+}
+
+impl Plan {
+    /// Memory that is unknown passes.
+    pub fn exceeds_vram(&self, outcome: &Outcome) -> bool {
+        match self.max_vram {
+            Amount::Percent(limit) => outcome.vram_pct > Some(limit),
+            Amount::Mb(limit) => outcome.peak_vram_mb > Some(limit),
+        }
+    }
+
+    pub fn within_limits(&self, outcome: &Outcome) -> bool {
+        !self.exceeds_vram(outcome) && self.max_ram_mb.is_none_or(|limit| outcome.peak_ram_mb <= Some(limit))
+    }
+
+    /// Batches per optimizer step.
+    pub fn accumulation(&self, batch_size: u32) -> u32 {
+        self.effective_batch.map_or(1, |all| (all / batch_size.max(1)).max(1))
+    }
+}

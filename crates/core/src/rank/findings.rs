@@ -1,0 +1,173 @@
+//! What a user should know before acting on a report.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Bottleneck, Report, Row};
+use crate::results::Results;
+use crate::text::{self, count};
+use crate::trial::{Outcome, Purpose, VramSource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    /// A fixed name for programs to test.
+    pub code: &'static str,
+    pub message: String,
+}
+
+fn warning(code: &'static str, message: String) -> Option<Finding> {
+    Some(Finding { level: Level::Warning, code, message })
+}
+
+fn note(code: &'static str, message: String) -> Option<Finding> {
+    Some(Finding { level: Level::Note, code, message })
+}
+
+pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
+    let mut found = vec![unfinished(report), changed_batch(report), changed_workers(report), disturbed(report), failed_soak(results)];
+    if let Some(best) = &report.best {
+        found.extend([edge(report, best), doubt(report, best), unknown_memory(report, best), rising_memory(best), retries(best)]);
+        found.extend([unseen_memory(report, best), page_cache(report, best), failed_baseline(report, results)]);
+    }
+    let said: BTreeSet<&String> = results.trials().flat_map(|trial| &trial.warnings).collect();
+    found.extend(said.into_iter().take(5).map(|message| warning("trial", message.clone())));
+    let mut found: Vec<Finding> = found.into_iter().flatten().collect();
+    found.sort_by_key(|finding| finding.level);
+    found
+}
+
+fn outcomes(report: &Report) -> impl Iterator<Item = &Outcome> {
+    report.trials.iter().map(|row| &row.outcome)
+}
+
+fn unfinished(report: &Report) -> Option<Finding> {
+    let missing = Some(report.cells_missing).filter(|&n| n > 0)?;
+    warning("unfinished", format!("The grid is unfinished, with {} still to run.", count(missing, "cell")))
+}
+
+fn changed_batch(report: &Report) -> Option<Finding> {
+    let ran = outcomes(report).find(|ran| ran.succeeded() && ran.cell().batch_size != ran.batch_size)?;
+    let (asked, got) = (ran.cell().batch_size, ran.batch_size);
+    warning(
+        "batch_changed",
+        format!("The job ignored or changed the batch size: it was given {asked} and ran {got}. Pass {{batch}} to the option that really sets it, and turn off any automatic batch size."),
+    )
+}
+
+fn changed_workers(report: &Report) -> Option<Finding> {
+    let ran = outcomes(report).find(|ran| ran.succeeded() && ran.cell().num_workers != ran.num_workers)?;
+    let (asked, got) = (ran.cell().num_workers, ran.num_workers);
+    warning(
+        "workers_changed",
+        format!("The job ignored or changed the worker count: it was given {asked} and used {got}. Pass {{workers}} to the option that sets it, or use --workers {got}."),
+    )
+}
+
+fn disturbed(report: &Report) -> Option<Finding> {
+    let why: Vec<&String> = outcomes(report).filter_map(|outcome| outcome.disturbed.as_ref()).collect();
+    let first = why.first()?;
+    warning("disturbed", format!("{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.", count(why.len(), "cell")))
+}
+
+fn failed_soak(results: &Results) -> Option<Finding> {
+    let soak = results.trials().find(|trial| trial.purpose == Purpose::Soak && !trial.outcome.succeeded())?;
+    let cause = soak.outcome.cause?.name();
+    warning("soak_failed", format!("The soak of {} failed ({cause}), so the recommendation stepped down.", soak.outcome.cell()))
+}
+
+fn failed_baseline(report: &Report, results: &Results) -> Option<Finding> {
+    let baseline = report.gain.as_ref()?.baseline.as_ref()?;
+    let cause = results.get(baseline)?.outcome.cause?.name();
+    note("baseline_failed", format!("Your current setting ({baseline}) failed here: {cause}."))
+}
+
+fn edge(report: &Report, best: &Row) -> Option<Finding> {
+    let cell = best.outcome.cell();
+    let space = &report.plan.space;
+    let mut wider = Vec::new();
+    let measured = || outcomes(report).map(Outcome::cell);
+    let batches: BTreeSet<u32> = measured().map(|cell| cell.batch_size).chain(space.batch.iter().copied()).collect();
+    let workers: BTreeSet<u32> = measured().map(|cell| cell.num_workers).chain(space.workers.iter().copied()).collect();
+    let (&low, &high) = batches.first().zip(batches.last())?;
+    let (&fewest, &most) = workers.first().zip(workers.last())?;
+    let may_grow = report.plan.effective_batch.is_none_or(|all| high < all);
+    if low < high && cell.batch_size == high && may_grow {
+        wider.push(format!("--batch {low}..{}", high.saturating_mul(4)));
+    } else if low < high && cell.batch_size == low && low > 1 {
+        wider.push(format!("--batch {}..{high}", (low / 4).max(1)));
+    }
+    if fewest < most && cell.num_workers == most {
+        wider.push(format!("--workers {fewest}..{}", 2 * most));
+    } else if fewest < most && cell.num_workers == fewest && fewest > 0 {
+        wider.push(format!("--workers 0..{most}"));
+    }
+    let flags = Some(wider.join(" ")).filter(|flags| !flags.is_empty())?;
+    note("edge", format!("The best cell is on the edge of the grid. Widen it with {flags}; finished cells are reused."))
+}
+
+fn doubt(report: &Report, best: &Row) -> Option<Finding> {
+    let (ips, high) = best.outcome.ips.zip(best.outcome.ips_high)?;
+    let margin = Some(high / ips - 1.0).filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
+    let more = report.plan.confirm + 3;
+    note("noisy", format!("The rate is noisy (±{:.0}%), so close cells may swap places. --confirm {more} measures the finalists more often.", 100.0 * margin))
+}
+
+fn unknown_memory(report: &Report, best: &Row) -> Option<Finding> {
+    match best.outcome.vram_source {
+        None if report.on_gpu() && best.outcome.vram_pct.is_none() => {
+            warning("vram_unknown", "The best cell's GPU memory is unknown, so the memory limit could not be checked.".into())
+        }
+        Some(VramSource::Device) => note("vram_device_wide", "GPU memory is device-wide: NVML cannot tell processes apart here.".into()),
+        _ => None,
+    }
+}
+
+fn rising_memory(best: &Row) -> Option<Finding> {
+    let Outcome { vram_growth_mb_per_min: vram, ram_growth_mb_per_min: ram, .. } = best.outcome;
+    let (what, growth) = vram.map(|growth| ("GPU", growth)).or(ram.map(|growth| ("Host", growth)))?;
+    let next = if best.soaked { "Look for a leak before a long run." } else { "Check it with --soak 10m." };
+    warning("memory_rising", format!("{what} memory was still rising when the trial ended, by {} a minute. {next}", text::memory(growth)))
+}
+
+fn retries(best: &Row) -> Option<Finding> {
+    let retries = best.outcome.alloc_retries.filter(|&n| n > 0)?;
+    warning("alloc_retries", format!("The allocator had to free its cache and retry {}: the best cell is close to running out of memory.", count(retries, "time")))
+}
+
+fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
+    let is_script = report.facts.versions.contains_key("python");
+    let no_eval = is_script && !outcomes(report).any(|outcome| outcome.evaluated);
+    let next = if best.soaked { "A longer --soak may reach one." } else { "--soak 10m runs the winner for longer." };
+    match (no_eval, best.outcome.batches_vary && !best.soaked) {
+        (true, true) => note("eval_unmeasured", format!("No trial reached an evaluation, so its memory is unmeasured, and batches vary in size. {next}")),
+        (true, false) => note("eval_unmeasured", format!("No trial reached an evaluation, so its memory is unmeasured. {next}")),
+        (false, true) => note("batches_vary", format!("Batches vary in size, so a later one may need more memory. {next}")),
+        (false, false) => None,
+    }
+}
+
+fn page_cache(report: &Report, best: &Row) -> Option<Finding> {
+    let (read, from_storage) = best.outcome.read_bytes_per_sample.zip(best.outcome.storage_bytes_per_sample)?;
+    let dataset_mb = read * report.facts.dataset_size? as f64 / (1024.0 * 1024.0);
+    if from_storage > 0.5 * read || dataset_mb < 0.8 * report.hardware.ram_mb? {
+        return None;
+    }
+    let risk = if report.bottleneck == Some(Bottleneck::Loader) { "will be slower" } else { "may need more workers" };
+    warning(
+        "page_cache",
+        format!(
+            "The page cache served {:.0}% of the reads, but the dataset (about {}) does not fit in memory. The real run will read the disk, and {risk}.",
+            100.0 * (1.0 - from_storage / read),
+            text::memory(dataset_mb)
+        ),
+    )
+}

@@ -1,0 +1,159 @@
+//! A run's trials, gathered by cell. A cell's figures come from its trials and nowhere else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::cell::{Axes, Cell};
+use crate::stats::{largest, mean, scatter, t95};
+use crate::trial::{Cause, Facts, Outcome, Purpose, Trial, VramSource};
+
+/// What is known about one cell.
+#[derive(Clone, Debug)]
+pub struct Standing {
+    pub cell: Cell,
+    /// In the order in which they ran.
+    pub trials: Vec<Trial>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Results {
+    cells: BTreeMap<Cell, Standing>,
+    /// The cells of trials that no longer count.
+    set_aside: BTreeSet<Cell>,
+    /// For each plane, the cell with the smallest batch that ran out of GPU memory.
+    ooms: BTreeMap<Axes, Cell>,
+}
+
+impl Results {
+    /// `trials` must be in the order in which they ran. Those named in `set_aside` do not count.
+    pub fn new(trials: impl IntoIterator<Item = Trial>, set_aside: &BTreeSet<String>) -> Self {
+        let mut results = Self::default();
+        for trial in trials {
+            if set_aside.contains(&trial.id) {
+                results.set_aside.insert(trial.outcome.cell());
+            } else {
+                results.add(trial);
+            }
+        }
+        results
+    }
+
+    pub fn add(&mut self, trial: Trial) {
+        let cell = trial.outcome.cell();
+        let smallest = self.ruled_out_by(&cell).is_none();
+        if trial.outcome.cause == Some(Cause::GpuOom) && trial.outcome.disturbed.is_none() && smallest {
+            self.ooms.insert(cell.axes.clone(), cell.clone());
+        }
+        let empty = || Standing { cell: cell.clone(), trials: Vec::with_capacity(1), outcome: Outcome::default() };
+        let standing = self.cells.entry(cell.clone()).or_insert_with(empty);
+        standing.trials.push(trial);
+        standing.outcome = summarise(&standing.trials);
+    }
+
+    pub fn get(&self, cell: &Cell) -> Option<&Standing> {
+        self.cells.get(cell)
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = &Standing> {
+        self.cells.values()
+    }
+
+    pub fn trials(&self) -> impl Iterator<Item = &Trial> {
+        self.standings().flat_map(|standing| &standing.trials)
+    }
+
+    pub fn has_success(&self) -> bool {
+        self.trials().any(|trial| trial.outcome.succeeded())
+    }
+
+    pub fn was_tried_before(&self, cell: &Cell) -> bool {
+        self.set_aside.contains(cell) || self.cells.contains_key(cell)
+    }
+
+    /// The cell whose GPU OOM rules this one out.
+    pub fn ruled_out_by(&self, cell: &Cell) -> Option<&Cell> {
+        self.ooms.get(&cell.axes).filter(|oom| oom.batch_size <= cell.batch_size)
+    }
+
+    /// What the job's latest successful trial said about it.
+    pub fn facts(&self) -> Option<&Facts> {
+        self.trials().filter(|trial| trial.outcome.succeeded()).max_by_key(|trial| trial.sequence).map(|trial| &trial.facts)
+    }
+}
+
+impl Standing {
+    pub fn count(&self, purpose: Purpose) -> usize {
+        self.trials.iter().filter(|trial| trial.purpose == purpose).count()
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.trials.iter().any(|trial| trial.purpose == Purpose::Confirmation && trial.outcome.succeeded())
+    }
+
+    /// The rate before any confirmation.
+    pub fn first_rate(&self) -> Option<f64> {
+        let unconfirmed = self.trials.iter().take_while(|trial| trial.purpose != Purpose::Confirmation);
+        unconfirmed.filter_map(|trial| trial.outcome.ips).last().or(self.outcome.ips)
+    }
+
+    /// A trial that could not even start, though the cell has run before: the job's surroundings have broken.
+    pub fn breakage(&self) -> Option<&Trial> {
+        self.trials.iter().skip_while(|trial| !trial.outcome.succeeded()).find(|trial| trial.outcome.cause == Some(Cause::BadConfig))
+    }
+}
+
+/// Those that pass the test, or all of them if none does.
+fn prefer(trials: Vec<&Trial>, test: impl Fn(&Trial) -> bool) -> Vec<&Trial> {
+    if trials.iter().any(|trial| test(trial)) { trials.into_iter().filter(|trial| test(trial)).collect() } else { trials }
+}
+
+fn summarise(trials: &[Trial]) -> Outcome {
+    let trials = prefer(trials.iter().collect(), |trial| trial.outcome.disturbed.is_none());
+    let trials = prefer(trials, |trial| trial.outcome.cause != Some(Cause::BadConfig));
+    // One failure is enough: the real run would meet it too.
+    if let Some(failed) = trials.iter().rfind(|trial| !trial.outcome.succeeded()) {
+        return failed.outcome.clone();
+    }
+    // The first run is what made a cell a finalist, so luck has had a hand in it.
+    let rated = prefer(trials.clone(), |trial| trial.purpose == Purpose::Confirmation);
+    let rated = prefer(rated, |trial| !matches!(trial.purpose, Purpose::Check | Purpose::Soak));
+    let rated: Vec<&Outcome> = prefer(rated, |trial| !trial.outcome.stopped_early).iter().map(|trial| &trial.outcome).collect();
+    let mut out = rated[rated.len() - 1].clone();
+    if rated.len() > 1 {
+        pool_rates(&mut out, &rated);
+    }
+    for Trial { outcome: other, .. } in &trials {
+        out.saw_vram(other.peak_vram_mb, other.vram_source.unwrap_or(VramSource::Trial));
+        out.peak_allocated_mb = largest(out.peak_allocated_mb.into_iter().chain(other.peak_allocated_mb));
+        out.peak_ram_mb = largest(out.peak_ram_mb.into_iter().chain(other.peak_ram_mb));
+        out.alloc_retries = out.alloc_retries.max(other.alloc_retries);
+        out.evaluated |= other.evaluated;
+        out.batches_vary |= other.batches_vary;
+    }
+    if let Some(soak) = trials.iter().rfind(|trial| trial.purpose == Purpose::Soak) {
+        out.vram_growth_mb_per_min = soak.outcome.vram_growth_mb_per_min;
+        out.ram_growth_mb_per_min = soak.outcome.ram_growth_mb_per_min;
+    }
+    out
+}
+
+fn pool_rates(out: &mut Outcome, runs: &[&Outcome]) {
+    let average = |of: fn(&Outcome) -> Option<f64>| mean(runs.iter().filter_map(|run| of(run)));
+    out.ips = average(|run| run.ips);
+    out.avg_reader_cost = average(|run| run.avg_reader_cost);
+    out.avg_batch_cost = average(|run| run.avg_batch_cost);
+    out.reader_ratio = average(|run| run.reader_ratio);
+    out.avg_gpu_util = average(|run| run.avg_gpu_util);
+    out.avg_cpu_pct = average(|run| run.avg_cpu_pct);
+    out.samples_per_joule = average(|run| run.samples_per_joule);
+
+    let rates: Vec<f64> = runs.iter().filter_map(|run| run.ips).collect();
+    let Some(ips) = out.ips.filter(|_| rates.len() > 1) else { return };
+    let n = rates.len() as f64;
+    // The runs' own intervals cannot see what differs between processes, and two or three runs
+    // show that poorly. So both count, and the former vouch for two more degrees of freedom.
+    let within = average(|run| Some((run.ips_high? - run.ips?).powi(2))).unwrap_or(0.0);
+    let between = t95(rates.len() + 1).powi(2) * scatter(&rates) / (n - 1.0);
+    let margin = ((within + between) / n).sqrt();
+    (out.ips_low, out.ips_high) = (Some((ips - margin).max(0.0)), Some(ips + margin));
+}

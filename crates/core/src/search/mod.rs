@@ -1,0 +1,113 @@
+//! Chooses the next trial from the results so far. It keeps no state of its own, so a resumed run
+//! goes on exactly where the interrupted one would have.
+
+mod forks;
+mod grid;
+mod mistakes;
+mod proof;
+mod tune;
+
+use serde::{Deserialize, Serialize};
+
+pub use forks::forks_disagree;
+pub use mistakes::worth_another_try;
+
+use crate::cell::Cell;
+use crate::measure::{Effort, Rule};
+use crate::plan::{Mode, Plan};
+use crate::rank::{Choice, eligible};
+use crate::results::{Results, Standing};
+use crate::trial::Purpose;
+
+/// A trial to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub cell: Cell,
+    pub purpose: Purpose,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    Run(Assignment),
+    Done,
+    /// No further cell would fare better than this one did.
+    Hopeless(Cell),
+}
+
+/// The results, as the strategies see them.
+struct View<'a> {
+    results: &'a Results,
+    plan: &'a Plan,
+    eligible: Vec<&'a Standing>,
+    /// By every cell's present rate, confirmed or not.
+    leaders: Option<Choice<'a>>,
+}
+
+impl<'a> View<'a> {
+    fn new(results: &'a Results, plan: &'a Plan) -> Self {
+        let eligible = eligible(results, plan, |standing| plan.space.contains(&standing.cell));
+        let leaders = Choice::among(&eligible, plan.tolerance, |standing| standing.outcome.ips);
+        Self { results, plan, eligible, leaders }
+    }
+
+    /// The measured cells of the plan's space.
+    fn standings(&self) -> impl Iterator<Item = &'a Standing> + '_ {
+        self.results.standings().filter(|standing| self.plan.space.contains(&standing.cell))
+    }
+
+    fn is_open(&self, cell: &Cell) -> bool {
+        self.results.get(cell).is_none() && !(self.plan.prune && self.results.ruled_out_by(cell).is_some())
+    }
+
+    fn open_cells(&self) -> impl Iterator<Item = Cell> + '_ {
+        self.plan.space.cells().filter(|cell| self.is_open(cell))
+    }
+
+    fn assign(&self, cell: Cell, purpose: Purpose, effort: Effort) -> Assignment {
+        let Plan { warmup_steps, measure_steps, .. } = *self.plan;
+        Assignment { cell, purpose, rule: Rule { warmup_steps, measure_steps, ..Rule::adaptive(effort) } }
+    }
+
+    fn search(&self, cell: Cell) -> Assignment {
+        let purpose = if self.results.was_tried_before(&cell) { Purpose::Retry } else { Purpose::Search };
+        let effort = if self.plan.space.size() == 1 { Effort::THOROUGH } else { Effort::SEARCH };
+        let mut assignment = self.assign(cell, purpose, effort);
+        assignment.rule.to_beat = self.leaders.as_ref().map(|leaders| leaders.threshold);
+        assignment
+    }
+
+    /// A cell whose only trial was disturbed. One more try is all it gets, in case the neighbour stays.
+    fn disturbed(&self) -> Option<Cell> {
+        self.standings().find(|s| s.trials.len() == 1 && s.outcome.disturbed.is_some()).map(|s| s.cell.clone())
+    }
+}
+
+pub fn next(results: &Results, plan: &Plan) -> Next {
+    let view = View::new(results, plan);
+    if let Some(cell) = forks::doubtful_failure(&view) {
+        return Next::Run(view.assign(cell, Purpose::Check, Effort::SEARCH));
+    }
+    if let Some(cell) = mistakes::hopeless(&view) {
+        return Next::Hopeless(cell);
+    }
+    let unmeasured = mistakes::contrast(&view).or_else(|| match plan.mode {
+        Mode::Grid => grid::next(&view),
+        Mode::Tune => tune::next(&view),
+    });
+    let assignment = unmeasured.or_else(|| view.disturbed()).map(|cell| view.search(cell)).or_else(|| proof::next(&view));
+    assignment.map_or(Next::Done, Next::Run)
+}
+
+/// About how many more trials the run needs.
+pub fn trials_left(results: &Results, plan: &Plan) -> usize {
+    const USUAL_TUNE: usize = 12;
+    let view = View::new(results, plan);
+    let open = view.open_cells().count();
+    let search = match plan.mode {
+        Mode::Grid => open,
+        Mode::Tune => open.min(USUAL_TUNE.saturating_sub(view.standings().count())),
+    };
+    let confirmed: usize = view.standings().map(|standing| standing.count(Purpose::Confirmation)).sum();
+    search + (proof::FINALISTS.min(plan.space.size() - 1) * plan.confirm as usize).saturating_sub(confirmed)
+}

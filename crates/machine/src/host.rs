@@ -1,0 +1,67 @@
+//! The machine's cores, memory and limits, as this process may use them.
+
+use std::collections::BTreeSet;
+
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statvfs::statvfs;
+use nix::sys::utsname::uname;
+use orchestrate_core::hardware::Hardware;
+
+use crate::cgroup::Cgroup;
+use crate::gpu::Gpus;
+use crate::{MIB, field, read};
+
+fn meminfo_mb(key: &str) -> Option<f64> {
+    Some(field(&read("/proc/meminfo")?, key)? / 1024.0)
+}
+
+fn least(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    a.into_iter().chain(b).reduce(f64::min)
+}
+
+/// What can still be taken before the machine swaps or the cgroup's limit is met.
+pub fn free_ram_mb() -> Option<f64> {
+    least(meminfo_mb("MemAvailable"), Cgroup::own().and_then(|cgroup| cgroup.free_mb()))
+}
+
+pub fn total_ram_mb() -> Option<f64> {
+    least(meminfo_mb("MemTotal"), Cgroup::own().and_then(|cgroup| cgroup.limit_mb()))
+}
+
+/// A running count of the OOM killer's victims: in our cgroup, or else on the whole machine.
+pub fn oom_kills() -> Option<f64> {
+    Cgroup::own().and_then(|cgroup| cgroup.oom_kills()).or_else(|| field(&read("/proc/vmstat")?, "oom_kill"))
+}
+
+/// What affinity and the cgroup's quota leave.
+pub fn usable_cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+pub fn hardware(gpus: &Gpus) -> Hardware {
+    let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
+    let values = |key: &'static str| cpuinfo.lines().filter_map(move |line| line.strip_prefix(key)?.trim_start().strip_prefix(':')).map(str::trim);
+    let some = |count: usize| (count > 0).then_some(count as u32);
+    let (driver, driver_cuda) = gpus.driver_versions();
+    Hardware {
+        gpus: gpus.visible().to_vec(),
+        driver,
+        driver_cuda,
+        os: os(),
+        cpu: values("model name").next().map(str::to_owned),
+        physical_cores: some(values("physical id").zip(values("core id")).collect::<BTreeSet<_>>().len()),
+        logical_cores: some(values("processor").count()),
+        usable_cores: usable_cores(),
+        ram_mb: total_ram_mb().map(f64::round),
+        shm_mb: statvfs("/dev/shm").ok().map(|fs| (fs.blocks() as f64 * fs.fragment_size() as f64 / MIB).round()),
+        open_files: getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft),
+    }
+}
+
+fn os() -> Option<String> {
+    let system = uname().ok()?;
+    let kernel = format!("{} {}", system.sysname().to_string_lossy(), system.release().to_string_lossy());
+    let release = read("/etc/os-release").unwrap_or_default();
+    let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    Some(name.map_or(kernel.clone(), |name| format!("{}, {kernel}", name.trim_matches('"'))))
+}
