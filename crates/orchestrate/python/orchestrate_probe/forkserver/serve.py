@@ -1,0 +1,106 @@
+"""Talks to the parent: one line to say whether forking will do, then a forked trial for each request."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+from typing import Any, NoReturn
+
+from .. import guard
+from . import plan
+from .command import CannotFork, Command, parse
+from .preload import preload
+
+
+def serve(argv: list[str]) -> Command:
+    """Returns only in a trial, with its descriptors and variables set. The server exits from in here."""
+    parent = socket.socket(fileno=os.dup(0))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    try:
+        _prepare(parse(argv))
+    except Exception as error:
+        reason = str(error) if isinstance(error, CannotFork) else repr(error)
+        _answer(parent, ready=False, reason=reason)
+        os._exit(0)
+    _answer(parent, ready=True)
+    # The kernel reaps the guardians.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        request, descriptors = _receive(parent)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        guardian = os.fork()
+        if guardian == 0:
+            parent.close()
+            _split(request["guardian"], descriptors)
+            os.environ.update(request["env"])
+            return parse(request["argv"])
+        for descriptor in descriptors:
+            os.close(descriptor)
+        _answer(parent, pid=guardian)
+
+
+def _prepare(command: Command) -> None:
+    libraries = plan.libraries(command)
+    sys.argv = [command.target, *command.arguments]
+    # Libraries keep what they find as they load: tracker variables, and functions of `os`.
+    guard.prepare()
+    preload(libraries, command)
+
+
+def _answer(parent: socket.socket, **keys: object) -> None:
+    try:
+        parent.sendall(json.dumps(keys).encode() + b"\n")
+    except OSError:
+        os._exit(0)
+
+
+def _receive(parent: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    line, descriptors = b"", []
+    while not line.endswith(b"\n"):
+        try:
+            data, more, _, _ = socket.recv_fds(parent, 1 << 16, 3)
+        except (OSError, KeyboardInterrupt):
+            data = b""
+        if not data:
+            os._exit(0)
+        line += data
+        descriptors += more
+    return json.loads(line), descriptors
+
+
+def _split(guardian: list[str], descriptors: list[int]) -> None:
+    """Forks again. This process becomes the guardian, and its child returns as the trial."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
+    trial = os.fork()
+    if trial != 0:
+        _become_guardian(guardian, trial, descriptors)
+    os.setpgid(0, 0)
+    _install({1: descriptors[2], 2: descriptors[2]}, descriptors)
+
+
+def _become_guardian(guardian: list[str], trial: int, descriptors: list[int]) -> NoReturn:
+    try:
+        # Both do this, so that the group exists whichever of them runs first.
+        with contextlib.suppress(OSError):
+            os.setpgid(trial, trial)
+        _install(dict(enumerate(descriptors)), descriptors)
+        os.execvp(guardian[0], [*guardian, str(trial)])
+    except OSError as error:
+        os.write(2, f"orchestrate: cannot start {guardian[0]}: {error}\n".encode())
+    finally:
+        os.kill(trial, signal.SIGKILL)
+        os._exit(127)
+
+
+def _install(standard: dict[int, int], received: list[int]) -> None:
+    for number, descriptor in standard.items():
+        os.dup2(descriptor, number)
+    for descriptor in received:
+        os.close(descriptor)

@@ -1,0 +1,95 @@
+"""Gathers what the trial knows about the job, and reports each fact when it is learnt or changes."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from . import batches, memory
+from .passes import Pass
+from .reporter import Reporter
+from .shield import warn
+
+
+class Facts:
+    """The facts of this process."""
+
+    def __init__(self, reporter: Reporter, forced: Mapping[str, Any]) -> None:
+        self.rank = 0
+        self.asked_batch = int(os.environ.get("ORCHESTRATE_BATCH") or 1)
+        self._reporter = reporter
+        self._forced = forced
+        self._known: dict[str, Any] = {}
+        self._sizes: dict[int, int] = {}
+        self._input_shapes: list[Any] = []
+
+    def model_loaded(self) -> None:
+        if "model_vram_mb" not in self._known:
+            self._tell(model_vram_mb=memory.allocated_mb())
+
+    def model_called(self, model: Any, inputs: Any) -> None:
+        """The first forward pass of training is about to run, and may not survive."""
+        self._input_shapes = [array.shape for array in batches.arrays(inputs, []) if array.shape]
+        self.model_loaded()
+        self._count(model.parameters())
+
+    def optimizer(self, parameters: list[Any], device: Any) -> None:
+        """An optimizer has taken its first step."""
+        world_size = int(os.environ.get("WORLD_SIZE") or 1)
+        self.rank = int(os.environ.get("RANK") or 0) if world_size > 1 else 0
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            self.rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+        if device.type == "cuda":
+            found = {"cuda": torch.version.cuda, "cudnn": _cudnn_version()}
+            versions.update({name: str(version) for name, version in found.items() if version})
+        self._count(parameters)
+        self._tell(world_size=world_size, device=device.type, versions=versions)
+
+    def loader(self, source: Pass, batch_size: int) -> None:
+        """The training loader has delivered `batch_size` samples at once."""
+        own = {f"own_{name}": source.role.own[name] for name in ("batch_size", "num_workers")}
+        self._tell(
+            batch_size=batch_size,
+            num_workers=source.options["num_workers"],
+            prefetch=source.options["prefetch_factor"],
+            dataset_size=source.dataset_size,
+            epoch_batches=source.epoch_batches,
+            **{name: value for name, value in own.items() if name.removeprefix("own_") in self._forced},
+        )
+        if self._forced.get("batch_size", batch_size) != batch_size and source.options["batch_size"] is None:
+            warn(
+                "the probe cannot set the batch size, since a custom batch sampler or the dataset makes "
+                "the batches; pass it to the script with {batch}"
+            )
+
+    def no_loader(self) -> None:
+        """Steps are being taken without a DataLoader, so only the model's input shows the batch size."""
+        if any(self.asked_batch in shape[:2] for shape in self._input_shapes):
+            self._tell(batch_size=self.asked_batch)
+        elif self._input_shapes:
+            self._tell(batch_size=self._input_shapes[0][0])
+        self._input_shapes = []
+
+    def _count(self, parameters: Any) -> None:
+        lazy = torch.nn.parameter.UninitializedParameter
+        self._sizes.update({id(p): p.numel() for p in parameters if not isinstance(p, lazy)})
+        self._tell(parameters=sum(self._sizes.values()))
+
+    def _tell(self, **facts: Any) -> None:
+        news = {key: value for key, value in facts.items() if value not in (None, self._known.get(key))}
+        if news:
+            self._known.update(news)
+            self._reporter.event("facts", **news)
+
+
+def _cudnn_version() -> object:
+    try:
+        return torch.backends.cudnn.version()
+    except RuntimeError:
+        # torch refuses a cuDNN that it was not built for, which is no matter to a job that uses none.
+        return None

@@ -1,0 +1,274 @@
+"""Patches torch, so that the tracker hears what the script does. The script's calls all go through."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from .. import hooks
+from . import options
+from .loaders import Loaders
+from .passes import Pass
+from .shield import replace, shielded
+from .tracker import Tracker
+
+_PASS = "_orchestrate_pass"
+
+
+def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[], float]) -> None:
+    """Starts measuring, with the `forced` options on the training loader and times counted from `origin`."""
+    tracker = Tracker(Loaders(forced), origin, saving_seconds)
+    os.register_at_fork(after_in_child=tracker.forked)
+    capture = _watch_cuda_graphs(tracker)
+    _watch_loaders(tracker)
+    _watch_backward(tracker, capture)
+    _watch_optimizers(tracker, capture)
+    _watch_first_forward(tracker)
+    _watch_eval_mode(tracker)
+    _watch_failure(tracker)
+
+
+def _watch_loaders(tracker: Tracker) -> None:
+    construct, iterate = DataLoader.__init__, DataLoader.__iter__
+    fetch, next_index = _BaseDataLoaderIter.__next__, _BaseDataLoaderIter._next_index
+    legal_arguments, built = shielded(options.legal_arguments), shielded(tracker.loaders.built)
+    pass_starts, pass_started = shielded(tracker.pass_starts), shielded(tracker.pass_started)
+    fetch_starts, fetched = shielded(tracker.fetch_starts), shielded(tracker.fetched)
+    pass_ends, ask = shielded(tracker.pass_ends), shielded(Pass.ask)
+    # An iterator asks for its first indices while it is being built or reset, before it is returned.
+    starting: dict[int, Pass | None] = {}
+
+    @replace(DataLoader, "__init__")
+    def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        legal = legal_arguments(args, kwargs)
+        construct(self, *args, **(kwargs if legal is None else legal))
+        if get_worker_info() is None:
+            built(self)
+
+    @replace(DataLoader, "__iter__")
+    def _iterate(self: Any) -> Any:
+        source = starting[id(self)] = pass_starts(self) if get_worker_info() is None else None
+        try:
+            iterator = iterate(self)
+        finally:
+            starting.pop(id(self), None)
+        if source is not None:
+            pass_started(source)
+        return iterator
+
+    def attach_in(method: str) -> None:
+        original = getattr(_BaseDataLoaderIter, method)
+
+        @replace(_BaseDataLoaderIter, method)
+        def _attach(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+            vars(self)[_PASS] = starting.get(id(loader))
+            original(self, loader, *args, **kwargs)
+
+    attach_in("__init__")
+    attach_in("_reset")
+
+    @replace(_BaseDataLoaderIter, "_next_index")
+    def _next_index(self: Any) -> Any:
+        indices = next_index(self)
+        source = vars(self).get(_PASS)
+        return indices if source is None or (chosen := ask(source, indices)) is None else chosen
+
+    @replace(_BaseDataLoaderIter, "__next__")
+    def _fetch(self: Any) -> Any:
+        source = vars(self).get(_PASS)
+        if source is None:
+            return fetch(self)
+        if source.superseded is not None:
+            if source.successor is None:
+                getattr(self, "_shutdown_workers", tuple)()
+                source.successor = _iterate(source.superseded)
+            return next(source.successor)
+        start = fetch_starts(source, self)
+        try:
+            batch = fetch(self)
+        except StopIteration:
+            pass_ends(source, start)
+            raise
+        fetched(source, batch, start)
+        return batch
+
+
+class _Capture:
+    """Whether a CUDA graph is being captured, and the optimizers that have stepped inside it."""
+
+    def __init__(self) -> None:
+        self.active = False
+        self.optimizers: list[Any] = []
+
+
+def _watch_cuda_graphs(tracker: Tracker) -> _Capture:
+    """Work that is captured does not run, and a CUDA call from another thread would spoil the capture."""
+    graph = torch.cuda.CUDAGraph
+    begin, end, replay = graph.capture_begin, graph.capture_end, graph.replay
+    capture = _Capture()
+
+    @shielded
+    def replayed(optimizers: list[Any]) -> None:
+        tracker.backward(None)
+        for optimizer in optimizers:
+            tracker.update_starts()
+            tracker.update_ends(optimizer)
+
+    def release() -> None:
+        if capture.active:
+            capture.active = False
+            tracker.reporter.lock.release()
+
+    @replace(graph, "capture_begin")
+    def _begin(self: Any, *args: Any, **kwargs: Any) -> None:
+        if not capture.active:
+            tracker.reporter.lock.acquire()
+        capture.active, capture.optimizers = True, []
+        try:
+            begin(self, *args, **kwargs)
+        except BaseException:
+            release()
+            raise
+
+    @replace(graph, "capture_end")
+    def _end(self: Any) -> None:
+        try:
+            end(self)
+            self._orchestrate_optimizers = capture.optimizers
+        finally:
+            release()
+
+    @replace(graph, "replay")
+    def _replay(self: Any) -> None:
+        replay(self)
+        if optimizers := getattr(self, "_orchestrate_optimizers", None):
+            replayed(optimizers)
+
+    return capture
+
+
+def _watch_backward(tracker: Tracker, capture: _Capture) -> None:
+    backward, observe = torch.autograd.backward, shielded(tracker.backward)
+    running = False
+
+    @replace(torch.autograd, "backward")
+    def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal running
+        # Activation checkpointing runs backward passes within the script's.
+        if running or capture.active:
+            return backward(tensors, *args, **kwargs)
+        observe(tensors)
+        running = True
+        try:
+            return backward(tensors, *args, **kwargs)
+        finally:
+            running = False
+
+
+def _watch_optimizers(tracker: Tracker, capture: _Capture) -> None:
+    @shielded
+    def before_step(*_: Any) -> None:
+        if not capture.active:
+            tracker.update_starts()
+
+    @shielded
+    def after_step(optimizer: Any, *_: Any) -> None:
+        if capture.active:
+            capture.optimizers.append(optimizer)
+        else:
+            tracker.update_ends(optimizer)
+
+    register_optimizer_step_pre_hook(before_step)
+    register_optimizer_step_post_hook(after_step)
+
+    scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+    scale, step, loss_scaled = scaler.scale, scaler.step, shielded(tracker.loss_scaled)
+
+    @replace(scaler, "scale")
+    def _scale(self: Any, outputs: Any) -> Any:
+        if not capture.active:
+            loss_scaled(outputs)
+        return scale(self, outputs)
+
+    @replace(scaler, "step")
+    def _step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        # After an overflow the optimizer is not called, but the batch has taken its time all the same.
+        before_step()
+        result = step(self, optimizer, *args, **kwargs)
+        after_step(optimizer)
+        return result
+
+
+def _watch_first_forward(tracker: Tracker) -> None:
+    """Sees the model and its input once. The hook is gone before anything is compiled."""
+
+    @shielded
+    def before_forward(module: Any, inputs: Any) -> None:
+        if get_worker_info() is not None:
+            handle.remove()
+        elif torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()):
+            handle.remove()
+            tracker.facts.model_called(module, inputs)
+
+    handle = torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
+
+    @shielded
+    def remove_before_compiling(dynamo: Any) -> None:
+        context = dynamo.eval_frame.OptimizeContext
+        construct = context.__init__
+
+        @replace(context, "__init__")
+        def _construct(*args: Any, **kwargs: Any) -> None:
+            handle.remove()
+            construct(*args, **kwargs)
+
+    hooks.when_imported("torch._dynamo", remove_before_compiling)
+
+
+def _watch_eval_mode(tracker: Tracker) -> None:
+    """`model.eval()` shows an evaluation that has no loader, or that turns gradients off batch by batch."""
+    module = torch.nn.Module
+    set_to_eval, train = module.eval, module.train
+    set_to_train = shielded(tracker.model_set_to_train)
+    compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+    @shielded
+    def observe(model: Any) -> None:
+        if not tracker.model_set_to_eval(model):
+            return
+
+        # In place only until it is next called: it runs for each submodule, in some scripts at each step.
+        @replace(module, "train")
+        def _train(self: Any, mode: bool = True) -> Any:
+            if mode and not compiling():
+                module.train = train
+                set_to_train()
+            return train(self, mode)
+
+    @replace(module, "eval")
+    def _eval(self: Any) -> Any:
+        result = set_to_eval(self)
+        if not compiling():
+            observe(self)
+        return result
+
+
+def _watch_failure(tracker: Tracker) -> None:
+    report = sys.excepthook
+
+    @shielded
+    def finish() -> None:
+        tracker.reporter.finish(failed=True)
+
+    def excepthook(*exception: Any) -> None:
+        finish()
+        report(*exception)
+
+    sys.excepthook = excepthook

@@ -1,0 +1,149 @@
+"""Knows the script's loaders, and gives the trial's settings to those that train and to no others."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from torch.utils.data import DataLoader
+
+from . import guess, options
+
+
+class Role:
+    """What a loader is for. A framework's rebuilt copy shares the role of the original."""
+
+    def __init__(self, own: dict[str, Any], score: int, site: object) -> None:
+        self.own = own
+        self.score = score
+        self.site = site
+        # An optimizer has stepped on its batches.
+        self.proven = False
+        # It was read to its end, and nothing was learnt from it.
+        self.idled = False
+        # One rank reads the batches of all.
+        self.dispatched = False
+
+
+class Loaders:
+    """All the loaders of this process."""
+
+    def __init__(self, forced: Mapping[str, Any]) -> None:
+        self.forced = forced
+        self._roles: weakref.WeakKeyDictionary[Any, Role] = weakref.WeakKeyDictionary()
+        self._training_sites: set[object] = set()
+
+    @property
+    def any_proven(self) -> bool:
+        return bool(self._training_sites)
+
+    def built(self, loader: Any) -> None:
+        """Takes in a new loader, and sets it up before the script can ask for its length."""
+        role = self.role(loader)
+        rivals = [(other, its) for other, its in self._roles.items() if its is not role]
+        first = not any(its.score == 0 for _, its in rivals)
+        trains = self._trains(role) and (role.score != 0 or role.proven or first)
+        self.configure(loader, trains)
+        if role.score > 0:
+            for other, its in rivals:
+                if not self._trains(its):
+                    self.configure(other, False)
+        if trains and (complaint := _complaint_if_empty(loader)):
+            if role.score >= guess.CONFIDENT:
+                _give_up(complaint)
+            # The script may fail on a length of 0 before it shows what the loader is for.
+            atexit.register(lambda: self.any_proven or _give_up(complaint))
+
+    def starting(self, loader: Any, evaluating: bool) -> bool:
+        """Sets a loader up for a pass, and says whether that pass looks like training."""
+        role = self.role(loader)
+        sure = role.proven or role.score >= guess.CONFIDENT
+        trains = self._trains(role) and not evaluating
+        self.configure(loader, sure or trains)
+        if trains and (complaint := _complaint_if_empty(loader)):
+            if sure or not self.any_proven:
+                _give_up(complaint)
+            self.configure(loader, False)
+            return False
+        return trains
+
+    def gave_nothing(self, loader: Any) -> None:
+        """A training pass ended with no batch, which only now shows for a streamed dataset."""
+        if options.drops_last(loader) and not self.any_proven:
+            _give_up(_complaint(loader))
+
+    def prove(self, role: Role) -> None:
+        role.proven = True
+        self._training_sites.add(role.site)
+
+    def configure(self, loader: Any, trains: bool) -> bool:
+        """Gives a loader the trial's options or its own, and says whether that changed it."""
+        role = self._roles[loader]
+        if not trains and "_orchestrate_own" not in vars(loader):
+            return False
+        # Kept on the loader, so that a copy or a pickle of it still knows them.
+        own = vars(loader).setdefault("_orchestrate_own", options.read(loader))
+        if trains:
+            return options.write(loader, options.merged(own, self.forced))
+        del vars(loader)["_orchestrate_own"]
+        return options.write(loader, role.own)
+
+    def role(self, loader: Any) -> Role:
+        role = self._roles.get(loader)
+        if role is None:
+            role = self._roles[loader] = self._first_impression(loader)
+        return role
+
+    def _first_impression(self, loader: Any) -> Role:
+        stack = guess.callers(loader)
+        for caller in stack:
+            if not caller.in_framework:
+                break
+            original = caller.variables.get("dataloader")
+            if isinstance(original, DataLoader):
+                # accelerate's loaders are shells around a plain one.
+                role = self._roles.get(vars(original).get("base_dataloader", original))
+                if role is not None:
+                    builder = type(stack[0].variables.get("self"))
+                    role.dispatched = builder.__name__ == "DataLoaderDispatcher"
+                    if "_orchestrate_own" in vars(original):
+                        vars(loader)["_orchestrate_own"] = role.own
+                    return role
+        score = guess.score(loader, stack)
+        site = (score, *((caller.code, caller.instruction) for caller in stack))
+        role = Role(vars(loader).get("_orchestrate_own") or options.read(loader), score, site)
+        # A loader that is built afresh for each epoch need not prove itself again.
+        role.proven = site in self._training_sites and score != 0
+        return role
+
+    def _trains(self, role: Role) -> bool:
+        if role.proven or role.score >= guess.CONFIDENT:
+            return True
+        if role.score < 0 or (role.idled and self.any_proven):
+            return False
+        if role.score > 0 or role.site in self._training_sites:
+            return True
+        return not self.any_proven and not any(other.score > 0 for other in self._roles.values())
+
+
+def _complaint_if_empty(loader: Any) -> str | None:
+    empty = options.drops_last(loader) and options.epoch_batches(loader) == 0
+    return _complaint(loader) if empty else None
+
+
+def _complaint(loader: Any) -> str:
+    samples = options.rank_samples(loader)
+    size = "" if samples is None else f" ({samples} samples)"
+    return f"orchestrate: the batch ({options.read(loader)['batch_size']}) is larger than the dataset{size}"
+
+
+def _give_up(complaint: str) -> NoReturn:
+    """Ends the trial where it stands: no handler of the script may run, or catch it."""
+    os.write(2, f"\n{complaint}\n".encode())
+    if sys.__stdout__ is not None and not sys.__stdout__.closed:
+        sys.__stdout__.flush()
+    os._exit(1)

@@ -1,0 +1,144 @@
+"""Reads and changes the options of a built DataLoader, in place, and keeps them legal together."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils import data
+
+from .shield import warn
+
+_CONTEXT = "_DataLoader__multiprocessing_context"
+# The options that need workers, and what they must be without any.
+_WITHOUT_WORKERS = {"prefetch_factor": None, "persistent_workers": False, "timeout": 0, _CONTEXT: None}
+_WHOLE_DATASET = {"RandomSampler", "SeedableRandomSampler", "SequentialSampler", "DistributedSampler"}
+_PLAIN_BATCHING = {"BatchSampler", "BatchSamplerShard", "_RepeatSampler"}
+
+
+def read(loader: Any) -> dict[str, Any]:
+    """The options that `write` can change. `batch_size` is None where the loader has no say in it."""
+    sized = _sized_samplers(loader)
+    options = {name: vars(loader).get(name) for name in ("num_workers", "pin_memory", *_WITHOUT_WORKERS)}
+    return {**options, "batch_size": sized[-1].batch_size if sized else None}
+
+
+def merged(own: Mapping[str, Any], forced: Mapping[str, Any]) -> dict[str, Any]:
+    """The script's options with the trial's laid over them."""
+    options = {**own, **forced}
+    if own["batch_size"] is None:
+        options["batch_size"] = None
+    if options["num_workers"] == 0:
+        options.update(_WITHOUT_WORKERS)
+    elif options["prefetch_factor"] is None:
+        options["prefetch_factor"] = 2
+    return options
+
+
+def write(loader: Any, options: Mapping[str, Any]) -> bool:
+    """Sets the options for the loader's next pass, and says whether any changed."""
+    if read(loader) == options:
+        return False
+    attributes = vars(loader)
+    attributes.update({name: value for name, value in options.items() if name != "batch_size"})
+    if options["batch_size"] is not None:
+        for sampler in _sized_samplers(loader):
+            sampler.batch_size = options["batch_size"]
+        if attributes["batch_size"] is not None and not _sampler_batches(loader):
+            attributes["batch_size"] = options["batch_size"]
+    # Persistent workers belong to the old options.
+    attributes["_iterator"] = None
+    return True
+
+
+def legal_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's keyword arguments, less those that it would refuse because it has no workers."""
+    if (args[5] if len(args) > 5 else kwargs.get("num_workers", 0)) != 0:
+        return kwargs
+    names = ("prefetch_factor", "persistent_workers", "timeout", "multiprocessing_context")
+    refused = [name for name in names if kwargs.get(name)]
+    if refused:
+        warn(f"to run with 0 workers, the script must stop passing {' and '.join(refused)} to DataLoader")
+    return {name: value for name, value in kwargs.items() if name not in refused}
+
+
+def shuffles(loader: Any) -> bool:
+    sampler = _samplers(loader)[-1]
+    if hasattr(sampler, "shuffle"):
+        return sampler.shuffle is True
+    return "Random" in type(sampler).__name__
+
+
+def drops_last(loader: Any) -> bool:
+    return any(getattr(sampler, "drop_last", None) is True for sampler in _sized_samplers(loader))
+
+
+def streams(loader: Any) -> bool:
+    return isinstance(loader.dataset, data.IterableDataset)
+
+
+def length(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def epoch_batches(loader: Any) -> int | None:
+    """`len(loader)`, without arming the warning that torch ties to it for a streamed dataset."""
+    armed = vars(loader).get("_IterableDataset_len_called")
+    batches = length(loader)
+    vars(loader)["_IterableDataset_len_called"] = armed
+    return batches
+
+
+def rank_samples(loader: Any) -> int | None:
+    """The samples that one rank draws in an epoch."""
+    return length(loader.dataset if streams(loader) else _samplers(loader)[-1])
+
+
+def rotation(loader: Any, seed: int) -> tuple[int, int] | None:
+    """An offset to add to each index, and the size to wrap at, so that trials start at different files.
+
+    It leaves the script's random numbers alone, and is the same on all ranks. It is safe only where the
+    sampler treats all indices alike.
+    """
+    *batching, sampler = _samplers(loader)
+    if streams(loader) or not batching or type(sampler).__name__ not in _WHOLE_DATASET:
+        return None
+    if any(type(layer).__name__ not in _PLAIN_BATCHING for layer in batching):
+        return None
+    # Data that is padded and read in order may be sorted by length, and trials would get unequal work.
+    if not shuffles(loader) and loader.collate_fn is not data.default_collate:
+        return None
+    size = length(loader.dataset)
+    if not size or size != length(getattr(sampler, "data_source", getattr(sampler, "dataset", None))):
+        return None
+    return random.Random(seed).randrange(size), size
+
+
+def _sampler_batches(loader: Any) -> bool:
+    """Whether each index is itself a batch, as with `sampler=BatchSampler(...)`."""
+    return isinstance(loader.sampler, data.BatchSampler)
+
+
+def _samplers(loader: Any) -> list[Any]:
+    """The loader's samplers, each wrapping the next."""
+    plain = loader.batch_sampler is not None and not _sampler_batches(loader)
+    chain = [loader.batch_sampler if plain else loader.sampler]
+    while len(chain) < 8:
+        attributes = getattr(chain[-1], "__dict__", {})
+        inner = attributes.get("batch_sampler", attributes.get("sampler"))
+        if inner is None:
+            break
+        chain.append(inner)
+    return chain
+
+
+def _sized_samplers(loader: Any) -> list[Any]:
+    chain = _samplers(loader)
+    if loader.batch_size is not None and not _sampler_batches(loader):
+        # The loader's own batching; a sampler below it may have a `batch_size` that means something else.
+        chain = [sampler for sampler in chain if isinstance(sampler, data.BatchSampler)][:1]
+    return [sampler for sampler in chain if type(getattr(sampler, "__dict__", {}).get("batch_size")) is int]

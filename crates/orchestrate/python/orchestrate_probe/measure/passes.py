@@ -1,0 +1,93 @@
+"""Follows one pass over a loader: the batches that it has delivered, and which are still to be used."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from typing import Any, NamedTuple
+
+from . import batches, options
+from .clock import Mark
+from .loaders import Role
+from .shield import warn
+
+
+class Batch(NamedTuple):
+    samples: int
+    elements: int
+    ready: int | None
+    # Which time round the data this is. Above 0 only for a sampler that repeats itself.
+    lap: int
+
+
+class Pass:
+    """One iterator's life. Batches wait in `unused`, since many scripts read ahead of what they train on."""
+
+    def __init__(self, loader: Any, role: Role, trains: bool, began: Mark) -> None:
+        # The script alone decides when a loader and its workers go.
+        self.loader = weakref.ref(loader)
+        self.role = role
+        self.trains = trains
+        self.began = began
+        self.options = options.read(loader)
+        self.dataset_size = options.length(loader.dataset)
+        self.epoch_batches = options.epoch_batches(loader)
+        self.unused: deque[Batch] = deque()
+        self.fetched = 0
+        self.used = 0
+        self.reads_ahead: int | None = None
+        self.exhausted = False
+        self.with_gradients = True
+        # Set when it turns out to train with the wrong options; `successor` then delivers in its place.
+        self.superseded: Any = None
+        self.successor: Any = None
+        self._streamed = options.streams(loader)
+        self._asked: deque[int | None] = deque()
+        self._first: list[float] = []
+        seed = os.environ.get("ORCHESTRATE_SEED", "")
+        self._rotation = options.rotation(loader, int(seed)) if trains and seed.isdigit() else None
+
+    def ask(self, indices: Any) -> Any:
+        """Notes the indices of a batch to come, and returns those to load."""
+        if type(indices) is not list:
+            self._asked.append(None)
+            return indices
+        asked = len(indices[0]) if len(indices) == 1 and type(indices[0]) is list else len(indices)
+        self._asked.append(asked)
+        if self._rotation is None:
+            return indices
+        offset, size = self._rotation
+        if type(indices[0]) is not int:
+            return indices
+        return [(index + offset) % size for index in indices]
+
+    def deliver(self, batch: Any, ready: int | None) -> None:
+        asked = self._asked.popleft() if self._asked else None
+        samples, elements = batches.count(batch, asked, self._streamed)
+        lap = self.fetched // self.epoch_batches if self.epoch_batches and not self._streamed else 0
+        self.unused.append(Batch(samples, elements, ready, lap))
+        self.fetched += 1
+        if self.fetched <= 2 and self.trains and self._streamed and self.options["num_workers"] > 1:
+            self._compare_workers(batch)
+
+    def _compare_workers(self, batch: Any) -> None:
+        fingerprint = batches.fingerprint(batch)
+        if fingerprint and fingerprint == self._first:
+            warn(
+                "the workers deliver the same samples, because each replays the whole IterableDataset; "
+                "split it by torch.utils.data.get_worker_info() before you use more than one worker"
+            )
+        self._first = fingerprint
+
+
+def ready_batches(iterator: Any) -> int | None:
+    """The batches that the workers have finished and the script has not taken. None without workers."""
+    queue = getattr(iterator, "_data_queue", None)
+    if queue is None:
+        return None
+    try:
+        out_of_turn = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
+        return max(0, int(out_of_turn + queue.qsize()))
+    except (AttributeError, NotImplementedError):
+        return None

@@ -1,0 +1,44 @@
+"""Installs the probe in this interpreter. Cheap: the measuring code loads only when torch does."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+
+from . import events, hooks
+
+# The first interpreter of a trial sets this, so that all its ranks count time from the same moment.
+_ORIGIN = "ORCHESTRATE_PROBE_ORIGIN"
+
+
+def start() -> None:
+    """Acts on `ORCHESTRATE_PROBE`. Ends the process rather than let it run without promised protection."""
+    try:
+        orders = json.loads(os.environ["ORCHESTRATE_PROBE"])
+        protect, self_reporting = orders.get("protect", True), orders.get("self_reporting", False)
+        if protect:
+            from . import guard
+
+            guard.install(
+                scratch=os.environ["ORCHESTRATE_SCRATCH"],
+                run_dir=orders["run_dir"],
+                self_reporting=self_reporting,
+            )
+    except Exception as error:
+        print(f"orchestrate: the probe cannot protect your files: {error!r}", file=sys.stderr, flush=True)
+        os._exit(1)
+    origin = float(os.environ.setdefault(_ORIGIN, repr(time.monotonic())))
+
+    def measure(_torch: object) -> None:
+        try:
+            from .measure.instrument import install
+
+            install(orders.get("set", {}), origin, guard.saving_seconds if protect else float)
+        except Exception as error:
+            events.emit("warning", message=f"the probe cannot measure with this torch: {error!r}")
+
+    if not self_reporting:
+        hooks.when_imported("torch", measure)
+    events.emit("probe")

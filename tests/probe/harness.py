@@ -1,0 +1,176 @@
+"""Runs scripts under the probe as the parent does, plainly or through a fork server, and reads the events."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROBE = ROOT / "crates/orchestrate/python"
+SCRIPTS = Path(__file__).parent / "scripts"
+PATIENCE = 300
+
+# Waits for the trial and prints how it ended. Ends its group if the test closes the pipe first.
+GUARDIAN = """
+import os, sys, threading
+trial = int(sys.argv[1])
+threading.Thread(target=lambda: (os.read(0, 1), os.killpg(trial, 9)), daemon=True).start()
+print(os.waitstatus_to_exitcode(os.waitpid(trial, 0)[1]), flush=True)
+"""
+
+
+def environment(**more):
+    base = {name: value for name, value in os.environ.items() if not name.startswith("ORCHESTRATE_")}
+    base.pop("PYTHONDONTWRITEBYTECODE", None)
+    return {
+        **base,
+        "PYTHONPATH": f"{PROBE}:{SCRIPTS}",
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+        "HF_HUB_OFFLINE": "1",
+        **more,
+    }
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+class Trial:
+    """The files of one trial, and what they hold."""
+
+    def __init__(self, folder, batch=8, workers=0, force=None, seed=None, **orders):
+        self.folder = folder
+        (folder / "scratch").mkdir(parents=True)
+        (folder / "events").touch()
+        self.code = None
+        force = {"batch_size": batch, "num_workers": workers} if force is None else force
+        orders = {"set": force, "protect": True, "self_reporting": False, "run_dir": str(folder), **orders}
+        self.variables = {
+            "ORCHESTRATE_PROBE": json.dumps(orders),
+            "ORCHESTRATE_BATCH": str(batch),
+            "ORCHESTRATE_WORKERS": str(workers),
+            "ORCHESTRATE_EVENTS": str(folder / "events"),
+            "ORCHESTRATE_SCRATCH": str(folder / "scratch"),
+            **({} if seed is None else {"ORCHESTRATE_SEED": str(seed)}),
+        }
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in (self.folder / "events").read_text().splitlines()]
+
+    @property
+    def steps(self):
+        return [line for line in self.lines if "event" not in line]
+
+    @property
+    def facts(self):
+        return {key: value for line in self.events("facts") for key, value in line.items()}
+
+    @property
+    def warnings(self):
+        return [line["message"] for line in self.events("warning")]
+
+    @property
+    def told(self):
+        """What the script passed to `toy.tell`, by name."""
+        lines = [line[5:] for line in self.log.splitlines() if line.startswith("TELL ")]
+        return {key: value for line in lines for key, value in json.loads(line).items()}
+
+    def events(self, name):
+        return [line for line in self.lines if line.get("event") == name]
+
+    def each(self, key):
+        return [step.get(key) for step in self.steps]
+
+    def ended(self, code, expected):
+        self.code = code
+        assert expected in (code, None), self.log
+        assert not [message for message in self.warnings if "the probe failed" in message], self.warnings
+        return self
+
+
+def run_plainly(folder, command, *, env=None, expect=0, **settings):
+    trial = Trial(folder / f"trial-{len(list(folder.glob('trial-*')))}", **settings)
+    with open(trial.folder / "log", "w") as log:
+        process = subprocess.Popen(
+            [str(part) for part in command],
+            cwd=folder,
+            env=environment(**{**trial.variables, **(env or {})}),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    try:
+        return trial.ended(process.wait(PATIENCE), expect)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+class Server:
+    """A fork server, and the parent's end of its socket."""
+
+    def __init__(self, folder, argv, python=sys.executable):
+        self.folder = folder
+        self._numbers = itertools.count()
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(PATIENCE)
+        command = [python, "-m", "orchestrate_probe.forkserver", *map(str, argv)]
+        self.process = subprocess.Popen(command, cwd=folder, env=environment(), stdin=theirs)
+        theirs.close()
+        self._answers = self._socket.makefile()
+        self.greeting = json.loads(self._answers.readline())
+
+    def close(self):
+        self._answers.close()
+        self._socket.close()
+        return self.process.wait(PATIENCE)
+
+    @contextlib.contextmanager
+    def started(self, argv, **settings):
+        """Starts a trial, and ends it on leaving. `trial.report` gives its exit code."""
+        assert self.greeting == {"ready": True}
+        trial = Trial(self.folder / f"trial-{next(self._numbers)}", **settings)
+        request = {
+            "argv": [str(part) for part in argv],
+            "env": trial.variables,
+            "guardian": [sys.executable, "-I", "-c", GUARDIAN],
+        }
+        (leash_end, leash), (report, report_end) = os.pipe(), os.pipe()
+        with open(trial.folder / "log", "w") as log:
+            line = json.dumps(request).encode() + b"\n"
+            socket.send_fds(self._socket, [line], [leash_end, report_end, log.fileno()])
+        os.close(leash_end)
+        os.close(report_end)
+        trial.guardian = json.loads(self._answers.readline())["pid"]
+        with open(leash, "w"), open(report) as trial.report:
+            yield trial
+
+    def run(self, argv, expect=0, **settings):
+        with self.started(argv, **settings) as trial:
+            return trial.ended(int(trial.report.readline()), expect)
+
+    def write(self, source):
+        """Saves a script that starts with everything in `toy`."""
+        script = self.folder / f"script_{next(self._numbers)}.py"
+        script.write_text("from toy import *\n" + textwrap.dedent(source))
+        return script
+
+    def script(self, source, **settings):
+        return self.run([self.write(source)], **settings)
