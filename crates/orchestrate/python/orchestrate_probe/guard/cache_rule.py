@@ -16,10 +16,10 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _DATA = _words(
-    r"cache[ds]?|data|datasets?|index|idx|vocab|(pre)?processed|tokeni[sz]ed|tokens|features"
+    r"[a-z]*cache[a-z]*|data|datasets?|index|idx|vocab|(pre)?processed|tokeni[sz]ed|tokens|features"
     r"|npy|npz|pkl|pickle"
 )
-_MARKER = _words(r"done|complete|ready|success|lock")
+_MARKER = _words(r"done|complete|ready|success")
 _OUTPUT_FOLDER = _words(
     r"out|outputs?|runs?|results?|logs?|exp|experiments?|checkpoints?|ckpts?|wandb|mlruns|tensorboard"
     r"|20\d\d-?[01]\d-?[0-3]\d[-_t]?\d\d"
@@ -36,6 +36,7 @@ class Change(NamedTuple):
 
 def choose(changes: list[Change], sought: set[str], unfinished: set[str], cwd: str) -> list[str]:
     """Returns the files and new folders to keep, with those that the script looks for last."""
+    changes = [change for change in changes if not change.path.endswith(".lock")]
     outputs = {change for change in changes if _is_output(change, cwd)}
     rest = [change for change in changes if change not in outputs]
     data = {change.top for change in rest if _DATA.search(_telling_part(change, cwd))}

@@ -157,7 +157,8 @@ def _os_open(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = N
 
 def _place_to_open(files: Overlay, path: Any, flags: int, dir_fd: int | None) -> str:
     exclusive = flags & os.O_CREAT and flags & os.O_EXCL
-    node = files.find(os.fsdecode(path), dir_fd, follow=not (exclusive or flags & os.O_NOFOLLOW))
+    find = files.find if flags & _WRITES else files.find_to_read
+    node = find(os.fsdecode(path), dir_fd, follow=not (exclusive or flags & os.O_NOFOLLOW))
     if node.stat is None:
         if not flags & os.O_CREAT:
             raise error(errno.ENOENT)
@@ -188,9 +189,10 @@ def _stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True)
         if isinstance(path, int):
             return stat
     try:
-        return posix.stat(
-            _existing(files, path, dir_fd, follow_symlinks).actual, follow_symlinks=follow_symlinks
-        )
+        node = files.find_to_read(os.fsdecode(path), dir_fd, follow_symlinks)
+        if node.stat is None:
+            raise error(errno.ENOENT)
+        return posix.stat(node.actual, follow_symlinks=follow_symlinks)
     except OSError as failure:
         raise _about(failure, path) from None
 

@@ -10,7 +10,7 @@ from ..hooks import when_imported
 from . import overlay
 from .patching import disguise, like_class, loaded_modules, rebind
 from .saving import timed
-from .view import ANYTHING, lstat, make_folders
+from .view import ANYTHING, lstat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def reads(files: Overlay, path: str, *_call: Any) -> str:
     if not files.table[ANYTHING]:
         return path
     try:
-        node = files.find(path)
+        node = files.find_to_read(path)
     except OSError:
         return path
     # A deleted file has no place under files/, so the library reports it missing in its own way.
@@ -63,8 +63,7 @@ def fills_folder(files: Overlay, path: str, *_call: Any) -> str:
     if files.is_exempt(node):
         return path
     files.flag(node)
-    make_folders(files.files + node.path)
-    return files.files + node.path
+    return files.make_own_folder(node)
 
 
 def _logs(files: Overlay, path: str, *_call: Any) -> str:

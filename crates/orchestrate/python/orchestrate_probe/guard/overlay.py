@@ -30,6 +30,7 @@ class Overlay(View):
         self.open_folders += [os.path.realpath(local_temporary_folder())]
         if events := os.environ.get("ORCHESTRATE_EVENTS"):
             self.open_folders.append(os.path.realpath(events))
+        self.quiet = False  # While true, new files go unreported.
         # Kept apart, so that a flood of new files cannot crowd out the news about an old one.
         self._reported: dict[bool, set[tuple[str, str]]] = {True: set(), False: set()}
 
@@ -58,6 +59,7 @@ class Overlay(View):
         if self.is_exempt(node):
             if node.parent is not None and node.parent.real is None:
                 make_folders(node.parent.path)
+                self.layout_changed()
             return node.path
         self._prepare(node)
         self.notes.created(node.path)
@@ -107,7 +109,8 @@ class Overlay(View):
     def remove(self, node: Node, folder: bool) -> None:
         remove = posix.rmdir if folder else posix.unlink
         if self.is_exempt(node):
-            return remove(node.actual)
+            remove(node.actual)
+            return self.layout_changed()
         if node.stat is None:
             raise error(errno.ENOENT)
         self._check_replaceable(node, folder)
@@ -117,6 +120,7 @@ class Overlay(View):
             self.report(node, "delete")
         if node.own is not None:
             remove(self.files + node.path)
+        self.layout_changed()
 
     def rename(self, source: Node, target: Node) -> None:
         if source.stat is None:
@@ -143,8 +147,11 @@ class Overlay(View):
             if target.is_folder and target.real is not None:
                 self._hide(target)
         disk.move(origin, destination)
+        self.layout_changed()
 
     def report(self, node: Node, action: str) -> None:
+        if self.quiet and node.real is None:
+            return
         reported = self._reported[node.real is None]
         if len(reported) < _MOST_EVENTS and (node.path, action) not in reported:
             if (node.path, action) not in self._reported[node.real is not None]:
@@ -159,8 +166,7 @@ class Overlay(View):
         if check and not posix.access(parent.actual, os.W_OK):
             raise error(errno.EACCES)
         self.flag(node)
-        if parent.own is None:
-            make_folders(self.files + parent.path)
+        self.make_own_folder(parent)
 
     def _check_replaceable(self, node: Node, by_folder: bool) -> None:
         if node.is_folder != by_folder:

@@ -105,7 +105,9 @@ def keep_when_training_begins(torch: Any) -> None:
             waiting = False
             if torch.autograd.backward is first_backward:
                 torch.autograd.backward = backward
-            _end_set_up()
+            # Under torch.compile, the work of keeping files must not be traced.
+            dynamo = sys.modules.get("torch._dynamo")
+            (dynamo.disable(_end_set_up) if dynamo else _end_set_up)()
         return backward(*args, **keys)
 
     torch.autograd.backward = disguise(first_backward, backward)
@@ -173,6 +175,7 @@ def _keep(view: View, paths: list[str]) -> None:
             disk.copy_tree(view.files + path, staged[-1][0], share=True)
         for spare, path in staged:
             disk.move_if_absent(spare, path)
+        view.layout_changed()
     finally:
         for spare, _ in staged:
             disk.remove_tree(spare)

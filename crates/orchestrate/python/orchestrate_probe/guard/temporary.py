@@ -11,7 +11,7 @@ from stat import S_ISDIR
 
 from ..hooks import when_imported
 from . import disk, overlay
-from .patching import disguise, rebind
+from .patching import disguise
 from .view import lstat, make_folders, names_in
 
 TYPE_CHECKING = False
@@ -25,6 +25,7 @@ def patch() -> None:
 
 def _patch_tempfile(tempfile: Any) -> None:
     make_file, make_folder = tempfile._mkstemp_inner, tempfile.mkdtemp
+    choose_folder = tempfile._get_default_tempdir
 
     def is_default(folder: Any) -> bool:
         return folder is None or os.fsdecode(folder) == tempfile.gettempdir()
@@ -42,8 +43,20 @@ def _patch_tempfile(tempfile: Any) -> None:
             dir = os.fsencode(home) if bytes in map(type, (suffix, prefix, dir)) else home
         return make_folder(suffix, prefix, dir)
 
-    replacements = {id(make_file): _mkstemp_inner, id(make_folder): disguise(mkdtemp, make_folder)}
-    rebind(replacements, ["tempfile"])
+    def _get_default_tempdir(*args: Any) -> Any:
+        """It writes a file to test each candidate, which is nothing to tell the user about."""
+        files = overlay.active
+        if files is None:
+            return choose_folder(*args)
+        files.quiet = True
+        try:
+            return choose_folder(*args)
+        finally:
+            files.quiet = False
+
+    tempfile._mkstemp_inner = _mkstemp_inner
+    tempfile._get_default_tempdir = _get_default_tempdir
+    tempfile.mkdtemp = disguise(mkdtemp, make_folder)
 
 
 def _trial_folder(files: overlay.Overlay) -> str:

@@ -24,7 +24,10 @@ KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
 # The table: whether anything has changed, whether any real file has, then a flag per inode number's hash.
 ANYTHING, ANY_REAL, _FIRST_INODE, _INODES = 0, 1, 2, 65521
 _TABLE_SIZE = _FIRST_INODE + _INODES
+# After the flags come some bytes that change whenever a path may have come to mean another folder.
+_LAYOUT = slice(_TABLE_SIZE, _TABLE_SIZE + 8)
 _MOST_LINKS = 40
+_MOST_REMEMBERED = 50_000
 
 
 def error(code: int, path: object = None) -> OSError:
@@ -94,6 +97,7 @@ class View:
         self._root = self._top("")
         self._root.own = posix.lstat(self.files)
         self._tops = [self._top(self.scratch), self._top(self.run_dir)]
+        self._folders: dict[str, tuple[object, Node]] = {}
 
     @staticmethod
     def _top(path: str) -> Node:
@@ -111,10 +115,21 @@ class View:
         if node.real is not None and S_ISLNK(node.real.st_mode) and posix.access(node.path, os.F_OK):
             stats.append(target := posix.stat(node.path))
             if S_ISDIR(target.st_mode):  # Any file might have been reached through this link.
-                self.table[:] = b"\1" * _TABLE_SIZE
+                self.table[:_TABLE_SIZE] = b"\1" * _TABLE_SIZE
         for stat in stats:
             if stat is not None:
                 self.table[ANY_REAL] = self.table[_FIRST_INODE + stat.st_ino % _INODES] = 1
+
+    def layout_changed(self) -> None:
+        """Makes every process resolve folders anew. Comes after the change itself."""
+        self.table[_LAYOUT] = os.urandom(8)
+
+    def make_own_folder(self, folder: Node) -> str:
+        """Gives a folder its counterpart under files/."""
+        if folder.own is None:
+            make_folders(self.files + folder.path)
+            self.layout_changed()
+        return self.files + folder.path
 
     def gone_folder(self, folder: str) -> str:
         return f"{self.state}/gone{folder}/.-"
@@ -152,7 +167,10 @@ class View:
         while parts:
             name = parts.pop()
             if node.path in KERNEL_FOLDERS and ".." not in (name, *parts):
-                return self._top("/".join([node.path, name, *reversed(parts)]))
+                node = self._top("/".join([node.path, name, *reversed(parts)]))
+                if follow and node.is_link:  # Only the kernel can follow the likes of /dev/stdout.
+                    node.stat = posix.stat(node.path)
+                return node
             if not node.is_folder:
                 raise error(errno.ENOENT if node.stat is None else errno.ENOTDIR, path)
             if name == "..":
@@ -173,6 +191,25 @@ class View:
         if path.endswith("/") and node.stat is not None and not (node.is_folder or node.is_link):
             raise error(errno.ENOTDIR, path)
         return node
+
+    def find_to_read(self, path: str, dir_fd: int | None = None, follow: bool = True) -> Node:
+        """A quicker `find` that remembers folders. It may miss other programs' changes: never write by it."""
+        folder, slash, name = path.rpartition("/")
+        if dir_fd is not None or name in ("", ".", "..") or isinstance(self.table, bytearray):
+            return self.find(path, dir_fd, follow)
+        folder = folder + slash if path[0] == "/" else f"{posix.getcwd()}/{folder}"
+        layout = self.table[_LAYOUT]
+        known = self._folders.get(folder)
+        if known is None or known[0] != layout:
+            known = layout, self.find(folder)
+            if not known[1].is_folder:
+                raise error(errno.ENOENT if known[1].stat is None else errno.ENOTDIR, path)
+            if len(self._folders) >= _MOST_REMEMBERED:
+                self._folders.clear()
+            self._folders[folder] = known
+        node = self.child(known[1], name)
+        plain = not (node.is_link or node.path in (self.files, self.scratch, self.run_dir))
+        return node if plain else self.find(path, None, follow)
 
     def _start(self, path: str) -> tuple[Node, list[str]]:
         # The run's folders stay in reach, even if the script has deleted a folder above them.
@@ -208,9 +245,9 @@ def _parts(path: str) -> list[str]:
 def _map_table(path: str) -> mmap.mmap | bytearray:
     fd = posix.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        posix.ftruncate(fd, _TABLE_SIZE)
-        return mmap.mmap(fd, _TABLE_SIZE)
+        posix.ftruncate(fd, _LAYOUT.stop)
+        return mmap.mmap(fd, _LAYOUT.stop)
     except OSError:  # This file system cannot share memory, so every read takes the long way.
-        return bytearray(b"\1" * _TABLE_SIZE)
+        return bytearray(b"\1" * _LAYOUT.stop)
     finally:
         posix.close(fd)
