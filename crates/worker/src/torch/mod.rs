@@ -1,0 +1,10 @@
+//! What the worker needs from libtorch and the driver beyond tch. The only place where CPU and CUDA differ.
+
+mod backend;
+mod driver;
+pub mod libraries;
+mod mark;
+pub mod shim;
+
+pub use backend::{Backend, Memory};
+pub use mark::Mark;
