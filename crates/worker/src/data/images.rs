@@ -30,7 +30,7 @@ impl Images {
     /// The JPEG and PNG files in the class folders under `root`.
     pub fn folder(root: &Path, image_size: u16) -> Result<Self> {
         let list = folder::list(root)?;
-let samples = list.len();
+        let samples = list.len();
         let files = Files::OnDisk { root: root.to_owned(), list };
         Ok(Self { files, samples, image_size })
     }

@@ -39,10 +39,10 @@ impl Order {
         let key = mix(self.seed ^ (batch / self.epoch_batches()));
         let first = batch % self.epoch_batches() * self.batch_size;
         let places = first..first + self.batch_size;
- let mut indices = Vec::new();
- indices.try_reserve_exact(self.batch_size as usize)?;
- indices.extend(places.map(|place| self.shuffle(place, key) as usize));
- Ok(indices)
+        let mut indices = Vec::new();
+        indices.try_reserve_exact(self.batch_size as usize)?;
+        indices.extend(places.map(|place| self.shuffle(place, key) as usize));
+        Ok(indices)
     }
 
     /// Randomness for this batch's augmentation.

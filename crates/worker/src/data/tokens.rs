@@ -103,14 +103,18 @@ pub struct GeneratedTokens {
 
 impl GeneratedTokens {
     pub fn new(setup: &Setup) -> Self {
- let settings = setup.settings;
- Self { sequences: generated_size(setup), seq_len: settings.seq_len.get() as usize, vocab: settings.vocab.get() as usize }
+        let settings = setup.settings;
+        Self {
+            sequences: generated_size(setup),
+            seq_len: settings.seq_len.get() as usize,
+            vocab: settings.vocab.get() as usize,
+        }
     }
 }
 
 impl Dataset for GeneratedTokens {
     fn size(&self) -> usize {
-self.sequences
+        self.sequences
     }
 
     fn load(&self, indices: &[usize], loading: &mut Loading) -> Result<Batch> {
