@@ -21,7 +21,9 @@ def test_lightning(framework_server, source):
     assert trial.each("samples") == [8] * 8
     assert trial.each("epoch") == [0] * 4 + [1] * 4
     assert trial.told["validated"] == [5] * 8
-    assert [event["done"] for event in trial.events("eval")].count(True) == 3
+    # The sanity check is an evaluation, as is the one between the epochs.
+    order = [line.get("done", "step") for line in trial.lines if "done" in line or "t" in line]
+    assert [entry for entry in order if entry][:7] == [True, *["step"] * 4, True, "step"]
     assert trial.steps[4]["paused"] > 0
     assert (trial.facts["num_workers"], trial.facts["own_batch_size"]) == (1, 2)
 

@@ -184,7 +184,8 @@ def test_an_uncaught_exception_leaves_the_steps_and_a_memory_event(probe):
 
 def test_a_forked_process_reports_its_own_steps(probe):
     trial = probe.script("""
-        child = torch.multiprocessing.get_context("fork").Process(target=lambda: learn(DataLoader(Numbers(16))))
+        context = torch.multiprocessing.get_context("fork")
+        child = context.Process(target=lambda: learn(DataLoader(Numbers(16))))
         child.start(), child.join()
     """)
     assert trial.each("samples") == [8, 8]

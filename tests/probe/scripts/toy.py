@@ -2,18 +2,12 @@
 
 import json
 import os
-import sys
 import time
 
 import torch
 from torch import nn
 from torch.utils import data
-from torch.utils.data import DataLoader
-
-__all__ = [
-    *("DataLoader", "Numbers", "Stream", "data", "evaluate", "learn", "loss_of", "model", "nn"),
-    *("optimizer", "os", "sys", "tell", "time", "torch"),
-]
+from torch.utils.data import DataLoader as DataLoader
 
 
 class Numbers(data.Dataset):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 
@@ -11,6 +12,9 @@ from os import open as _open
 from os import write as _write
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_CLOEXEC
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+# For a script that clears its environment.
+_path_at_start = os.environ.get("ORCHESTRATE_EVENTS", "")
 
 
 def emit(event: str, **keys: object) -> None:
@@ -20,24 +24,16 @@ def emit(event: str, **keys: object) -> None:
 
 def append(lines: Iterable[Mapping[str, object]]) -> None:
     """Appends whole lines with one write, so that those of several processes never mix."""
-    import json
-
-    text = "".join(json.dumps(line, separators=(",", ":"), default=str) + "\n" for line in lines)
-    if not text or not _path():
+    text = "".join(_encode(line) + "\n" for line in lines)
+    path = os.environ.get("ORCHESTRATE_EVENTS") or _path_at_start
+    if not text or not path:
         return
     # Opened each time: a descriptor kept open could be closed, and its number reused, by the script.
     try:
-        descriptor = _open(_path(), _FLAGS, 0o644)
+        descriptor = _open(path, _FLAGS, 0o644)
         try:
             _write(descriptor, text.encode())
         finally:
             _close(descriptor)
     except OSError:
         pass
-
-
-_remembered = os.environ.get("ORCHESTRATE_EVENTS", "")
-
-
-def _path() -> str:
-    return os.environ.get("ORCHESTRATE_EVENTS") or _remembered

@@ -43,7 +43,7 @@ class Clock:
         event.record(torch.cuda.current_stream(device))
         event.synchronize()
         self._reference, self._reference_time = event, time.monotonic()
-        self._lag = float("inf")
+        self._lag = 1.0
         self.device = device
 
     def mark(self, exact: bool = False) -> Mark:
@@ -74,6 +74,7 @@ class Clock:
             done = min(max(done, mark.host), time.monotonic())
             self._spare.append(self._reference)
             self._reference, self._reference_time = mark.event, done
-            self._lag = done - mark.host
+            # One mark that found the GPU idle does not show that it keeps up.
+            self._lag = max(done - mark.host, self._lag / 2)
             mark.done = done
             self._unsettled.popleft()

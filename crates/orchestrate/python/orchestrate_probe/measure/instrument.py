@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -16,7 +17,7 @@ from .. import hooks
 from . import options
 from .loaders import Loaders
 from .passes import Pass
-from .shield import replace, shielded
+from .shield import leave_uncompiled, replace, shielded
 from .tracker import Tracker
 
 _PASS = "_orchestrate_pass"
@@ -156,6 +157,8 @@ def _watch_cuda_graphs(tracker: Tracker) -> _Capture:
 
 def _watch_backward(tracker: Tracker, capture: _Capture) -> None:
     backward, observe = torch.autograd.backward, shielded(tracker.backward)
+    # The file guard may have wrapped it already.
+    leave_uncompiled(backward)
     running = False
 
     @replace(torch.autograd, "backward")
@@ -188,6 +191,39 @@ def _watch_optimizers(tracker: Tracker, capture: _Capture) -> None:
     register_optimizer_step_pre_hook(before_step)
     register_optimizer_step_post_hook(after_step)
 
+    def wrap_step(owner: Any) -> None:
+        step = owner.step
+
+        @replace(owner, "step")
+        def _step(self: Any, *args: Any, **kwargs: Any) -> Any:
+            before_step()
+            result = step(self, *args, **kwargs)
+            after_step(self)
+            return result
+
+    @shielded
+    def outlast_compiler(dynamo: Any) -> None:
+        patcher = dynamo.eval_frame.TorchPatcher
+        patch = patcher.patch
+
+        @functools.cache
+        def patch_then_wrap() -> None:
+            patch()
+            for owner in vars(torch.optim).values():
+                if isinstance(owner, type) and issubclass(owner, torch.optim.Optimizer):
+                    wrap_step(owner)
+
+        patcher.patch = staticmethod(patch_then_wrap)
+
+    # In early releases, compiling anything strips the hooks from all of torch's optimizers.
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
+        hooks.when_imported("torch._dynamo", outlast_compiler)
+    _watch_scaler(tracker, capture, before_step, after_step)
+
+
+def _watch_scaler(
+    tracker: Tracker, capture: _Capture, before_step: Callable[..., Any], after_step: Callable[..., Any]
+) -> None:
     scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
     scale, step, loss_scaled = scaler.scale, scaler.step, shielded(tracker.loss_scaled)
 

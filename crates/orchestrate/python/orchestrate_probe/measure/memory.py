@@ -10,8 +10,11 @@ _MIB = 1 << 20
 
 
 def current_gpu() -> Any:
-    """The GPU that the calling thread uses, or None if the script has not started CUDA."""
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else None
+    """The GPU on which the script has reserved most, for use until an optimizer shows which one trains."""
+    if not torch.cuda.is_initialized():
+        return None
+    peaks = [torch.cuda.max_memory_reserved(index) for index in range(torch.cuda.device_count())]
+    return torch.device("cuda", peaks.index(max(peaks))) if any(peaks) else None
 
 
 def allocated_mb() -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from collections import deque
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class Pass:
         self.epoch_batches = options.epoch_batches(loader)
         self.unused: deque[Batch] = deque()
         self.fetched = 0
+        self.last_fetch = 0.0
         self.used = 0
         self.reads_ahead: int | None = None
         self.exhausted = False
@@ -68,6 +70,7 @@ class Pass:
         lap = self.fetched // self.epoch_batches if self.epoch_batches and not self._streamed else 0
         self.unused.append(Batch(samples, elements, ready, lap))
         self.fetched += 1
+        self.last_fetch = time.monotonic()
         if self.fetched <= 2 and self.trains and self._streamed and self.options["num_workers"] > 1:
             self._compare_workers(batch)
 

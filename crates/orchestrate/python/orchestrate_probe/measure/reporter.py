@@ -15,7 +15,7 @@ import torch
 from .. import events
 from .clock import Clock, Mark
 from .memory import Peaks, current_gpu
-from .shield import harmless
+from .shield import shielded
 
 _FLUSH_EVERY = 0.05
 _MEMORY_EVERY = 0.25
@@ -53,7 +53,6 @@ class Reporter:
         self._steps = 0
         self._loss_read = self._memory_read = 0.0
         self._diverged = False
-        self._device: Any = None
 
     def step(self, step: Step, loss: Any) -> None:
         """Ends `step` at the work queued so far. `loss` is a tensor of one element, or None."""
@@ -71,7 +70,6 @@ class Reporter:
 
     def event(self, event: str, **keys: Any) -> None:
         """Queues an event behind the steps before it."""
-        self._device = self._device or current_gpu()
         self._add({"event": event, **keys})
 
     def finish(self, failed: bool = False) -> None:
@@ -89,7 +87,7 @@ class Reporter:
         if not self._started:
             self._started = True
             threading.Thread(target=self._run, name="orchestrate-probe", daemon=True).start()
-            finish = harmless(self.finish)
+            finish = shielded(self.finish)
             if multiprocessing.parent_process() is None:
                 atexit.register(finish)
             else:
@@ -101,14 +99,14 @@ class Reporter:
 
         def flush() -> None:
             nonlocal bound
-            device = self.clock.device or self._device
+            device = self.clock.device
             if device != bound:
                 # A new thread is on GPU 0, and would open a context there.
                 torch.cuda.set_device(device)
                 bound = device
             self._flush()
 
-        safely = harmless(flush)
+        safely = shielded(flush)
         while True:
             time.sleep(_FLUSH_EVERY)
             if self._queue:
@@ -129,7 +127,7 @@ class Reporter:
         due = self._steps <= _EARLY_STEPS or now - self._memory_read > _MEMORY_EVERY
         if lines and (due or any("event" in line for line in lines)):
             self._memory_read = now
-            memory = self.peaks.read(self.clock.device or self._device)
+            memory = self.peaks.read(self.clock.device or current_gpu())
             for line in lines:
                 line.update(memory)
         events.append(lines)

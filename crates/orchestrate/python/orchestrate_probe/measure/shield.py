@@ -6,9 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from .. import events, hooks
 
 _said: set[str] = set()
+_uncompiled: set[object] = set()
+_set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
 
 def warn(message: str) -> None:
@@ -18,32 +22,22 @@ def warn(message: str) -> None:
         events.emit("warning", message=message)
 
 
-def harmless(observer: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `observer`, made to warn and give None where it would have raised."""
+def shielded(observer: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `observer`, made safe to call from the script's own code. It gives None if it fails."""
 
     def call(*args: Any) -> Any:
+        # What `torch.compiler.disable` does, at a fraction of its cost and without importing the compiler.
+        compiler = _set_compiler(None)
         try:
             return observer(*args)
         except Exception as error:
             warn(f"the probe failed in {observer.__name__}, so figures may be missing: {error!r}")
             return None
+        finally:
+            _set_compiler(compiler)
 
-    return call
-
-
-def shielded(observer: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns `observer`, made harmless and safe to call from code that `torch.compile` is running."""
-    target = harmless(observer)
-
-    def call(*args: Any) -> Any:
-        return target(*args)
-
-    def hide(dynamo: Any) -> None:
-        nonlocal target
-        target = dynamo.disable(target)
-
-    _once_dynamo_loads(hide)
-    _leave_uncompiled(call)
+    vars(call)["_torchdynamo_disable"] = True
+    leave_uncompiled(call)
     return call
 
 
@@ -51,23 +45,22 @@ def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], Any]:
     """Decorates a function that takes the place of `owner.name`, with its name and signature."""
 
     def decorate(wrapper: Callable[..., Any]) -> Any:
-        _leave_uncompiled(wrapper)
+        leave_uncompiled(wrapper)
         setattr(owner, name, functools.wraps(getattr(owner, name))(wrapper))
         return wrapper
 
     return decorate
 
 
-def _leave_uncompiled(function: Callable[..., Any]) -> None:
+def leave_uncompiled(function: Callable[..., Any]) -> None:
     """Skips this one frame. What it calls is compiled as it would have been."""
-    _once_dynamo_loads(lambda dynamo: dynamo.eval_frame.skip_code(function.__code__))
 
-
-def _once_dynamo_loads(action: Callable[[Any], object]) -> None:
-    def attempt(dynamo: Any) -> None:
+    def skip(dynamo: Any) -> None:
         try:
-            action(dynamo)
+            dynamo.eval_frame.skip_code(function.__code__)
         except Exception as error:
             warn(f"the probe cannot hide from torch.compile, which may recompile: {error!r}")
 
-    hooks.when_imported("torch._dynamo", attempt)
+    if function.__code__ not in _uncompiled:
+        _uncompiled.add(function.__code__)
+        hooks.when_imported("torch._dynamo", skip)

@@ -290,9 +290,12 @@ class Tracker:
         old = self._source
         if old is None or old.options != source.options:
             self._batch_size = 0
-        # Steps may alternate between two loaders, and that is no new epoch.
-        if batch.lap != self._lap or (source is not old and old not in self._training):
+        # Steps may also alternate between two passes, and that is no new epoch.
+        replaced = old is not None and old is not source and old.last_fetch < source.began.host
+        if old is None or replaced or (old is source and batch.lap != self._lap):
             self._epoch += 1
+        if old is not None and replaced:
+            self._dismiss(old)
         self._source, self._lap = source, batch.lap
         self._batch_size = max(self._batch_size, largest)
         self.facts.loader(source, self._batch_size)
