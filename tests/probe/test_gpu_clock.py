@@ -52,3 +52,17 @@ def test_the_peak_survives_a_reset_by_the_script(torch_server):
     expected = {"peak_vram_mb": 300, "peak_allocated_mb": 200, "total_vram_mb": 1000, "alloc_retries": 2}
     assert trial.events("memory") == [{"event": "memory", **expected}]
     assert trial.each("peak_vram_mb") == [300, 300]
+
+
+def test_a_captured_step_counts_each_time_it_is_replayed_and_not_before(torch_server):
+    source = """
+        from orchestrate_probe.measure.instrument import install
+        methods = dict.fromkeys(("capture_begin", "capture_end", "replay"), lambda self: None)
+        torch.cuda.CUDAGraph = type("CUDAGraph", (), methods)
+        install({"batch_size": 8}, time.monotonic(), float)
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(), learn([Numbers(1)[0]]), graph.capture_end()
+        for batch in DataLoader(Numbers(20), 2):
+            graph.replay()
+    """
+    assert torch_server.script(source, self_reporting=True).each("samples") == [8, 8, 4]

@@ -153,6 +153,42 @@ def test_evaluation_is_paused_time(probe, batches, evaluation):
     assert (done[0], done[-1]) == (False, True)
 
 
+def test_a_script_that_sets_train_mode_inside_its_loop_keeps_its_pause(probe):
+    trial = probe.script("""
+        loader = DataLoader(Numbers(16), 2, shuffle=True)
+        for _ in range(3):
+            for batch in loader:
+                model.train(), learn([batch])
+            model.eval(), evaluate(DataLoader(Numbers(10, delay=0.01), 5))
+    """)
+    assert trial.each("samples") == [8] * 6
+    assert trial.each("epoch") == [0, 0, 1, 1, 2, 2]
+    assert min(trial.each("paused")[2::2]) >= 0.1
+
+
+def test_a_look_at_the_training_set_in_mid_epoch_is_an_evaluation(probe):
+    trial = probe.script("""
+        loader = DataLoader(Numbers(32), 2, shuffle=True)
+        for batch in loader:
+            learn([batch])
+            with torch.no_grad():
+                evaluate(batch for batch, _ in zip(loader, range(2)))
+    """)
+    assert trial.each("samples") == [8] * 4
+    assert trial.each("epoch") == [0] * 4
+    assert all(trial.each("paused")[1:])
+
+
+def test_two_training_loaders_add_up(probe):
+    trial = probe.script("""
+        a, b = DataLoader(Numbers(24), 2, shuffle=True), DataLoader(Numbers(24), 3, shuffle=True)
+        for one, other in zip(a, b):
+            (loss_of(one) + loss_of(other)).backward(), optimizer.step()
+    """)
+    assert trial.each("samples") == [16] * 3
+    assert trial.each("epoch") == [0] * 3
+
+
 def test_a_frozen_part_in_eval_mode_is_no_pause(probe):
     trial = probe.script(LOADER + "for batch in loader: learn([batch]); nn.Linear(1, 1).eval()")
     assert trial.each("paused") == [None] * 4

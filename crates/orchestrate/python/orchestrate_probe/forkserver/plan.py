@@ -25,6 +25,8 @@ _HEAVY = {
 }
 # Libraries that patch others as they load, or load settings.
 _MUST_COME_FIRST = {"unsloth", "comet_ml", "isaacgym", "gevent", "eventlet", "autoroot", "mpi4py"}
+# Libraries that scripts often set up first, and that have no bearing on how others load.
+_HARMLESS = {"matplotlib", "loguru", "rich", "tqdm", "click", "typer", "typing_extensions"}
 _SETTINGS = ("environ", "environb", "sys.path", "sys.meta_path", "sys.modules")
 _CHANGING_METHODS = {"update", "setdefault", "pop", "clear", "insert", "append", "extend", "remove"}
 _CHANGING_CALLS = {"putenv", "unsetenv", "load_dotenv", "addsitedir", "sched_setaffinity", "execv", "execve"}
@@ -137,7 +139,7 @@ class _Reader:
             if (module, names) not in self.found:
                 self.found.append((module, names))
             self.has_torch |= top not in ("numpy", "scipy", "pandas", "sklearn", "datasets")
-        return top not in _HEAVY
+        return top not in _HEAVY | _HARMLESS
 
     def _own_module(self, spec: ModuleSpec, below: list[str], names: list[str]) -> None:
         folders = spec.submodule_search_locations

@@ -55,8 +55,12 @@ class Pauses:
         self._announce_end()
         self.began = None
 
-    def cancel(self) -> None:
-        """It was training after all."""
+    def cancel(self, step: Step, since: Mark) -> None:
+        """All from `since` on was training after all. What came before stays a pause."""
+        if self.began is not None and self.began.host < since.host:
+            step.pauses.append((self.began, since))
+            self._saving_counted += self._saving_seconds() - self._saving_before
+            self._announce_end()
         self.began = self._announced = None
 
     def charge_saving(self, step: Step) -> None:

@@ -77,14 +77,14 @@ class Tracker:
         role = self.loaders.role(loader)
         # What an abandoned pass had read ahead will never be trained on.
         for old in self._training:
-            if old.role is role and not (old.exhausted and old.used):
+            if trains and old.role is role and not (old.exhausted and old.used):
                 self._dismiss(old)
         self._turn_to(None)
         if trains:
             self._pauses.end(self._step)
-        else:
-            self._pauses.begin()
         self._queued = self.reporter.clock.mark(exact=True)
+        if not trains:
+            self._pauses.begin(self._queued)
         return Pass(loader, role, trains, self._queued)
 
     def pass_started(self, source: Pass) -> None:
@@ -243,7 +243,7 @@ class Tracker:
         just_begun = source.fetched <= backwards + 2
         if not just_begun or not (source.with_gradients or source.role.score > 0):
             return
-        self._pauses.cancel()
+        self._pauses.cancel(self._step, source.began)
         source.trains = True
         self._training.append(source)
         for _ in range(min(backwards, len(source.unused))):
@@ -327,7 +327,7 @@ class Tracker:
             latest = self._latest
             # A second loader that feeds each step was no evaluation.
             if latest is not None and not latest.trains and latest.with_gradients and not latest.exhausted:
-                self._pauses.cancel()
+                self._pauses.cancel(step, latest.began)
             self._pauses.end(step, already_training=True)
         self._pauses.charge_saving(step)
         if self.facts.rank:
