@@ -219,7 +219,7 @@ def compare(chosen: list[Job], work: Path, args: argparse.Namespace) -> bool:
         try:
             truth = truths[job.name].result()
             reported = reported_rate(job, work / job.name, environment, args)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             print(f"{job.name}: {error}", file=sys.stderr)
             print(f"{cell} failed | | |", flush=True)
             return False
