@@ -83,6 +83,9 @@ impl Space {
         self.batch.binary_search(&cell.batch_size).is_ok()
             && self.workers.binary_search(&cell.num_workers).is_ok()
             && self.axes.len() == cell.axes.len()
-            && cell.axes.iter().all(|(name, value)| self.axes.get(name).is_some_and(|all| all.contains(value)))
+            && cell
+                .axes
+                .iter()
+                .all(|(name, value)| self.axes.get(name).is_some_and(|all| all.contains(value)))
     }
 }

@@ -87,7 +87,10 @@ impl Event {
             return None;
         }
         let line: Line = lenient_json(bytes).ok()?;
-        if line.t.is_some() && line.samples.is_some() && line.event.as_deref().is_none_or(|kind| kind == "step") {
+        if line.t.is_some()
+            && line.samples.is_some()
+            && line.event.as_deref().is_none_or(|kind| kind == "step")
+        {
             return Some(Self::Step(line));
         }
         Some(Self::Note(lenient_json(bytes).ok()?, line))
@@ -103,7 +106,8 @@ fn quote_non_finite(mut rest: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(rest.len() + 8);
     let mut in_string = false;
     while let Some(&first) = rest.first() {
-        let word = rest.iter().take_while(|b| !in_string && (b.is_ascii_alphabetic() || b"+-".contains(b))).count();
+        let word =
+            rest.iter().take_while(|b| !in_string && (b.is_ascii_alphabetic() || b"+-".contains(b))).count();
         let length = if in_string && first == b'\\' { rest.len().min(2) } else { word.max(1) };
         let (piece, after) = rest.split_at(length);
         if word > 0 && str::from_utf8(piece).is_ok_and(|word| word.parse::<f64>().is_ok()) {

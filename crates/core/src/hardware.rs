@@ -44,6 +44,10 @@ impl Hardware {
     }
 
     pub fn cpu_model(&self) -> String {
-        format!("{} of {}", text::count(self.usable_cores, "core"), self.cpu.as_deref().unwrap_or("an unknown CPU"))
+        format!(
+            "{} of {}",
+            text::count(self.usable_cores, "core"),
+            self.cpu.as_deref().unwrap_or("an unknown CPU")
+        )
     }
 }

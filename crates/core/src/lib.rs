@@ -12,6 +12,6 @@ pub mod rank;
 pub mod record;
 pub mod results;
 pub mod search;
-mod stats;
+pub mod stats;
 pub mod text;
 pub mod trial;

@@ -56,7 +56,10 @@ impl Record {
 
     /// Copies the record's figures.
     pub fn fill(&self, out: &mut Outcome) {
-        out.really_ran(self.positive("batch_size").map(|n| n as u32), self.number("num_workers").map(|n| n as u32));
+        out.really_ran(
+            self.positive("batch_size").map(|n| n as u32),
+            self.number("num_workers").map(|n| n as u32),
+        );
         out.warmup_steps = self.number("warmup_steps").map(|n| n as u64);
         out.measure_steps = self.number("measure_steps").map(|n| n as u64);
         out.avg_batch_cost = self.positive("avg_batch_cost");

@@ -28,14 +28,24 @@ impl Results {
     /// `trials` must be in the order in which they ran. Those named in `set_aside` do not count.
     pub fn new(trials: impl IntoIterator<Item = Trial>, set_aside: &BTreeSet<String>) -> Self {
         let mut results = Self::default();
-        for trial in trials {
-            if set_aside.contains(&trial.id) {
-                results.set_aside.insert(trial.outcome.cell());
+        trials.into_iter().for_each(|trial| results.add(trial));
+        results.set_aside(|trial| set_aside.contains(&trial.id));
+        results
+    }
+
+    /// Stops counting the trials that pass the test.
+    pub fn set_aside(&mut self, unwanted: impl Fn(&Trial) -> bool) {
+        if !self.trials().any(&unwanted) {
+            return;
+        }
+        self.ooms.clear();
+        for trial in std::mem::take(&mut self.cells).into_values().flat_map(|standing| standing.trials) {
+            if unwanted(&trial) {
+                self.set_aside.insert(trial.outcome.cell());
             } else {
-                results.add(trial);
+                self.add(trial);
             }
         }
-        results
     }
 
     pub fn add(&mut self, trial: Trial) {
@@ -44,7 +54,8 @@ impl Results {
         if trial.outcome.cause == Some(Cause::GpuOom) && trial.outcome.disturbed.is_none() && smallest {
             self.ooms.insert(cell.axes.clone(), cell.clone());
         }
-        let empty = || Standing { cell: cell.clone(), trials: Vec::with_capacity(1), outcome: Outcome::default() };
+        let empty =
+            || Standing { cell: cell.clone(), trials: Vec::with_capacity(1), outcome: Outcome::default() };
         let standing = self.cells.entry(cell.clone()).or_insert_with(empty);
         standing.trials.push(trial);
         standing.outcome = summarise(&standing.trials);
@@ -77,7 +88,10 @@ impl Results {
 
     /// What the job's latest successful trial said about it.
     pub fn facts(&self) -> Option<&Facts> {
-        self.trials().filter(|trial| trial.outcome.succeeded()).max_by_key(|trial| trial.sequence).map(|trial| &trial.facts)
+        self.trials()
+            .filter(|trial| trial.outcome.succeeded())
+            .max_by_key(|trial| trial.sequence)
+            .map(|trial| &trial.facts)
     }
 }
 
@@ -98,13 +112,20 @@ impl Standing {
 
     /// A trial that could not even start, though the cell has run before: the job's surroundings have broken.
     pub fn breakage(&self) -> Option<&Trial> {
-        self.trials.iter().skip_while(|trial| !trial.outcome.succeeded()).find(|trial| trial.outcome.cause == Some(Cause::BadConfig))
+        self.trials
+            .iter()
+            .skip_while(|trial| !trial.outcome.succeeded())
+            .find(|trial| trial.outcome.cause == Some(Cause::BadConfig))
     }
 }
 
 /// Those that pass the test, or all of them if none does.
 fn prefer(trials: Vec<&Trial>, test: impl Fn(&Trial) -> bool) -> Vec<&Trial> {
-    if trials.iter().any(|trial| test(trial)) { trials.into_iter().filter(|trial| test(trial)).collect() } else { trials }
+    if trials.iter().any(|trial| test(trial)) {
+        trials.into_iter().filter(|trial| test(trial)).collect()
+    } else {
+        trials
+    }
 }
 
 fn summarise(trials: &[Trial]) -> Outcome {
@@ -117,7 +138,8 @@ fn summarise(trials: &[Trial]) -> Outcome {
     // The first run is what made a cell a finalist, so luck has had a hand in it.
     let rated = prefer(trials.clone(), |trial| trial.purpose == Purpose::Confirmation);
     let rated = prefer(rated, |trial| !matches!(trial.purpose, Purpose::Check | Purpose::Soak));
-    let rated: Vec<&Outcome> = prefer(rated, |trial| !trial.outcome.stopped_early).iter().map(|trial| &trial.outcome).collect();
+    let rated: Vec<&Outcome> =
+        prefer(rated, |trial| !trial.outcome.stopped_early).iter().map(|trial| &trial.outcome).collect();
     let mut out = rated[rated.len() - 1].clone();
     if rated.len() > 1 {
         pool_rates(&mut out, &rated);

@@ -59,7 +59,12 @@ impl Cause {
             Self::Nan => Status::NanLoss,
             Self::Hang | Self::TooSlow => Status::Timeout,
             Self::Pruned | Self::Budget => Status::Skipped,
-            Self::Shm | Self::OpenFiles | Self::BatchTooLarge | Self::BadConfig | Self::Killed | Self::Crash => Status::Crash,
+            Self::Shm
+            | Self::OpenFiles
+            | Self::BatchTooLarge
+            | Self::BadConfig
+            | Self::Killed
+            | Self::Crash => Status::Crash,
         }
     }
 
@@ -172,7 +177,12 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn of(cell: &Cell) -> Self {
-        Self { batch_size: cell.batch_size, num_workers: cell.num_workers, axes: cell.axes.clone(), ..Self::default() }
+        Self {
+            batch_size: cell.batch_size,
+            num_workers: cell.num_workers,
+            axes: cell.axes.clone(),
+            ..Self::default()
+        }
     }
 
     /// The cell that was asked for.

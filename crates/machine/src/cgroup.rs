@@ -17,7 +17,12 @@ const V1: Names = Names {
     cache: ["total_inactive_file", "total_active_file"],
     events: "memory.oom_control",
 };
-const V2: Names = Names { limit: "memory.max", usage: "memory.current", cache: ["inactive_file", "active_file"], events: "memory.events" };
+const V2: Names = Names {
+    limit: "memory.max",
+    usage: "memory.current",
+    cache: ["inactive_file", "active_file"],
+    events: "memory.events",
+};
 
 pub struct Cgroup {
     /// Our own folder and those above it. In a container, only the upper ones may exist.
@@ -41,7 +46,12 @@ impl Cgroup {
             Some(path) => (mount.join("memory"), path, V1),
             None => (mount.to_owned(), path_for("")?, V2),
         };
-        let folders = root.join(path).ancestors().take_while(|folder| folder.starts_with(&root)).map(Path::to_owned).collect();
+        let folders = root
+            .join(path)
+            .ancestors()
+            .take_while(|folder| folder.starts_with(&root))
+            .map(Path::to_owned)
+            .collect();
         Some(Self { folders, names })
     }
 
@@ -92,12 +102,18 @@ mod tests {
             ("job/step/memory.events", "oom 5\noom_kill 2\n"),
         ]);
         let cgroup = Cgroup::under(root.path(), "0::/job/step\n").unwrap();
-        assert_eq!((cgroup.limit_mb(), cgroup.free_mb(), cgroup.oom_kills()), (Some(1024.0), Some(768.0), Some(2.0)));
+        assert_eq!(
+            (cgroup.limit_mb(), cgroup.free_mb(), cgroup.oom_kills()),
+            (Some(1024.0), Some(768.0), Some(2.0))
+        );
     }
 
     #[test]
     fn version_one_is_found_at_the_root_of_a_container() {
-        let root = mount(&[("memory/memory.limit_in_bytes", "2097152"), ("memory/memory.oom_control", "oom_kill_disable 0\noom_kill 7")]);
+        let root = mount(&[
+            ("memory/memory.limit_in_bytes", "2097152"),
+            ("memory/memory.oom_control", "oom_kill_disable 0\noom_kill 7"),
+        ]);
         let cgroup = Cgroup::under(root.path(), "4:memory:/docker/abc\n0::/\n").unwrap();
         assert_eq!((cgroup.limit_mb(), cgroup.oom_kills()), (Some(2.0), Some(7.0)));
     }

@@ -40,7 +40,12 @@ pub fn usable_cores() -> u32 {
 
 pub fn hardware(gpus: &Gpus) -> Hardware {
     let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
-    let values = |key: &'static str| cpuinfo.lines().filter_map(move |line| line.strip_prefix(key)?.trim_start().strip_prefix(':')).map(str::trim);
+    let values = |key: &'static str| {
+        cpuinfo
+            .lines()
+            .filter_map(move |line| line.strip_prefix(key)?.trim_start().strip_prefix(':'))
+            .map(str::trim)
+    };
     let some = |count: usize| (count > 0).then_some(count as u32);
     let (driver, driver_cuda) = gpus.driver_versions();
     Hardware {
@@ -53,7 +58,9 @@ pub fn hardware(gpus: &Gpus) -> Hardware {
         logical_cores: some(values("processor").count()),
         usable_cores: usable_cores(),
         ram_mb: total_ram_mb().map(f64::round),
-        shm_mb: statvfs("/dev/shm").ok().map(|fs| (fs.blocks() as f64 * fs.fragment_size() as f64 / MIB).round()),
+        shm_mb: statvfs("/dev/shm")
+            .ok()
+            .map(|fs| (fs.blocks() as f64 * fs.fragment_size() as f64 / MIB).round()),
         open_files: getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft),
     }
 }

@@ -73,20 +73,33 @@ impl Tree {
 
     pub fn refresh(&mut self) {
         let Ok(entries) = std::fs::read_dir("/proc") else { return };
-        let alive: HashSet<u32> = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let alive: HashSet<u32> =
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
         self.strangers.retain(|pid| alive.contains(pid));
         self.former.extend(self.members.extract_if(|pid, _| !alive.contains(pid)).map(|(pid, _)| pid));
-        let is_new = |pid: &u32| *pid != self.root && !self.strangers.contains(pid) && !self.members.contains_key(pid);
-        let mut new: Vec<(u32, Stat)> = alive.iter().copied().filter(is_new).filter_map(|pid| Some((pid, stat(pid)?))).collect();
-        while let Some(i) = new.iter().position(|(_, stat)| stat.parent == self.root || self.members.contains_key(&stat.parent)) {
+        let is_new =
+            |pid: &u32| *pid != self.root && !self.strangers.contains(pid) && !self.members.contains_key(pid);
+        let mut new: Vec<(u32, Stat)> =
+            alive.iter().copied().filter(is_new).filter_map(|pid| Some((pid, stat(pid)?))).collect();
+        while let Some(i) = new
+            .iter()
+            .position(|(_, stat)| stat.parent == self.root || self.members.contains_key(&stat.parent))
+        {
             let (pid, stat) = new.swap_remove(i);
             self.members.insert(pid, stat.started);
         }
         // One whose parent has just gone is about to be adopted, so it gets a second look.
         let known: HashSet<u32> = new.iter().map(|(pid, _)| *pid).collect();
-        let settled = |parent: u32| parent == 0 || known.contains(&parent) || self.strangers.contains(&parent);
-        let strangers: Vec<u32> = new.iter().filter(|(_, stat)| settled(stat.parent)).map(|(pid, _)| *pid).collect();
+        let settled =
+            |parent: u32| parent == 0 || known.contains(&parent) || self.strangers.contains(&parent);
+        let strangers: Vec<u32> =
+            new.iter().filter(|(_, stat)| settled(stat.parent)).map(|(pid, _)| *pid).collect();
         self.strangers.extend(strangers);
+    }
+
+    /// Each living descendant, with its parent.
+    pub fn members(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.members.keys().filter_map(|&pid| Some((pid, stat(pid)?.parent)))
     }
 
     /// Whether the process is or was a descendant.
@@ -97,7 +110,8 @@ impl Tree {
     /// Memory above `ram_alarm_mb` is always counted exactly.
     pub fn usage(&mut self, ram_alarm_mb: f64) -> Usage {
         let constant = |name, usual: f64| sysconf(name).ok().flatten().map_or(usual, |value| value as f64);
-        let (hertz, page_mb) = (constant(SysconfVar::CLK_TCK, 100.0), constant(SysconfVar::PAGE_SIZE, 4096.0) / MIB);
+        let (hertz, page_mb) =
+            (constant(SysconfVar::CLK_TCK, 100.0), constant(SysconfVar::PAGE_SIZE, 4096.0) / MIB);
         let mut usage = Usage::default();
         let mut resident = Vec::new();
         for &pid in self.members.keys().chain([&self.root]) {
@@ -123,9 +137,18 @@ impl Tree {
         // While the largest process may be all there is, its children's share is not yet known.
         let first_look = resident.len() > 1 && self.counted_members == 1;
         let began = Instant::now();
-        if sum > largest && (first_look || began >= self.recount_at || sum > alarm_mb && estimate(self.unshared) > 0.8 * alarm_mb) {
-            let exact = |&(pid, mb): &(u32, f64)| read(format!("/proc/{pid}/smaps_rollup")).and_then(|text| field(&text, "Pss")).map_or(mb, |kb| kb / 1024.0);
-            self.unshared = ((resident.iter().map(exact).sum::<f64>() - largest) / (sum - largest)).clamp(0.0, 1.0);
+        if sum > largest
+            && (first_look
+                || began >= self.recount_at
+                || sum > alarm_mb && estimate(self.unshared) > 0.8 * alarm_mb)
+        {
+            let exact = |&(pid, mb): &(u32, f64)| {
+                read(format!("/proc/{pid}/smaps_rollup"))
+                    .and_then(|text| field(&text, "Pss"))
+                    .map_or(mb, |kb| kb / 1024.0)
+            };
+            self.unshared =
+                ((resident.iter().map(exact).sum::<f64>() - largest) / (sum - largest)).clamp(0.0, 1.0);
             self.recount_at = began + (began.elapsed() * 300).min(Duration::from_secs(30));
             self.counted_members = resident.len();
         }

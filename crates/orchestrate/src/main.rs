@@ -1,1 +1,32 @@
-fn main() {}
+//! The `orchestrate` command. `docs/architecture.md` shows how its folders fit together.
+
+mod commands;
+mod error;
+mod launch;
+mod render;
+mod run;
+mod settings;
+mod store;
+mod supervise;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let args: Vec<_> = std::env::args_os().collect();
+    if let Some(code) = launch::guardian::main_if_asked(&args) {
+        return code;
+    }
+    render::say::honour_no_color();
+    let cli = settings::Cli::parse_from(args);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = match runtime {
+        Ok(runtime) => runtime.block_on(commands::dispatch(cli.command)),
+        Err(cause) => Err(error::Error::system("start the event loop", &cause)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        render::say::error(&error);
+        error.exit_code
+    }))
+}

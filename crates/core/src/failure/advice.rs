@@ -7,25 +7,45 @@ use crate::trial::Cause;
 pub fn advice(cause: Cause, error: &str) -> &'static str {
     let says = |phrase: &str| error.contains(phrase);
     match cause {
-        Cause::GpuOom => "use a smaller batch, with gradient accumulation to keep the effective one, or a lower precision",
+        Cause::GpuOom => {
+            "use a smaller batch, with gradient accumulation to keep the effective one, or a lower precision"
+        }
         Cause::HostOom if says("--max-ram") => "use fewer workers or a smaller batch, or raise --max-ram",
-        Cause::HostOom => "use fewer workers, a smaller batch or less prefetching, or give the job more host memory",
+        Cause::HostOom => {
+            "use fewer workers, a smaller batch or less prefetching, or give the job more host memory"
+        }
         Cause::Nan => "lower the learning rate for this batch size, or use bf16 or fp32 in place of fp16",
-        Cause::Hang => "the end of the log shows where it stopped; if it was only quiet, give it time with --stall-timeout",
+        Cause::Hang => {
+            "the end of the log shows where it stopped; if it was only quiet, give it time with --stall-timeout"
+        }
         Cause::TooSlow => "raise --timeout, or measure fewer steps",
-        Cause::Shm => "enlarge /dev/shm (in Docker, --shm-size=8g or --ipc=host), or use fewer workers or a smaller batch",
+        Cause::Shm => {
+            "enlarge /dev/shm (in Docker, --shm-size=8g or --ipc=host), or use fewer workers or a smaller batch"
+        }
         Cause::OpenFiles => "raise the limit with `ulimit -n 65536`, or use fewer workers",
-        Cause::BatchTooLarge => "use a smaller batch: this one is too large for the dataset or for a kernel, whatever the memory",
+        Cause::BatchTooLarge => {
+            "use a smaller batch: this one is too large for the dataset or for a kernel, whatever the memory"
+        }
         Cause::BadConfig if says(NO_STEPS) => {
             "check that the command trains; a program that is not PyTorch must append steps to $ORCHESTRATE_EVENTS or write {output}"
         }
         Cause::BadConfig if says(TOO_FEW_STEPS) => "let the script train for longer, or lower --warmup-steps",
-        Cause::BadConfig if says("no DataLoader") => "pass the batch size to the script with a placeholder, as in --batch-size {batch}",
-        Cause::BadConfig if says("probe") => "drop -I, -E or -S and keep PYTHONPATH, or pass --no-protect to run without file protection",
-        Cause::BadConfig if says("No module named") => "install the module, or name the Python of the environment that has it",
-        Cause::BadConfig if says("num_workers") => "leave 0 out of --workers, or drop {workers} so that the loader's options are kept legal for you",
+        Cause::BadConfig if says("no DataLoader") => {
+            "pass the batch size to the script with a placeholder, as in --batch-size {batch}"
+        }
+        Cause::BadConfig if says("probe") => {
+            "drop -I, -E or -S and keep PYTHONPATH, or pass --no-protect to run without file protection"
+        }
+        Cause::BadConfig if says("No module named") => {
+            "install the module, or name the Python of the environment that has it"
+        }
+        Cause::BadConfig if says("num_workers") => {
+            "leave 0 out of --workers, or drop {workers} so that the loader's options are kept legal for you"
+        }
         Cause::BadConfig => "mend the command or its environment, then run the same command again",
-        Cause::Killed => "see whether a scheduler, a memory watchdog or a person ended it, then use --retry-failed",
+        Cause::Killed => {
+            "see whether a scheduler, a memory watchdog or a person ended it, then use --retry-failed"
+        }
         Cause::Crash if says("No space left") => "free some disk space, then use --retry-failed",
         Cause::Crash => "read the log; once the fault is mended, --retry-failed runs the cell again",
         Cause::Pruned => "--no-prune runs it all the same",

@@ -50,7 +50,9 @@ pub fn classify(evidence: &Evidence) -> Option<(Cause, String)> {
 
 fn diagnose(evidence: &Evidence) -> Option<(Cause, String)> {
     let record = evidence.record;
-    let diverged = evidence.non_finite_since.map(|step| (Cause::Nan, format!("the loss has not been finite since step {step}")));
+    let diverged = evidence
+        .non_finite_since
+        .map(|step| (Cause::Nan, format!("the loss has not been finite since step {step}")));
     let failed_record = record.filter(|record| record.failed());
     if matches!(evidence.end, End::Measured | End::Exited(0)) && failed_record.is_none() {
         let reported = record.is_some_and(|record| record.has_rate() || record.status().is_some());
@@ -86,7 +88,11 @@ fn diagnose(evidence: &Evidence) -> Option<(Cause, String)> {
 fn by_record(record: &Record, claim: &Reading, output: &Reading) -> Option<(Cause, String)> {
     let status = record.status()?;
     let own_line = || claim.error.clone().or(claim.last.clone());
-    let line = || own_line().or(output.error.clone()).unwrap_or_else(|| format!("the trial's record says {}", status.name()));
+    let line = || {
+        own_line()
+            .or(output.error.clone())
+            .unwrap_or_else(|| format!("the trial's record says {}", status.name()))
+    };
     let fits = |about: fn(&str) -> bool| record.error().is_none_or(about);
     let cause = match status {
         Status::NanLoss if claim.finding.is_none() && fits(signs::mentions_non_finite) => Cause::Nan,
@@ -103,26 +109,47 @@ fn by_record(record: &Record, claim: &Reading, output: &Reading) -> Option<(Caus
 }
 
 /// With no telling line, the way that the trial ended decides.
-fn by_end(evidence: &Evidence, said: Option<String>, last: Option<String>, survived: Option<(Cause, String)>) -> (Cause, String) {
+fn by_end(
+    evidence: &Evidence,
+    said: Option<String>,
+    last: Option<String>,
+    survived: Option<(Cause, String)>,
+) -> (Cause, String) {
     let or = |fallback: String| said.clone().unwrap_or(fallback);
     match evidence.end {
-        End::Exited(137) if evidence.is_worker && said.is_none() => (Cause::GpuOom, "the worker ran out of memory".into()),
-        End::Exited(138) if evidence.is_worker && said.is_none() => (Cause::Nan, "the worker's loss was not finite".into()),
-        End::Signalled(signal @ (1 | 2 | 9 | 15)) => (Cause::Killed, format!("something else ended the trial with {}", signal_name(signal))),
-        End::Exited(code @ (129 | 130 | 137 | 143)) => {
-            (Cause::Killed, format!("exit code {code}: something else ended the trial with {}", signal_name(code - 128)))
+        End::Exited(137) if evidence.is_worker && said.is_none() => {
+            (Cause::GpuOom, "the worker ran out of memory".into())
         }
+        End::Exited(138) if evidence.is_worker && said.is_none() => {
+            (Cause::Nan, "the worker's loss was not finite".into())
+        }
+        End::Signalled(signal @ (1 | 2 | 9 | 15)) => {
+            (Cause::Killed, format!("something else ended the trial with {}", signal_name(signal)))
+        }
+        End::Exited(code @ (129 | 130 | 137 | 143)) => (
+            Cause::Killed,
+            format!("exit code {code}: something else ended the trial with {}", signal_name(code - 128)),
+        ),
         End::Signalled(signal) => (Cause::Crash, or(format!("the trial died of {}", signal_name(signal)))),
-        End::Exited(code @ (126 | 127)) => (Cause::BadConfig, or(last.unwrap_or(format!("exit code {code}: the command could not be run")))),
-        _ if evidence.record.is_some_and(Record::failed) => (Cause::Crash, or("the trial's record says that it failed".into())),
-        End::Exited(code) if code != 0 => match survived.filter(|(_, line)| said.is_none() && Some(line) == last.as_ref()) {
-            Some(last_words) => last_words,
-            None => (Cause::Crash, or(last.unwrap_or(format!("the trial exited with code {code}")))),
-        },
+        End::Exited(code @ (126 | 127)) => {
+            (Cause::BadConfig, or(last.unwrap_or(format!("exit code {code}: the command could not be run"))))
+        }
+        _ if evidence.record.is_some_and(Record::failed) => {
+            (Cause::Crash, or("the trial's record says that it failed".into()))
+        }
+        End::Exited(code) if code != 0 => {
+            match survived.filter(|(_, line)| said.is_none() && Some(line) == last.as_ref()) {
+                Some(last_words) => last_words,
+                None => (Cause::Crash, or(last.unwrap_or(format!("the trial exited with code {code}")))),
+            }
+        }
         _ => survived.unwrap_or_else(|| match (evidence.record_error, evidence.steps) {
             (Some(error), _) => (Cause::Crash, error.into()),
             (None, 0) => (Cause::BadConfig, NO_STEPS.into()),
-            (None, steps) => (Cause::BadConfig, format!("the trial ended after {}, {TOO_FEW_STEPS}", text::count(steps, "step"))),
+            (None, steps) => (
+                Cause::BadConfig,
+                format!("the trial ended after {}, {TOO_FEW_STEPS}", text::count(steps, "step")),
+            ),
         }),
     }
 }
@@ -131,12 +158,19 @@ const NO_STEPS: &str = "the command exited with 0, but no training step was seen
 const TOO_FEW_STEPS: &str = "too few to give a rate after the warm-up";
 
 fn signal_name(signal: i32) -> String {
-    const NAMES: [&str; 15] = ["HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM", "TERM"];
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE",
+        "ALRM", "TERM",
+    ];
     let name = usize::try_from(signal - 1).ok().and_then(|index| NAMES.get(index));
     name.map_or_else(|| format!("signal {signal}"), |name| format!("SIG{name}"))
 }
 
 /// An error line without its numbers, so that one mistake reads the same in every cell.
 pub fn signature(error: &str) -> String {
-    error.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect::<Vec<_>>().join(" ")
+    error
+        .split_whitespace()
+        .filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

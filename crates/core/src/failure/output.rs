@@ -20,12 +20,19 @@ pub struct Reading {
 
 /// A shortage explains the errors that follow from it, wherever it stands. Lower is more telling.
 fn shortage_rank(cause: Cause) -> Option<usize> {
-    [Cause::Shm, Cause::OpenFiles, Cause::GpuOom, Cause::HostOom, Cause::BatchTooLarge].iter().position(|&c| c == cause)
+    [Cause::Shm, Cause::OpenFiles, Cause::GpuOom, Cause::HostOom, Cause::BatchTooLarge]
+        .iter()
+        .position(|&c| c == cause)
 }
 
 impl Reading {
     pub fn of(output: &str) -> Self {
-        let mut lines: Vec<String> = output.rsplit(['\n', '\r']).filter(|line| !line.trim().is_empty()).take(LINES).map(text::plain).collect();
+        let mut lines: Vec<String> = output
+            .rsplit(['\n', '\r'])
+            .filter(|line| !line.trim().is_empty())
+            .take(LINES)
+            .map(text::plain)
+            .collect();
         lines.reverse();
         let mut reading = Self::default();
         let mut shortages = Vec::new();
@@ -34,7 +41,10 @@ impl Reading {
         let (mut frame, mut echo, mut in_source, mut after_panic) = ("", None, false, false);
         for whole in &lines {
             // torchrun puts the rank before each line of a traceback.
-            let line = whole.strip_prefix("[rank").and_then(|rest| rest.split_once("]: ")).map_or(whole.as_str(), |(_, rest)| rest);
+            let line = whole
+                .strip_prefix("[rank")
+                .and_then(|rest| rest.split_once("]: "))
+                .map_or(whole.as_str(), |(_, rest)| rest);
             if line.trim_start().starts_with("File \"") {
                 (frame, in_source) = (line, true);
                 continue;
@@ -49,7 +59,8 @@ impl Reading {
             after_panic = line.contains("panicked at") && line.ends_with(':');
             reading.last = Some(line.trim().to_owned());
             if !is_error && signs::is_survived(line) && !signs::is_nccl_warning(line) {
-                let shortage = found.filter(|(cause, _)| shortage_rank(*cause).is_some() && !line.contains("Warning: "));
+                let shortage =
+                    found.filter(|(cause, _)| shortage_rank(*cause).is_some() && !line.contains("Warning: "));
                 reading.survived = shortage.or(reading.survived.take());
                 continue;
             }
@@ -68,7 +79,9 @@ impl Reading {
         }
         // A log line about a missing file or a NaN tells nothing once the program has gone on from it.
         let recent = |line: &String| lines.iter().rev().take(40).any(|late| late.contains(line.as_str()));
-        let other = other.filter(|(cause, line)| reading.error.as_ref() == Some(line) || *cause == Cause::Killed || recent(line));
+        let other = other.filter(|(cause, line)| {
+            reading.error.as_ref() == Some(line) || *cause == Cause::Killed || recent(line)
+        });
         let telling = shortages.into_iter().min_by_key(|(aside, (cause, _))| (shortage_rank(*cause), *aside));
         reading.finding = telling.map(|(_, found)| found).or(other);
         reading.error = reading.error.or(echo);
@@ -78,7 +91,9 @@ impl Reading {
 
 fn kind(line: &str, frame: &str) -> Option<Cause> {
     // Semaphores live in /dev/shm. Only the frame tells this from a full disk.
-    let in_shm = ["synchronize.py", "shared_memory.py", "heap.py", "reductions.py"].iter().any(|file| frame.contains(file));
+    let in_shm = ["synchronize.py", "shared_memory.py", "heap.py", "reductions.py"]
+        .iter()
+        .any(|file| frame.contains(file));
     if in_shm && line.contains("No space left") { Some(Cause::Shm) } else { signs::kind(line) }
 }
 

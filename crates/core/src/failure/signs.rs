@@ -8,7 +8,11 @@ use crate::trial::Cause;
 
 fn any_of(patterns: &[&str]) -> Regex {
     let pattern = patterns.join("|");
-    RegexBuilder::new(&pattern).unicode(false).case_insensitive(true).build().expect("the tests compile every pattern")
+    RegexBuilder::new(&pattern)
+        .unicode(false)
+        .case_insensitive(true)
+        .build()
+        .expect("the tests compile every pattern")
 }
 
 /// A word that is no part of a name or a path.
@@ -28,7 +32,10 @@ const KINDS: [(Cause, &[&str]); 9] = [
             r"unable to write to file </torch_",
         ],
     ),
-    (Cause::OpenFiles, &[r"too many open files", r"items of ancdata", r"\bEMFILE\b", r"errno 24\b", r"too many fds"]),
+    (
+        Cause::OpenFiles,
+        &[r"too many open files", r"items of ancdata", r"\bEMFILE\b", r"errno 24\b", r"too many fds"],
+    ),
     // Host allocators that word it as a GPU's would.
     (
         Cause::HostOom,
@@ -108,15 +115,24 @@ const KINDS: [(Cause, &[&str]); 9] = [
             r"\b(file|folder|directory|path|dataset|config)\b.*(does not exist|not found)",
         ],
     ),
-    (Cause::Killed, &[r"exitcode ?: -(9|15)\b|return code = -(9|15)\b|died with <Signals.SIG(KILL|TERM)|terminated with signal SIG(KILL|TERM)|killed by signal: Terminated"]),
+    (
+        Cause::Killed,
+        &[
+            r"exitcode ?: -(9|15)\b|return code = -(9|15)\b|died with <Signals.SIG(KILL|TERM)|terminated with signal SIG(KILL|TERM)|killed by signal: Terminated",
+        ],
+    ),
 ];
 
-static COMPILED: LazyLock<Vec<(Cause, Regex)>> = LazyLock::new(|| KINDS.iter().map(|(cause, patterns)| (*cause, any_of(patterns))).collect());
+static COMPILED: LazyLock<Vec<(Cause, Regex)>> =
+    LazyLock::new(|| KINDS.iter().map(|(cause, patterns)| (*cause, any_of(patterns))).collect());
 
 pub fn kind(line: &str) -> Option<Cause> {
-    static ABOUT_TRAINING: LazyLock<Regex> = LazyLock::new(|| any_of(&[r"loss|grad|error|exception|detected|encountered|found"]));
+    static ABOUT_TRAINING: LazyLock<Regex> =
+        LazyLock::new(|| any_of(&[r"loss|grad|error|exception|detected|encountered|found"]));
     let listed = COMPILED.iter().find(|(_, signs)| signs.is_match(line.as_bytes())).map(|(cause, _)| *cause);
-    listed.or_else(|| (mentions_non_finite(line) && ABOUT_TRAINING.is_match(line.as_bytes())).then_some(Cause::Nan))
+    listed.or_else(|| {
+        (mentions_non_finite(line) && ABOUT_TRAINING.is_match(line.as_bytes())).then_some(Cause::Nan)
+    })
 }
 
 macro_rules! test_for {

@@ -36,10 +36,14 @@ impl Pulse {
             (true, _) => ((10.0 * self.longest_gap).max(60.0), (20.0 * self.longest_gap).max(1200.0)),
             (false, known) => {
                 let busy: f64 = if patience.may_be_silent { 4.0 * 3600.0 } else { 3600.0 };
-                (known.map_or(600.0, |seconds| (5.0 * seconds).max(120.0)), busy.max(5.0 * known.unwrap_or(0.0)))
+                (
+                    known.map_or(600.0, |seconds| (5.0 * seconds).max(120.0)),
+                    busy.max(5.0 * known.unwrap_or(0.0)),
+                )
             }
         };
-        let idle_limit = if self.printed_fatal_error { (3.0 * self.longest_gap).max(10.0) } else { idle_limit };
+        let idle_limit =
+            if self.printed_fatal_error { (3.0 * self.longest_gap).max(10.0) } else { idle_limit };
         let hung = match patience.stall_timeout {
             Some(limit) => self.since_progress > limit,
             None => self.idle.min(self.since_progress) > idle_limit || self.since_progress > busy_limit,
@@ -51,7 +55,10 @@ impl Pulse {
     /// What to call a trial that ran into `--timeout` after `elapsed` seconds.
     pub fn timeout_cause(&self, elapsed: f64) -> Cause {
         let stalled = match self.has_stepped {
-            true => self.since_progress > (3.0 * self.longest_gap).max(0.25 * elapsed).min(60.0 + self.longest_gap),
+            true => {
+                self.since_progress
+                    > (3.0 * self.longest_gap).max(0.25 * elapsed).min(60.0 + self.longest_gap)
+            }
             false => self.idle > (0.4 * elapsed).min(60.0),
         };
         if stalled { Cause::Hang } else { Cause::TooSlow }

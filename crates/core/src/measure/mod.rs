@@ -113,7 +113,8 @@ impl Meter {
     }
 
     fn saw_memory(&mut self, line: &Line) {
-        let keep = |known: &mut Option<f64>, seen: Option<f64>| *known = largest(known.iter().copied().chain(seen));
+        let keep =
+            |known: &mut Option<f64>, seen: Option<f64>| *known = largest(known.iter().copied().chain(seen));
         let positive = |mb: Option<f64>| mb.filter(|&mb| mb > 0.0);
         keep(&mut self.memory.peak_vram_mb, positive(line.peak_vram_mb));
         keep(&mut self.memory.peak_allocated_mb, positive(line.peak_allocated_mb));
@@ -168,9 +169,11 @@ impl Meter {
         out.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
         out.evaluated = self.evaluated;
         out.batches_vary = self.ranks.values().any(Series::batches_vary);
-        out.final_loss = mean(self.ranks.values().filter_map(|series| series.last_loss)).filter(|loss| loss.is_finite());
+        out.final_loss =
+            mean(self.ranks.values().filter_map(|series| series.last_loss)).filter(|loss| loss.is_finite());
 
-        let windows: Option<Vec<Window>> = self.ranks.values().map(|series| series.window(&self.rule, self.loader())).collect();
+        let windows: Option<Vec<Window>> =
+            self.ranks.values().map(|series| series.window(&self.rule, self.loader())).collect();
         let Some(windows) = windows.filter(|windows| !windows.is_empty()) else { return false };
         let ips: f64 = windows.iter().map(Window::rate).sum();
         // Ranks move in step, so their errors add up in full.

@@ -71,7 +71,8 @@ impl Rule {
         let Effort { precision, min_seconds, max_seconds } = self.effort;
         let cycles = window.ticks / shape.cycle;
         let timed_out = window.seconds >= max_seconds;
-        let enough_cycles = if shape.long_cycle { cycles >= 3 || timed_out } else { cycles >= 4 || timed_out && cycles >= 3 };
+        let enough_cycles =
+            if shape.long_cycle { cycles >= 3 || timed_out } else { cycles >= 4 || timed_out && cycles >= 3 };
         let enough_steps = window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
         let settled = match shape.queue {
             Queue::Steady | Queue::Dry => true,
@@ -81,7 +82,12 @@ impl Rule {
         };
         let held = shape.start + window.ticks < shape.hold_until && window.seconds < 3.0 * max_seconds;
         let precise = window.error.is_some_and(|error| error <= precision);
-        enough_cycles && enough_steps && settled && !held && window.seconds >= min_seconds && (precise || timed_out)
+        enough_cycles
+            && enough_steps
+            && settled
+            && !held
+            && window.seconds >= min_seconds
+            && (precise || timed_out)
     }
 
     /// The error to report, if the cell clearly loses.

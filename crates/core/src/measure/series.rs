@@ -96,7 +96,8 @@ impl Series {
             return moved;
         }
         // A fixed count is kept to, also while a non-finite loss holds up the decision.
-        let counted = rule.warmup_steps.zip(rule.measure_steps).map(|(warmup, measure)| warmup.saturating_add(measure));
+        let counted =
+            rule.warmup_steps.zip(rule.measure_steps).map(|(warmup, measure)| warmup.saturating_add(measure));
         if counted.is_none_or(|all| self.steps <= all) {
             self.keep(tick);
         }

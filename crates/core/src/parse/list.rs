@@ -37,7 +37,14 @@ pub fn cell(text: &str) -> Result<Cell, String> {
 pub fn axis(text: &str) -> Result<(String, Vec<String>), String> {
     const FORM: &str = "write NAME=VALUE,VALUE, such as prefetch=2,4";
     const TAKEN: [&str; 9] = [
-        "batch", "batch_size", "workers", "num_workers", "output", "scratch", "accumulate", "warmup_steps",
+        "batch",
+        "batch_size",
+        "workers",
+        "num_workers",
+        "output",
+        "scratch",
+        "accumulate",
+        "warmup_steps",
         "measure_steps",
     ];
     let (name, rest) = text.split_once('=').ok_or(FORM)?;
@@ -124,10 +131,14 @@ fn range(item: &str, most: u32) -> Result<(u32, u32, Option<u32>), String> {
 fn number(text: &str, most: u32) -> Result<u32, String> {
     let digits = text.replace('_', "");
     if digits.is_empty() || !digits.bytes().all(|b| b.is_ascii_digit()) {
-        return Err(format!("`{text}` is not a whole number of 0 or more; write 8..256, 48,96 or 32..128:32"));
+        return Err(format!(
+            "`{text}` is not a whole number of 0 or more; write 8..256, 48,96 or 32..128:32"
+        ));
     }
     if digits.len() == 3 && digits.starts_with('0') {
-        return Err(format!("`{text}` looks like the end of a number with a thousands separator; write 1024, not 1,024"));
+        return Err(format!(
+            "`{text}` looks like the end of a number with a thousands separator; write 1024, not 1,024"
+        ));
     }
     digits.parse().ok().filter(|&n| n <= most).ok_or_else(|| format!("{text} is above the limit of {most}"))
 }

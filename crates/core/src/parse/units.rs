@@ -69,7 +69,8 @@ impl fmt::Display for Amount {
 pub fn amount(text: &str) -> Result<Amount, String> {
     let wrong = || format!("`{text}` is not an amount of memory; write 80%, 20G or 500M");
     let lower = text.trim().to_lowercase();
-    let (value, unit) = leading_number(&lower).filter(|(value, _)| *value > 0.0 && value.is_finite()).ok_or_else(wrong)?;
+    let (value, unit) =
+        leading_number(&lower).filter(|(value, _)| *value > 0.0 && value.is_finite()).ok_or_else(wrong)?;
     match unit {
         "%" if value <= 100.0 => Ok(Amount::Percent(value)),
         "" if value < 1.0 => Ok(Amount::Percent(value * 100.0)),
@@ -85,7 +86,9 @@ pub fn amount(text: &str) -> Result<Amount, String> {
 pub fn share(text: &str) -> Result<f64, String> {
     match leading_number(text.trim()) {
         Some((value, "")) if value < 0.5 => Ok(value),
-        Some((value, "")) if value < 1.0 => Err(format!("`{text}` could mean {text}% or {}%; add the % sign", value * 100.0)),
+        Some((value, "")) if value < 1.0 => {
+            Err(format!("`{text}` could mean {text}% or {}%; add the % sign", value * 100.0))
+        }
         Some((value, "" | "%")) if value < 100.0 => Ok(value / 100.0),
         _ => Err(format!("`{text}` is not a percentage below 100; write 2%")),
     }

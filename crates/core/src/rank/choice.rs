@@ -24,9 +24,12 @@ impl<'a> Choice<'a> {
         let top = cells.iter().filter_map(|standing| rate(standing)).reduce(f64::max)?;
         // The hair of slack keeps a cell that is exactly on the line from falling to rounding.
         let threshold = top * (1.0 - tolerance) * (1.0 - 1e-12);
-        let mut tied: Vec<&Standing> = cells.iter().copied().filter(|standing| rate(standing) >= Some(threshold)).collect();
+        let mut tied: Vec<&Standing> =
+            cells.iter().copied().filter(|standing| rate(standing) >= Some(threshold)).collect();
         tied.sort_by(|a, b| rate(b).unwrap_or(0.0).total_cmp(&rate(a).unwrap_or(0.0)));
-        let best = tied.iter().copied().min_by_key(|s| (s.outcome.num_workers, s.outcome.batch_size, s.cell.num_workers, s.cell.batch_size))?;
+        let best = tied.iter().copied().min_by_key(|s| {
+            (s.outcome.num_workers, s.outcome.batch_size, s.cell.num_workers, s.cell.batch_size)
+        })?;
         Some(Self { tied, best, threshold })
     }
 
@@ -35,9 +38,16 @@ impl<'a> Choice<'a> {
     pub fn of(cells: &[&'a Standing], tolerance: f64) -> Option<Self> {
         let confirmed = || cells.iter().filter(|standing| standing.is_confirmed());
         let bar = confirmed().filter_map(|standing| Some(standing.outcome.ips_bounds()?.1)).reduce(f64::max);
-        let counts = |standing: &&Standing| standing.is_confirmed() || standing.outcome.ips_bounds().map(|bounds| bounds.0) > bar;
-        let mut choice = Self::among(&cells.iter().copied().filter(counts).collect::<Vec<_>>(), tolerance, |s| s.outcome.ips)?;
-        let also = cells.iter().filter(|standing| !counts(standing) && standing.outcome.ips >= Some(choice.threshold));
+        let counts = |standing: &&Standing| {
+            standing.is_confirmed() || standing.outcome.ips_bounds().map(|bounds| bounds.0) > bar
+        };
+        let mut choice =
+            Self::among(&cells.iter().copied().filter(counts).collect::<Vec<_>>(), tolerance, |s| {
+                s.outcome.ips
+            })?;
+        let also = cells
+            .iter()
+            .filter(|standing| !counts(standing) && standing.outcome.ips >= Some(choice.threshold));
         choice.tied.extend(also);
         Some(choice)
     }
@@ -45,15 +55,30 @@ impl<'a> Choice<'a> {
 
 /// The cells that could be recommended: in scope, measured, within the limits, and with a smaller
 /// batch than any that a soak has shown to need too much GPU memory.
-pub fn eligible<'a>(results: &'a Results, plan: &Plan, in_scope: impl Fn(&Standing) -> bool) -> Vec<&'a Standing> {
-    let outgrown = |s: &&Standing| s.count(Purpose::Soak) > 0 && (s.outcome.cause == Some(Cause::GpuOom) || plan.exceeds_vram(&s.outcome));
+pub fn eligible<'a>(
+    results: &'a Results,
+    plan: &Plan,
+    in_scope: impl Fn(&Standing) -> bool,
+) -> Vec<&'a Standing> {
+    let outgrown = |s: &&Standing| {
+        s.count(Purpose::Soak) > 0
+            && (s.outcome.cause == Some(Cause::GpuOom) || plan.exceeds_vram(&s.outcome))
+    };
     let outgrown: Vec<&Standing> = results.standings().filter(outgrown).collect();
-    let is_safe = |s: &Standing| outgrown.iter().all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size);
-    results.standings().filter(|s| s.outcome.ips.is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s)).collect()
+    let is_safe = |s: &Standing| {
+        outgrown.iter().all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
+    };
+    results
+        .standings()
+        .filter(|s| s.outcome.ips.is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s))
+        .collect()
 }
 
 /// Whether several cells succeeded, and the job ran the very same thing in all of them.
 pub fn all_ran_the_same<'a>(cells: impl Iterator<Item = &'a Standing>) -> bool {
-    let mut ran = cells.filter(|standing| standing.outcome.succeeded()).map(|standing| standing.outcome.ran()).peekable();
+    let mut ran = cells
+        .filter(|standing| standing.outcome.succeeded())
+        .map(|standing| standing.outcome.ran())
+        .peekable();
     ran.next().is_some_and(|first| ran.peek().is_some() && ran.all(|other| other == first))
 }

@@ -33,10 +33,26 @@ fn note(code: &'static str, message: String) -> Option<Finding> {
 }
 
 pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
-    let mut found = vec![unfinished(report), changed_batch(report), changed_workers(report), disturbed(report), failed_soak(results)];
+    let mut found = vec![
+        unfinished(report),
+        changed_batch(report),
+        changed_workers(report),
+        disturbed(report),
+        failed_soak(results),
+    ];
     if let Some(best) = &report.best {
-        found.extend([edge(report, best), doubt(report, best), unknown_memory(report, best), rising_memory(best), retries(best)]);
-        found.extend([unseen_memory(report, best), page_cache(report, best), failed_baseline(report, results)]);
+        found.extend([
+            edge(report, best),
+            doubt(report, best),
+            unknown_memory(report, best),
+            rising_memory(best),
+            retries(best),
+        ]);
+        found.extend([
+            unseen_memory(report, best),
+            page_cache(report, best),
+            failed_baseline(report, results),
+        ]);
     }
     let said: BTreeSet<&String> = results.trials().flat_map(|trial| &trial.warnings).collect();
     found.extend(said.into_iter().take(5).map(|message| warning("trial", message.clone())));
@@ -59,7 +75,9 @@ fn changed_batch(report: &Report) -> Option<Finding> {
     let (asked, got) = (ran.cell().batch_size, ran.batch_size);
     warning(
         "batch_changed",
-        format!("The job ignored or changed the batch size: it was given {asked} and ran {got}. Pass {{batch}} to the option that really sets it, and turn off any automatic batch size."),
+        format!(
+            "The job ignored or changed the batch size: it was given {asked} and ran {got}. Pass {{batch}} to the option that really sets it, and turn off any automatic batch size."
+        ),
     )
 }
 
@@ -68,20 +86,31 @@ fn changed_workers(report: &Report) -> Option<Finding> {
     let (asked, got) = (ran.cell().num_workers, ran.num_workers);
     warning(
         "workers_changed",
-        format!("The job ignored or changed the worker count: it was given {asked} and used {got}. Pass {{workers}} to the option that sets it, or use --workers {got}."),
+        format!(
+            "The job ignored or changed the worker count: it was given {asked} and used {got}. Pass {{workers}} to the option that sets it, or use --workers {got}."
+        ),
     )
 }
 
 fn disturbed(report: &Report) -> Option<Finding> {
     let why: Vec<&String> = outcomes(report).filter_map(|outcome| outcome.disturbed.as_ref()).collect();
     let first = why.first()?;
-    warning("disturbed", format!("{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.", count(why.len(), "cell")))
+    warning(
+        "disturbed",
+        format!(
+            "{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.",
+            count(why.len(), "cell")
+        ),
+    )
 }
 
 fn failed_soak(results: &Results) -> Option<Finding> {
     let soak = results.trials().find(|trial| trial.purpose == Purpose::Soak && !trial.outcome.succeeded())?;
     let cause = soak.outcome.cause?.name();
-    warning("soak_failed", format!("The soak of {} failed ({cause}), so the recommendation stepped down.", soak.outcome.cell()))
+    warning(
+        "soak_failed",
+        format!("The soak of {} failed ({cause}), so the recommendation stepped down.", soak.outcome.cell()),
+    )
 }
 
 fn failed_baseline(report: &Report, results: &Results) -> Option<Finding> {
@@ -95,8 +124,10 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
     let space = &report.plan.space;
     let mut wider = Vec::new();
     let measured = || outcomes(report).map(Outcome::cell);
-    let batches: BTreeSet<u32> = measured().map(|cell| cell.batch_size).chain(space.batch.iter().copied()).collect();
-    let workers: BTreeSet<u32> = measured().map(|cell| cell.num_workers).chain(space.workers.iter().copied()).collect();
+    let batches: BTreeSet<u32> =
+        measured().map(|cell| cell.batch_size).chain(space.batch.iter().copied()).collect();
+    let workers: BTreeSet<u32> =
+        measured().map(|cell| cell.num_workers).chain(space.workers.iter().copied()).collect();
     let (&low, &high) = batches.first().zip(batches.last())?;
     let (&fewest, &most) = workers.first().zip(workers.last())?;
     let may_grow = report.plan.effective_batch.is_none_or(|all| high < all);
@@ -111,22 +142,38 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
         wider.push(format!("--workers 0..{most}"));
     }
     let flags = Some(wider.join(" ")).filter(|flags| !flags.is_empty())?;
-    note("edge", format!("The best cell is on the edge of the grid. Widen it with {flags}; finished cells are reused."))
+    note(
+        "edge",
+        format!(
+            "The best cell is on the edge of the grid. Widen it with {flags}; finished cells are reused."
+        ),
+    )
 }
 
 fn doubt(report: &Report, best: &Row) -> Option<Finding> {
     let (ips, high) = best.outcome.ips.zip(best.outcome.ips_high)?;
-    let margin = Some(high / ips - 1.0).filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
+    let margin =
+        Some(high / ips - 1.0).filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
     let more = report.plan.confirm + 3;
-    note("noisy", format!("The rate is noisy (±{:.0}%), so close cells may swap places. --confirm {more} measures the finalists more often.", 100.0 * margin))
+    note(
+        "noisy",
+        format!(
+            "The rate is noisy (±{:.0}%), so close cells may swap places. --confirm {more} measures the finalists more often.",
+            100.0 * margin
+        ),
+    )
 }
 
 fn unknown_memory(report: &Report, best: &Row) -> Option<Finding> {
     match best.outcome.vram_source {
-        None if report.on_gpu() && best.outcome.vram_pct.is_none() => {
-            warning("vram_unknown", "The best cell's GPU memory is unknown, so the memory limit could not be checked.".into())
-        }
-        Some(VramSource::Device) => note("vram_device_wide", "GPU memory is device-wide: NVML cannot tell processes apart here.".into()),
+        None if report.on_gpu() && best.outcome.vram_pct.is_none() => warning(
+            "vram_unknown",
+            "The best cell's GPU memory is unknown, so the memory limit could not be checked.".into(),
+        ),
+        Some(VramSource::Device) => note(
+            "vram_device_wide",
+            "GPU memory is device-wide: NVML cannot tell processes apart here.".into(),
+        ),
         _ => None,
     }
 }
@@ -135,33 +182,61 @@ fn rising_memory(best: &Row) -> Option<Finding> {
     let Outcome { vram_growth_mb_per_min: vram, ram_growth_mb_per_min: ram, .. } = best.outcome;
     let (what, growth) = vram.map(|growth| ("GPU", growth)).or(ram.map(|growth| ("Host", growth)))?;
     let next = if best.soaked { "Look for a leak before a long run." } else { "Check it with --soak 10m." };
-    warning("memory_rising", format!("{what} memory was still rising when the trial ended, by {} a minute. {next}", text::memory(growth)))
+    warning(
+        "memory_rising",
+        format!(
+            "{what} memory was still rising when the trial ended, by {} a minute. {next}",
+            text::memory(growth)
+        ),
+    )
 }
 
 fn retries(best: &Row) -> Option<Finding> {
     let retries = best.outcome.alloc_retries.filter(|&n| n > 0)?;
-    warning("alloc_retries", format!("The allocator had to free its cache and retry {}: the best cell is close to running out of memory.", count(retries, "time")))
+    warning(
+        "alloc_retries",
+        format!(
+            "The allocator had to free its cache and retry {}: the best cell is close to running out of memory.",
+            count(retries, "time")
+        ),
+    )
 }
 
 fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
     let is_script = report.facts.versions.contains_key("python");
     let no_eval = is_script && !outcomes(report).any(|outcome| outcome.evaluated);
-    let next = if best.soaked { "A longer --soak may reach one." } else { "--soak 10m runs the winner for longer." };
+    let next =
+        if best.soaked { "A longer --soak may reach one." } else { "--soak 10m runs the winner for longer." };
     match (no_eval, best.outcome.batches_vary && !best.soaked) {
-        (true, true) => note("eval_unmeasured", format!("No trial reached an evaluation, so its memory is unmeasured, and batches vary in size. {next}")),
-        (true, false) => note("eval_unmeasured", format!("No trial reached an evaluation, so its memory is unmeasured. {next}")),
-        (false, true) => note("batches_vary", format!("Batches vary in size, so a later one may need more memory. {next}")),
+        (true, true) => note(
+            "eval_unmeasured",
+            format!(
+                "No trial reached an evaluation, so its memory is unmeasured, and batches vary in size. {next}"
+            ),
+        ),
+        (true, false) => note(
+            "eval_unmeasured",
+            format!("No trial reached an evaluation, so its memory is unmeasured. {next}"),
+        ),
+        (false, true) => {
+            note("batches_vary", format!("Batches vary in size, so a later one may need more memory. {next}"))
+        }
         (false, false) => None,
     }
 }
 
 fn page_cache(report: &Report, best: &Row) -> Option<Finding> {
-    let (read, from_storage) = best.outcome.read_bytes_per_sample.zip(best.outcome.storage_bytes_per_sample)?;
+    let (read, from_storage) =
+        best.outcome.read_bytes_per_sample.zip(best.outcome.storage_bytes_per_sample)?;
     let dataset_mb = read * report.facts.dataset_size? as f64 / (1024.0 * 1024.0);
     if from_storage > 0.5 * read || dataset_mb < 0.8 * report.hardware.ram_mb? {
         return None;
     }
-    let risk = if report.bottleneck == Some(Bottleneck::Loader) { "will be slower" } else { "may need more workers" };
+    let risk = if report.bottleneck == Some(Bottleneck::Loader) {
+        "will be slower"
+    } else {
+        "may need more workers"
+    };
     warning(
         "page_cache",
         format!(

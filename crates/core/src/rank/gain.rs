@@ -46,6 +46,7 @@ impl Gain {
             baseline_epoch_cost: cost(epoch(baseline_ips)),
             cost_per_million_samples: cost(Some(1e6 / ips)),
         };
-        (gain.baseline.is_some() || gain.epoch_seconds.is_some() || plan.price_per_hour.is_some()).then_some(gain)
+        (gain.baseline.is_some() || gain.epoch_seconds.is_some() || plan.price_per_hour.is_some())
+            .then_some(gain)
     }
 }

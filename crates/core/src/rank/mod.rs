@@ -75,7 +75,9 @@ pub struct Scope {
 
 impl Report {
     pub fn new(results: &Results, plan: &Plan, hardware: &Hardware, scope: Scope) -> Self {
-        let in_scope = |s: &Standing| plan.space.contains(&s.cell) || scope.whole_folder && s.count(Purpose::Baseline) < s.trials.len();
+        let in_scope = |s: &Standing| {
+            plan.space.contains(&s.cell) || scope.whole_folder && s.count(Purpose::Baseline) < s.trials.len()
+        };
         let cells: Vec<&Standing> = results.standings().filter(|s| in_scope(s)).collect();
         let same = all_ran_the_same(cells.iter().copied());
         let choice = Choice::of(&eligible(results, plan, in_scope), plan.tolerance).filter(|_| !same);
@@ -106,14 +108,21 @@ impl Report {
             rows.push(Row::of(skipped, plan));
         }
         let group = |row: &Row| (!row.outcome.succeeded(), row.outcome.status == Status::Skipped);
-        rows.sort_by(|a, b| group(a).cmp(&group(b)).then(b.outcome.ips.unwrap_or(0.0).total_cmp(&a.outcome.ips.unwrap_or(0.0))));
+        rows.sort_by(|a, b| {
+            group(a)
+                .cmp(&group(b))
+                .then(b.outcome.ips.unwrap_or(0.0).total_cmp(&a.outcome.ips.unwrap_or(0.0)))
+        });
 
         let best = choice.as_ref().map(|choice| choice.best);
         let waits = best.and_then(|best| best.outcome.reader_ratio);
         let mut report = Self {
             best: best.map(row),
-            reason: choice.as_ref().map_or_else(|| why_none(&cells, same, plan), |choice| why_best(choice, &cells, plan)),
-            bottleneck: waits.map(|ratio| if ratio >= 0.1 { Bottleneck::Loader } else { Bottleneck::Compute }),
+            reason: choice
+                .as_ref()
+                .map_or_else(|| why_none(&cells, same, plan), |choice| why_best(choice, &cells, plan)),
+            bottleneck: waits
+                .map(|ratio| if ratio >= 0.1 { Bottleneck::Loader } else { Bottleneck::Compute }),
             gain: best.and_then(|best| Gain::of(best, results, plan)),
             findings: Vec::new(),
             trials: rows,
@@ -154,19 +163,33 @@ impl Row {
 fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
     let (best, fastest) = (choice.best, choice.fastest());
     let tolerance = format!("{}%", (plan.tolerance * 1e4).round() / 100.0);
-    let too_big = cells.iter().any(|s| s.outcome.ips > fastest.outcome.ips && !plan.within_limits(&s.outcome));
+    let too_big =
+        cells.iter().any(|s| s.outcome.ips > fastest.outcome.ips && !plan.within_limits(&s.outcome));
     let scope = if too_big { " that keeps within the memory limit" } else { "" };
     let mut reason = if best.cell != fastest.cell {
-        let saving = if best.outcome.num_workers < fastest.outcome.num_workers { "fewer workers" } else { "a smaller batch" };
+        let saving = if best.outcome.num_workers < fastest.outcome.num_workers {
+            "fewer workers"
+        } else {
+            "a smaller batch"
+        };
         let rate = text::figure(fastest.outcome.ips.unwrap_or(0.0));
-        format!("It is within {tolerance} of the fastest cell{scope} ({}: {rate} samples/s), with {saving}.", fastest.cell)
+        format!(
+            "It is within {tolerance} of the fastest cell{scope} ({}: {rate} samples/s), with {saving}.",
+            fastest.cell
+        )
     } else if choice.tied.len() > 1 {
-        format!("It is the fastest cell{scope}, and ties within {tolerance} with {}.", text::count(choice.tied.len() - 1, "other"))
+        format!(
+            "It is the fastest cell{scope}, and ties within {tolerance} with {}.",
+            text::count(choice.tied.len() - 1, "other")
+        )
     } else {
         format!("It is the fastest cell{scope}.")
     };
     if best.is_confirmed() {
-        reason += &format!(" The rate is from {}.", text::count(best.count(Purpose::Confirmation), "confirmation run"));
+        reason += &format!(
+            " The rate is from {}.",
+            text::count(best.count(Purpose::Confirmation), "confirmation run")
+        );
     }
     if best.count(Purpose::Soak) > 0 {
         reason += " It came through the soak.";
@@ -178,7 +201,10 @@ fn why_none(cells: &[&Standing], same: bool, plan: &Plan) -> String {
     if same {
         "The job ignored the values that it was given, so every cell ran the same thing.".into()
     } else if cells.iter().any(|s| s.outcome.ips.is_some()) {
-        format!("No cell keeps within the memory limits (--max-vram {}). Try smaller batches, or raise the limit.", plan.max_vram)
+        format!(
+            "No cell keeps within the memory limits (--max-vram {}). Try smaller batches, or raise the limit.",
+            plan.max_vram
+        )
     } else if cells.iter().any(|s| s.outcome.succeeded()) {
         "No trial reported a rate. A record needs `ips` or `avg_batch_cost`.".into()
     } else if cells.is_empty() {

@@ -11,20 +11,23 @@ const GENEROUS_WORKERS: u32 = 16;
 
 /// A middling batch, with enough workers that the loader is unlikely to hold it back.
 pub fn start(space: &Space) -> (u32, u32) {
-    let workers = space.workers.iter().rfind(|&&workers| workers <= GENEROUS_WORKERS).unwrap_or(&space.workers[0]);
+    let workers =
+        space.workers.iter().rfind(|&&workers| workers <= GENEROUS_WORKERS).unwrap_or(&space.workers[0]);
     (space.batch[(space.batch.len() - 1) / 2], *workers)
 }
 
 pub(super) fn next(view: &View) -> Option<Cell> {
     let (first_batch, first_workers) = start(&view.plan.space);
     // The best rate of each row that has been tried. Rows that only failed, or need too much memory, come last.
-    let mut rows: BTreeMap<(&Axes, u32), f64> = view.standings().map(|s| ((&s.cell.axes, s.cell.batch_size), 0.0)).collect();
+    let mut rows: BTreeMap<(&Axes, u32), f64> =
+        view.standings().map(|s| ((&s.cell.axes, s.cell.batch_size), 0.0)).collect();
     for standing in &view.eligible {
         let best = rows.entry((&standing.cell.axes, standing.cell.batch_size)).or_default();
         *best = best.max(standing.outcome.ips.unwrap_or(0.0));
     }
     let promise = |cell: &Cell| {
-        let workers = f64::from(cell.num_workers.min(first_workers) + 1) / f64::from(cell.num_workers.max(first_workers) + 1);
+        let workers = f64::from(cell.num_workers.min(first_workers) + 1)
+            / f64::from(cell.num_workers.max(first_workers) + 1);
         match rows.get(&(&cell.axes, cell.batch_size)) {
             // Each row is tried once first: upwards from the middle, so that one OOM rules out the rest, then downwards.
             None if cell.batch_size >= first_batch => (2, -f64::from(cell.batch_size), workers),

@@ -22,14 +22,18 @@ fn witnesses<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
     for standing in view.standings() {
         may_be_mistake(standing.outcome.cause).then(|| cells.push(standing))?;
     }
-    let errors: BTreeSet<String> = cells.iter().filter_map(|s| s.outcome.error.as_deref().map(signature)).collect();
-    (errors.len() == 1 || errors.len() > 1 && cells.iter().all(|s| s.outcome.cause == Some(Cause::BadConfig))).then_some(cells)
+    let errors: BTreeSet<String> =
+        cells.iter().filter_map(|s| s.outcome.error.as_deref().map(signature)).collect();
+    (errors.len() == 1 || errors.len() > 1 && cells.iter().all(|s| s.outcome.cause == Some(Cause::BadConfig)))
+        .then_some(cells)
 }
 
 /// Whether the cells differ on each axis on which they could.
 fn are_varied(view: &View, cells: &[&Standing]) -> bool {
     let space = &view.plan.space;
-    let varies = |of: &dyn Fn(&Cell) -> String, values: usize| values == 1 || cells.iter().any(|s| of(&s.cell) != of(&cells[0].cell));
+    let varies = |of: &dyn Fn(&Cell) -> String, values: usize| {
+        values == 1 || cells.iter().any(|s| of(&s.cell) != of(&cells[0].cell))
+    };
     varies(&|cell| cell.batch_size.to_string(), space.batch.len())
         && varies(&|cell| cell.num_workers.to_string(), space.workers.len())
         && space.axes.iter().all(|(name, values)| varies(&|cell| cell.axes[name].clone(), values.len()))
@@ -54,8 +58,10 @@ pub(super) fn contrast(view: &View) -> Option<Cell> {
     let tried: Vec<&Standing> = witnesses(view).or_else(ignored)?;
     let novelty = |cell: &Cell| {
         let is_new = |same: &dyn Fn(&Cell) -> bool| usize::from(!tried.iter().any(|s| same(&s.cell)));
-        let axes: usize = cell.axes.iter().map(|(name, value)| is_new(&|other| other.axes.get(name) == Some(value))).sum();
-        axes + is_new(&|other| other.batch_size == cell.batch_size) + is_new(&|other| other.num_workers == cell.num_workers)
+        let axes: usize =
+            cell.axes.iter().map(|(name, value)| is_new(&|other| other.axes.get(name) == Some(value))).sum();
+        axes + is_new(&|other| other.batch_size == cell.batch_size)
+            + is_new(&|other| other.num_workers == cell.num_workers)
     };
     // Small batches and few workers fail least.
     view.open_cells().min_by_key(|cell| (std::cmp::Reverse(novelty(cell)), cell.batch_size, cell.num_workers))
@@ -68,6 +74,10 @@ pub fn worth_another_try(results: &Results) -> Vec<&Trial> {
         return results.trials().filter(|trial| may_be_mistake(trial.outcome.cause)).collect();
     }
     let error = |trial: &Trial| trial.outcome.error.as_deref().map(signature);
-    let broken: BTreeSet<Option<String>> = results.standings().filter_map(Standing::breakage).map(error).collect();
-    results.trials().filter(|trial| trial.outcome.cause == Some(Cause::BadConfig) && broken.contains(&error(trial))).collect()
+    let broken: BTreeSet<Option<String>> =
+        results.standings().filter_map(Standing::breakage).map(error).collect();
+    results
+        .trials()
+        .filter(|trial| trial.outcome.cause == Some(Cause::BadConfig) && broken.contains(&error(trial)))
+        .collect()
 }

@@ -79,7 +79,9 @@ impl<'a> View<'a> {
 
     /// A cell whose only trial was disturbed. One more try is all it gets, in case the neighbour stays.
     fn disturbed(&self) -> Option<Cell> {
-        self.standings().find(|s| s.trials.len() == 1 && s.outcome.disturbed.is_some()).map(|s| s.cell.clone())
+        self.standings()
+            .find(|s| s.trials.len() == 1 && s.outcome.disturbed.is_some())
+            .map(|s| s.cell.clone())
     }
 }
 
@@ -95,7 +97,8 @@ pub fn next(results: &Results, plan: &Plan) -> Next {
         Mode::Grid => grid::next(&view),
         Mode::Tune => tune::next(&view),
     });
-    let assignment = unmeasured.or_else(|| view.disturbed()).map(|cell| view.search(cell)).or_else(|| proof::next(&view));
+    let assignment =
+        unmeasured.or_else(|| view.disturbed()).map(|cell| view.search(cell)).or_else(|| proof::next(&view));
     assignment.map_or(Next::Done, Next::Run)
 }
 

@@ -19,14 +19,18 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
         return None;
     }
     let best = Choice::of(&view.eligible, view.plan.tolerance)?.best;
-    confirmation(view, best).or_else(|| baseline(view)).or_else(|| plain_check(view, best)).or_else(|| soak(view, best))
+    confirmation(view, best)
+        .or_else(|| baseline(view))
+        .or_else(|| plain_check(view, best))
+        .or_else(|| soak(view, best))
 }
 
 fn finalists<'a>(view: &View<'a>, best: &'a Standing) -> Option<Vec<&'a Standing>> {
     // The first rates do not change as confirmations come in, so neither does this list.
     let first = Choice::among(&view.eligible, view.plan.tolerance, Standing::first_rate)?;
     let rate = |standing: &Standing| standing.first_rate().unwrap_or(0.0);
-    let mut close: Vec<&Standing> = view.eligible.iter().copied().filter(|s| rate(s) >= 0.9 * first.threshold).collect();
+    let mut close: Vec<&Standing> =
+        view.eligible.iter().copied().filter(|s| rate(s) >= 0.9 * first.threshold).collect();
     close.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
     let mut list = vec![first.best];
     let add = |list: &mut Vec<&'a Standing>, standing: &'a Standing| {
@@ -36,9 +40,13 @@ fn finalists<'a>(view: &View<'a>, best: &'a Standing) -> Option<Vec<&'a Standing
     };
     close.into_iter().take(FINALISTS).for_each(|standing| add(&mut list, standing));
     list.truncate(FINALISTS);
-    view.eligible.iter().filter(|standing| standing.is_confirmed()).for_each(|standing| add(&mut list, standing));
+    view.eligible
+        .iter()
+        .filter(|standing| standing.is_confirmed())
+        .for_each(|standing| add(&mut list, standing));
 
-    let settled = list.iter().all(|standing| standing.count(Purpose::Confirmation) >= view.plan.confirm as usize);
+    let settled =
+        list.iter().all(|standing| standing.count(Purpose::Confirmation) >= view.plan.confirm as usize);
     let leaders = view.leaders.as_ref()?;
     if settled && list.len() < FINALISTS + LATECOMERS {
         add(&mut list, leaders.fastest());
@@ -59,16 +67,22 @@ fn confirmation(view: &View, best: &Standing) -> Option<Assignment> {
     let done = |standing: &&Standing| {
         let runs = standing.trials.iter().filter(|trial| trial.purpose == Purpose::Confirmation);
         // A disturbed run is made up for, once.
-        let (all, disturbed) = runs.fold((0, 0), |(all, disturbed), trial| (all + 1, disturbed.max(usize::from(trial.outcome.disturbed.is_some()))));
+        let (all, disturbed) = runs.fold((0, 0), |(all, disturbed), trial| {
+            (all + 1, disturbed.max(usize::from(trial.outcome.disturbed.is_some())))
+        });
         all - disturbed
     };
-    let due = finalists(view, best)?.into_iter().min_by_key(done).filter(|standing| done(standing) < wanted)?;
+    let due =
+        finalists(view, best)?.into_iter().min_by_key(done).filter(|standing| done(standing) < wanted)?;
     Some(view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM))
 }
 
 fn baseline(view: &View) -> Option<Assignment> {
     let cell = baseline_cell(view.results, view.plan)?;
-    let rough = view.results.get(&cell).map_or(view.is_open(&cell), |s| s.outcome.stopped_early && s.count(Purpose::Baseline) == 0);
+    let rough = view
+        .results
+        .get(&cell)
+        .map_or(view.is_open(&cell), |s| s.outcome.stopped_early && s.count(Purpose::Baseline) == 0);
     rough.then(|| view.assign(cell, Purpose::Baseline, Effort::SEARCH))
 }
 

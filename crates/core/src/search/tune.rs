@@ -55,7 +55,11 @@ impl Point {
 impl Tuner<'_> {
     fn point(&self, standing: &Standing, at: u32) -> Point {
         let counts = self.view.eligible.iter().any(|other| other.cell == standing.cell);
-        Point { at, rate: standing.outcome.ips.filter(|_| counts).unwrap_or(0.0), waits: standing.outcome.reader_ratio }
+        Point {
+            at,
+            rate: standing.outcome.ips.filter(|_| counts).unwrap_or(0.0),
+            waits: standing.outcome.reader_ratio,
+        }
     }
 
     fn ties(&self, point: &Point) -> bool {
@@ -63,40 +67,71 @@ impl Tuner<'_> {
     }
 
     fn workers_line(&self, through: &Standing) -> Vec<Point> {
-        let measured = |&at: &u32| Some(self.point(self.view.results.get(&through.cell.with_workers(at))?, at));
+        let measured =
+            |&at: &u32| Some(self.point(self.view.results.get(&through.cell.with_workers(at))?, at));
         self.view.plan.space.workers.iter().filter_map(measured).collect()
     }
 
     /// Other worker counts speak for this line too, where they do as well at its own batch.
     fn batch_line(&self, through: &Standing) -> Vec<Point> {
         let level = 0.93 * through.outcome.ips.unwrap_or(0.0);
-        let alike: Vec<u32> = self.workers_line(through).iter().filter(|point| point.rate >= level).map(|point| point.at).collect();
+        let alike: Vec<u32> = self
+            .workers_line(through)
+            .iter()
+            .filter(|point| point.rate >= level)
+            .map(|point| point.at)
+            .collect();
         let measured = |&at: &u32| {
-            let cells = alike.iter().filter_map(|&workers| self.view.results.get(&through.cell.with_batch(at).with_workers(workers)));
+            let cells = alike.iter().filter_map(|&workers| {
+                self.view.results.get(&through.cell.with_batch(at).with_workers(workers))
+            });
             cells.map(|standing| self.point(standing, at)).max_by(|a, b| a.rate.total_cmp(&b.rate))
         };
         self.view.plan.space.batch.iter().filter_map(measured).collect()
     }
 
     /// The open cell nearest to `target`, strictly between the bounds.
-    fn open(&self, values: &[u32], cell: impl Fn(u32) -> Cell, above: Option<u32>, below: Option<u32>, target: f64) -> Option<Cell> {
-        let inside = values.iter().filter(|&&at| above.is_none_or(|low| at > low) && below.is_none_or(|high| at < high));
+    fn open(
+        &self,
+        values: &[u32],
+        cell: impl Fn(u32) -> Cell,
+        above: Option<u32>,
+        below: Option<u32>,
+        target: f64,
+    ) -> Option<Cell> {
+        let inside = values
+            .iter()
+            .filter(|&&at| above.is_none_or(|low| at > low) && below.is_none_or(|high| at < high));
         let distance = |at: u32| (f64::from(at) - target).abs();
         let open = inside.filter(|&&at| self.view.is_open(&cell(at)) && self.may_fit(&cell(at)));
         open.min_by(|&&a, &&b| distance(a).total_cmp(&distance(b))).map(|&at| cell(at))
     }
 
-    fn open_batch(&self, through: &Standing, above: Option<u32>, below: Option<u32>, target: f64) -> Option<Cell> {
+    fn open_batch(
+        &self,
+        through: &Standing,
+        above: Option<u32>,
+        below: Option<u32>,
+        target: f64,
+    ) -> Option<Cell> {
         self.open(&self.view.plan.space.batch, |at| through.cell.with_batch(at), above, below, target)
     }
 
-    fn open_workers(&self, through: &Standing, above: Option<u32>, below: Option<u32>, target: f64) -> Option<Cell> {
+    fn open_workers(
+        &self,
+        through: &Standing,
+        above: Option<u32>,
+        below: Option<u32>,
+        target: f64,
+    ) -> Option<Cell> {
         self.open(&self.view.plan.space.workers, |at| through.cell.with_workers(at), above, below, target)
     }
 
     /// Whether the memory line through the two nearest smaller batches leaves the cell a chance.
     fn may_fit(&self, cell: &Cell) -> bool {
-        let smaller = self.view.standings().filter(|s| s.cell.axes == cell.axes && s.cell.batch_size <= cell.batch_size && s.outcome.succeeded());
+        let smaller = self.view.standings().filter(|s| {
+            s.cell.axes == cell.axes && s.cell.batch_size <= cell.batch_size && s.outcome.succeeded()
+        });
         let mut points: Vec<(f64, f64)> = Vec::new();
         let mut limit = None;
         for standing in smaller {
@@ -107,7 +142,8 @@ impl Tuner<'_> {
             points.extend(standing.outcome.peak_vram_mb.map(|mb| (f64::from(standing.cell.batch_size), mb)));
         }
         points.dedup_by_key(|point| point.0);
-        let predicted = line(&points[points.len().saturating_sub(2)..]).map(|(fixed, each)| fixed + each * f64::from(cell.batch_size));
+        let predicted = line(&points[points.len().saturating_sub(2)..])
+            .map(|(fixed, each)| fixed + each * f64::from(cell.batch_size));
         predicted.zip(limit).is_none_or(|(mb, limit)| mb <= MEMORY_DOUBT * limit)
     }
 
@@ -124,8 +160,10 @@ impl Tuner<'_> {
         let onwards = (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end)
             .then(|| self.open_batch(from, Some(top.at), None, 2.0 * f64::from(top.at)));
         let between = |(low, high): (&Point, &Point)| {
-            let worthwhile = !(self.ties(low) && self.ties(high)) && f64::from(high.at) > 1.1 * f64::from(low.at);
-            self.open_batch(from, Some(low.at), Some(high.at), f64::from(low.at).midpoint(f64::from(high.at))).filter(|_| worthwhile)
+            let worthwhile =
+                !(self.ties(low) && self.ties(high)) && f64::from(high.at) > 1.1 * f64::from(low.at);
+            self.open_batch(from, Some(low.at), Some(high.at), f64::from(low.at).midpoint(f64::from(high.at)))
+                .filter(|_| worthwhile)
         };
         let beside = line[here.saturating_sub(1)..line.len().min(here + 2)].windows(2);
         onwards.flatten().or_else(|| beside.rev().find_map(|pair| between((&pair[0], &pair[1]))))
@@ -136,12 +174,21 @@ impl Tuner<'_> {
         let line = self.batch_line(from);
         let lowest = line.iter().position(|point| self.ties(point))?;
         let loser = lowest.checked_sub(1).map(|i| line[i].at);
-        self.open_batch(from, loser, Some(line[lowest].at), f64::from(loser.unwrap_or(0)).midpoint(f64::from(line[lowest].at)))
+        self.open_batch(
+            from,
+            loser,
+            Some(line[lowest].at),
+            f64::from(loser.unwrap_or(0)).midpoint(f64::from(line[lowest].at)),
+        )
     }
 
     /// A smaller batch that tied with more workers may tie with these too.
     fn cheaper_batch_at(&self, best: &Standing) -> Option<Cell> {
-        let smaller = self.leaders.tied.iter().filter(|s| s.cell.axes == best.cell.axes && s.cell.batch_size < best.cell.batch_size);
+        let smaller = self
+            .leaders
+            .tied
+            .iter()
+            .filter(|s| s.cell.axes == best.cell.axes && s.cell.batch_size < best.cell.batch_size);
         let cell = best.cell.with_batch(smaller.map(|s| s.cell.batch_size).max()?);
         self.view.is_open(&cell).then_some(cell)
     }
@@ -149,7 +196,8 @@ impl Tuner<'_> {
     /// Each other value of each further axis, at the largest batch up to this one that it can take.
     fn other_plane(&self, from: &Standing) -> Option<Cell> {
         let space = &self.view.plan.space;
-        let changes = space.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        let changes =
+            space.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
         changes.filter(|(name, value)| from.cell.axes.get(*name) != Some(value)).find_map(|(name, value)| {
             let mut other = from.cell.clone();
             other.axes.insert(name.clone(), value.clone());

@@ -40,8 +40,15 @@ fn describe(device: &Device) -> Option<Gpu> {
     Some(Gpu {
         uuid: device.uuid().ok()?,
         name: device.name().unwrap_or_else(|_| "an NVIDIA GPU".into()),
-        compute_capability: device.cuda_compute_capability().ok().map(|cc| format!("{}.{}", cc.major, cc.minor)),
-        total_mb: device.memory_info().ok().map(|memory| (memory.total as f64 / MIB).round()).filter(|&mb| mb > 0.0),
+        compute_capability: device
+            .cuda_compute_capability()
+            .ok()
+            .map(|cc| format!("{}.{}", cc.major, cc.minor)),
+        total_mb: device
+            .memory_info()
+            .ok()
+            .map(|memory| (memory.total as f64 / MIB).round())
+            .filter(|&mb| mb > 0.0),
     })
 }
 
@@ -56,11 +63,15 @@ impl Gpus {
                 return Self { nvml: None, visible: Vec::new(), absence: Some(why) };
             }
         };
-        let all: Vec<Gpu> = (0..nvml.device_count().unwrap_or(0)).filter_map(|index| describe(&nvml.device_by_index(index).ok()?)).collect();
+        let all: Vec<Gpu> = (0..nvml.device_count().unwrap_or(0))
+            .filter_map(|index| describe(&nvml.device_by_index(index).ok()?))
+            .collect();
         let list = std::env::var("CUDA_VISIBLE_DEVICES").ok();
         let by_bus = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
-        let absence = if all.is_empty() { "the driver sees none" } else { "CUDA_VISIBLE_DEVICES hides them all" };
-        let visible = visible::select(all, list.as_deref(), by_bus, |uuid| describe(&nvml.device_by_uuid(uuid).ok()?));
+        let absence =
+            if all.is_empty() { "the driver sees none" } else { "CUDA_VISIBLE_DEVICES hides them all" };
+        let visible =
+            visible::select(all, list.as_deref(), by_bus, |uuid| describe(&nvml.device_by_uuid(uuid).ok()?));
         Self { absence: visible.is_empty().then(|| absence.into()), nvml: Some(nvml), visible }
     }
 
@@ -77,7 +88,10 @@ impl Gpus {
     /// The driver's version, and the newest CUDA that it supports.
     pub fn driver_versions(&self) -> (Option<String>, Option<String>) {
         let Some(nvml) = &self.nvml else { return (None, None) };
-        (nvml.sys_driver_version().ok(), nvml.sys_cuda_driver_version().ok().map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)))
+        (
+            nvml.sys_driver_version().ok(),
+            nvml.sys_cuda_driver_version().ok().map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)),
+        )
     }
 
     fn device(&self, gpu: &Gpu) -> Option<Device<'_>> {
@@ -98,15 +112,21 @@ impl Gpus {
         Reading {
             used_mb: device.memory_info().ok().map(|memory| memory.used as f64 / MIB),
             utilization: device.utilization_rates().ok().map(|rates| f64::from(rates.gpu)),
-            processes: processes.map(|process| Process { pid: process.pid, mb: size(process.used_gpu_memory) }).collect(),
+            processes: processes
+                .map(|process| Process { pid: process.pid, mb: size(process.used_gpu_memory) })
+                .collect(),
             throttled: device.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(slowed)),
         }
     }
 
     /// The processes that have run kernels in the last second, where NVML can tell.
     pub fn busy_pids(&self, gpu: &Gpu) -> Vec<u32> {
-        let since = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_micros() as u64 - 1_000_000);
-        let samples = self.device(gpu).and_then(|device| device.process_utilization_stats(since).ok()).unwrap_or_default();
+        let since =
+            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_micros() as u64 - 1_000_000);
+        let samples = self
+            .device(gpu)
+            .and_then(|device| device.process_utilization_stats(since).ok())
+            .unwrap_or_default();
         samples.into_iter().filter(|sample| sample.sm_util >= 5).map(|sample| sample.pid).collect()
     }
 
@@ -121,7 +141,8 @@ impl Reading {
     pub fn neighbours(&self, gpu: &Gpu) -> Option<String> {
         let describe = |process: &Process| {
             let name = crate::process::name(process.pid).map_or(String::new(), |name| format!("{name}, "));
-            let holds = process.mb.map_or(String::new(), |mb| format!(", {}", orchestrate_core::text::memory(mb)));
+            let holds =
+                process.mb.map_or(String::new(), |mb| format!(", {}", orchestrate_core::text::memory(mb)));
             format!("{name}pid {}{holds}", process.pid)
         };
         if !self.processes.is_empty() {
@@ -129,7 +150,10 @@ impl Reading {
         }
         // A container may list no process at all. A desktop and the driver take less than this.
         let held = self.used_mb.filter(|&mb| mb > (0.03 * gpu.total_mb.unwrap_or(0.0)).max(1024.0))?;
-        Some(format!("{} in use by processes that are not visible from here", orchestrate_core::text::memory(held)))
+        Some(format!(
+            "{} in use by processes that are not visible from here",
+            orchestrate_core::text::memory(held)
+        ))
     }
 
     pub fn is_busy(&self) -> bool {

@@ -5,11 +5,18 @@ use std::cmp::Reverse;
 use orchestrate_core::hardware::Gpu;
 
 /// `all` is in NVML's order, which is the bus's. `find_instance` looks up a MIG instance.
-pub fn select(mut all: Vec<Gpu>, list: Option<&str>, by_bus: bool, find_instance: impl Fn(&str) -> Option<Gpu>) -> Vec<Gpu> {
+pub fn select(
+    mut all: Vec<Gpu>,
+    list: Option<&str>,
+    by_bus: bool,
+    find_instance: impl Fn(&str) -> Option<Gpu>,
+) -> Vec<Gpu> {
     if !by_bus {
         // CUDA puts the fastest first, by a rule that it does not publish. This guess only matters
         // among unlike models, and a trial's memory is read from wherever its processes turn up.
-        all.sort_by_key(|gpu| Reverse(gpu.compute_capability.as_ref().and_then(|cc| cc.replace('.', "").parse::<u32>().ok())));
+        all.sort_by_key(|gpu| {
+            Reverse(gpu.compute_capability.as_ref().and_then(|cc| cc.replace('.', "").parse::<u32>().ok()))
+        });
     }
     let Some(list) = list else { return all };
     let find = |name: &str| match name.parse::<usize>() {
@@ -29,7 +36,11 @@ mod tests {
     use super::*;
 
     fn uuids(list: Option<&str>, by_bus: bool) -> Vec<String> {
-        let gpu = |uuid: &str, cc: &str| Gpu { uuid: uuid.into(), compute_capability: Some(cc.into()), ..Gpu::default() };
+        let gpu = |uuid: &str, cc: &str| Gpu {
+            uuid: uuid.into(),
+            compute_capability: Some(cc.into()),
+            ..Gpu::default()
+        };
         let all = vec![gpu("GPU-aa", "7.5"), gpu("GPU-ab", "9.0"), gpu("GPU-c", "9.0")];
         select(all, list, by_bus, |uuid| Some(gpu(uuid, "9.0"))).into_iter().map(|gpu| gpu.uuid).collect()
     }

@@ -64,8 +64,10 @@ impl Watch {
 
     /// Takes a reading, and returns the trial's memory in it.
     pub fn see(&mut self, now: &Reading, busy_pids: &[u32], is_ours: impl Fn(u32) -> bool) -> Option<f64> {
-        let (ours, others): (Vec<&Process>, Vec<&Process>) = now.processes.iter().partition(|process| is_ours(process.pid));
-        let total = |processes: &[&Process]| processes.iter().filter_map(|process| process.mb).reduce(|a, b| a + b);
+        let (ours, others): (Vec<&Process>, Vec<&Process>) =
+            now.processes.iter().partition(|process| is_ours(process.pid));
+        let total =
+            |processes: &[&Process]| processes.iter().filter_map(|process| process.mb).reduce(|a, b| a + b);
         let own = total(&ours);
         let growth = now.used_mb.zip(self.before.used_mb).map(|(now, before)| now - before);
         self.own_mb = if own > self.own_mb { own } else { self.own_mb };
@@ -77,7 +79,8 @@ impl Watch {
                 self.has_local_newcomer |= process.pid > 1 && crate::process::name(process.pid).is_some();
             }
         }
-        self.busy_neighbour = self.busy_neighbour.or(busy_pids.iter().copied().find(|&pid| self.was_there_before(pid)));
+        self.busy_neighbour =
+            self.busy_neighbour.or(busy_pids.iter().copied().find(|&pid| self.was_there_before(pid)));
         self.samples += 1;
         self.throttled += u32::from(now.throttled);
         own.or(growth.filter(|_| self.device_wide_mb().is_some()))
@@ -89,7 +92,8 @@ impl Watch {
 
     /// The device's growth, where it can only be put down to the trial.
     pub fn device_wide_mb(&self) -> Option<f64> {
-        (self.own_mb.is_none() && !self.has_local_newcomer && self.growth_mb > TRIFLE_MB).then_some(self.growth_mb)
+        (self.own_mb.is_none() && !self.has_local_newcomer && self.growth_mb > TRIFLE_MB)
+            .then_some(self.growth_mb)
     }
 
     /// Whether the trial has given back what it took.
@@ -102,20 +106,29 @@ impl Watch {
     }
 
     pub fn findings(&self) -> Findings {
-        let peak = self.own_mb.map(|mb| (mb, VramSource::Process)).or(self.device_wide_mb().map(|mb| (mb, VramSource::Device)));
+        let peak = self
+            .own_mb
+            .map(|mb| (mb, VramSource::Process))
+            .or(self.device_wide_mb().map(|mb| (mb, VramSource::Device)));
         let can_tell = self.own_mb.is_some() || self.has_local_newcomer;
         let was_shared = self.before.neighbours(&self.gpu).is_some();
-        let slowed_by = if let Some(pid) = self.newcomers.first().filter(|_| can_tell).or(self.busy_neighbour.as_ref()) {
-            Some(format!("another process, pid {pid}, used the GPU"))
-        } else if was_shared && self.before.is_busy() {
-            Some("another process was using the GPU".into())
-        } else {
-            (self.throttled > 0 && 5 * self.throttled >= self.samples).then(|| "the GPU was throttled by heat or its power supply".into())
-        };
+        let slowed_by =
+            if let Some(pid) = self.newcomers.first().filter(|_| can_tell).or(self.busy_neighbour.as_ref()) {
+                Some(format!("another process, pid {pid}, used the GPU"))
+            } else if was_shared && self.before.is_busy() {
+                Some("another process was using the GPU".into())
+            } else {
+                (self.throttled > 0 && 5 * self.throttled >= self.samples)
+                    .then(|| "the GPU was throttled by heat or its power supply".into())
+            };
         let held_before = self.before.processes.iter().filter_map(|process| process.mb).reduce(|a, b| a + b);
         let held_before = held_before.or(self.before.used_mb).filter(|_| was_shared).unwrap_or(0.0);
         let held = held_before.max(if can_tell { self.others_mb } else { 0.0 });
         let crowded = held > (0.01 * self.gpu.total_mb.unwrap_or(0.0)).max(TRIFLE_MB);
-        Findings { peak, slowed_by, crowded_by: crowded.then(|| format!("other processes held {} of the GPU", text::memory(held))) }
+        Findings {
+            peak,
+            slowed_by,
+            crowded_by: crowded.then(|| format!("other processes held {} of the GPU", text::memory(held))),
+        }
     }
 }

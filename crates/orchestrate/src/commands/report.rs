@@ -1,0 +1,18 @@
+//! `report`: renders a folder without taking its lock, so it works while a run goes on.
+
+use orchestrate_core::results::Results;
+
+use crate::error::Result;
+use crate::render::Document;
+use crate::settings::ReportArgs;
+use crate::store::Folder;
+
+pub fn run(args: &ReportArgs) -> Result<u8> {
+    let folder = Folder::existing(args.dir.as_deref())?;
+    let mut manifest = folder.manifest()?;
+    args.judging.apply(&mut manifest.plan);
+    let results = Results::new(folder.trials()?, &manifest.set_aside);
+    let document = Document::new(&folder, &manifest, &results, true);
+    document.print(args.format)?;
+    Ok(document.exit_code())
+}

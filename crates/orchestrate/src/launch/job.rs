@@ -1,0 +1,64 @@
+//! What is being tuned: a command, or the built-in worker with its settings.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{digest, placeholders};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    /// With its placeholders. Empty for the built-in worker.
+    pub command: Vec<String>,
+    pub cwd: PathBuf,
+    pub worker: BTreeMap<String, String>,
+    /// Whether the probe guards the user's files.
+    pub protect: bool,
+}
+
+impl Job {
+    pub fn is_worker(&self) -> bool {
+        self.command.is_empty()
+    }
+
+    pub fn has_placeholder(&self, name: &str) -> bool {
+        self.command.iter().flat_map(|word| placeholders::names(word)).any(|found| found == name)
+    }
+
+    /// The job in one line, as a user would type it.
+    pub fn describe(&self) -> String {
+        if !self.is_worker() {
+            return shell_line(&self.command);
+        }
+        let settings =
+            self.worker.iter().flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]);
+        shell_line(&["orchestrate-worker".to_owned()].into_iter().chain(settings).collect::<Vec<_>>())
+    }
+
+    /// The script or model, and a few digits that tell its variants apart.
+    pub fn folder_name(&self) -> String {
+        let script = self.command.iter().find(|word| word.ends_with(".py") || word.ends_with(".sh"));
+        let module = self.command.windows(2).find(|pair| pair[0] == "-m").map(|pair| &pair[1]);
+        let named = script.or(module).or(self.command.first()).or(self.worker.get("model"));
+        let stem = named.and_then(|name| Path::new(name).file_stem()?.to_str()).unwrap_or("worker");
+        let stem: String =
+            stem.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).take(40).collect();
+        format!("{stem}-{}", &digest(self.describe().as_bytes())[..6])
+    }
+}
+
+/// Words as one line for a shell, quoted only where they must be.
+pub fn shell_line(words: &[String]) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty()
+            && word
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_=./:+@%{}".contains(c) || c == ',' && !word.contains('{'))
+    };
+    let quote = |word: &String| {
+        if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,155 @@
+//! The sentences of a report, for every format that has sentences.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use orchestrate_core::rank::{Bottleneck, Report, Row};
+use orchestrate_core::text::{self, count};
+use orchestrate_core::trial::Cause;
+
+use super::figures;
+use crate::launch::{Job, loader_option, placeholders, shell_line};
+use crate::store::shorten;
+
+pub const SCOPE: &str = "This measures speed and memory only. Batch size also changes what a model learns.";
+
+pub fn headline(best: &Row) -> String {
+    let accumulate =
+        if best.accumulate > 1 { format!(", accumulating {}", best.accumulate) } else { String::new() };
+    let memory = figures::memory(&best.outcome).map_or(String::new(), |memory| format!(", {memory}"));
+    format!("{}{accumulate}: {}{memory}", best.outcome.ran(), figures::rate(&best.outcome))
+}
+
+pub fn bottleneck(report: &Report) -> Option<String> {
+    let share = figures::percent(report.best.as_ref()?.outcome.reader_ratio.map(|ratio| 100.0 * ratio));
+    let device = if report.on_gpu() { "the GPU" } else { "the model's computation" };
+    Some(match report.bottleneck? {
+        Bottleneck::Loader => {
+            format!("It waits on the loader for {share} of each step, so faster loading would speed it up.")
+        }
+        Bottleneck::Compute => format!("It waits on {device}; the loader keeps up ({share} of each step)."),
+    })
+}
+
+pub fn gain(report: &Report) -> Option<String> {
+    let gain = report.gain.as_ref()?;
+    let before = |value: Option<String>| value.map_or(String::new(), |value| format!(" instead of {value}"));
+    let money = |cost: f64| if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") };
+    let speedup = gain.speedup.zip(gain.baseline.as_ref()).map(|(times, baseline)| match times {
+        0.98..=1.02 => format!("That is the same as your current setting ({baseline})."),
+        _ if times < 1.5 => format!("That is {times:.2} times your current setting ({baseline})."),
+        _ => format!("That is {times:.1} times your current setting ({baseline})."),
+    });
+    let epoch =
+        gain.epoch_seconds.filter(|_| speedup.is_some() || gain.epoch_cost.is_some()).map(|seconds| {
+            let cost = gain.epoch_cost.map_or(String::new(), |cost| {
+                format!(", and costs {}{}", money(cost), before(gain.baseline_epoch_cost.map(money)))
+            });
+            format!(
+                "An epoch takes {}{}{cost}.",
+                text::duration(seconds),
+                before(gain.baseline_epoch_seconds.map(text::duration))
+            )
+        });
+    let price = gain
+        .cost_per_million_samples
+        .filter(|_| epoch.is_none())
+        .map(|cost| format!("A million samples cost {}.", money(cost)));
+    Some([speedup, epoch, price].into_iter().flatten().collect::<Vec<_>>().join(" "))
+        .filter(|words| !words.is_empty())
+}
+
+/// The cells that failed or were skipped for one cause, told by the first of them.
+pub struct Trouble {
+    pub title: String,
+    pub error: String,
+    pub log: Option<String>,
+    pub advice: &'static str,
+}
+
+pub fn troubles(report: &Report) -> Vec<Trouble> {
+    let mut by_cause: BTreeMap<Cause, Vec<&Row>> = BTreeMap::new();
+    for row in &report.trials {
+        if let Some(cause) = row.outcome.cause {
+            by_cause.entry(cause).or_default().push(row);
+        }
+    }
+    let tell = |(cause, rows): (Cause, Vec<&Row>)| {
+        let first = &rows[0].outcome;
+        let others = if rows.len() > 1 {
+            format!(" and {}", count(rows.len() - 1, "other cell"))
+        } else {
+            String::new()
+        };
+        Trouble {
+            title: format!("{} ({}) at {}{others}", cause.status().name(), cause.name(), first.cell()),
+            error: first.error.clone().unwrap_or_default(),
+            log: first.log.as_ref().map(|log| shorten(Path::new(log))),
+            advice: rows[0].advice.unwrap_or_default(),
+        }
+    };
+    by_cause.into_iter().map(tell).collect()
+}
+
+pub fn diverted(report: &Report) -> Option<String> {
+    let mut paths: Vec<String> =
+        report.diverted.iter().map(|diversion| shorten(Path::new(&diversion.path))).collect();
+    paths.dedup();
+    let more = if paths.len() > 4 {
+        format!(" and {} more (--format json lists them)", paths.len() - 4)
+    } else {
+        String::new()
+    };
+    (!paths.is_empty()).then(|| {
+        format!(
+            "Your files are untouched. Trials' changes to these were diverted: {}{more}.",
+            paths[..paths.len().min(4)].join(", ")
+        )
+    })
+}
+
+/// The command with the winning values, and the DataLoader's arguments for those that it does not take.
+pub fn paste(job: &Job, best: &Row, report: &Report) -> String {
+    let cell = best.outcome.cell();
+    if job.is_worker() {
+        let mut job = job.clone();
+        job.worker.extend(cell.axes.clone());
+        job.worker.extend((best.accumulate > 1).then(|| ("accumulate".into(), best.accumulate.to_string())));
+        return format!("{} -b {} -w {}", job.describe(), cell.batch_size, cell.num_workers);
+    }
+    let mut values = vec![
+        ("batch", Some("batch_size"), cell.batch_size.to_string()),
+        ("workers", Some("num_workers"), cell.num_workers.to_string()),
+    ];
+    values.extend(cell.axes.iter().map(|(name, value)| (name.as_str(), loader_option(name), value.clone())));
+    values.push(("accumulate", None, best.accumulate.to_string()));
+    let value_of = |name: &str| values.iter().find(|value| value.0 == name).map(|value| value.2.clone());
+    let command =
+        shell_line(&job.command.iter().map(|word| placeholders::fill(word, value_of)).collect::<Vec<_>>());
+    let (passed, open): (Vec<_>, Vec<_>) = values.iter().partition(|value| job.has_placeholder(value.0));
+
+    let mut lines = Vec::new();
+    if report.facts.versions.contains_key("python") && report.facts.num_workers.is_some() {
+        let python = |value: &str| value.replace("true", "True").replace("false", "False");
+        let legal = |option: &&str| {
+            cell.num_workers > 0 || !matches!(*option, "prefetch_factor" | "persistent_workers")
+        };
+        let arguments: Vec<String> = open
+            .iter()
+            .filter_map(|(_, option, value)| Some(format!("{}={}", option.filter(legal)?, python(value))))
+            .collect();
+        lines.extend((!arguments.is_empty()).then(|| format!("DataLoader(..., {})", arguments.join(", "))));
+        lines.extend((!passed.is_empty()).then_some(command));
+    } else if passed.is_empty() {
+        lines.push(format!(
+            "ORCHESTRATE_BATCH={} ORCHESTRATE_WORKERS={} {command}",
+            cell.batch_size, cell.num_workers
+        ));
+    } else {
+        lines.push(command);
+    }
+    if best.accumulate > 1 && !job.has_placeholder("accumulate") {
+        lines.push(format!("# and accumulate gradients over {} batches", best.accumulate));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,173 @@
+//! The report for a terminal. It fits one screen, whatever the size of the grid.
+
+use std::collections::BTreeSet;
+
+use console::{Alignment, Term, measure_text_width, pad_str, style};
+use orchestrate_core::cell::describe_axes;
+use orchestrate_core::rank::{Level, Report, Row};
+use orchestrate_core::text;
+
+use super::matrix::{Matrix, label};
+use super::{Document, figures, prose};
+
+const MOST_BATCHES: usize = 12;
+const TOP: usize = 5;
+
+pub fn render(document: &Document) -> String {
+    let report = &document.report;
+    let width = Term::stdout().size_checked().map_or(100, |(_, columns)| usize::from(columns)).clamp(60, 120);
+    let wrap = |words: &str, first: &str| {
+        let options = textwrap::Options::new(width).initial_indent(first).subsequent_indent("  ");
+        textwrap::fill(
+            &text::plain(words),
+            options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
+        )
+    };
+    let title = report
+        .best
+        .as_ref()
+        .map_or("No recommendation".into(), |best| format!("Best: {}", prose::headline(best)));
+    let mut lead = vec![style(text::plain(&title)).bold().to_string()];
+    lead.extend(
+        [Some(report.reason.clone()), prose::bottleneck(report), prose::gain(report)]
+            .iter()
+            .flatten()
+            .map(|words| wrap(words, "  ")),
+    );
+
+    let mut troubles = Vec::new();
+    for trouble in prose::troubles(report) {
+        troubles.push(style(text::plain(&trouble.title)).red().to_string());
+        troubles.push(wrap(&console::truncate_str(&trouble.error, 2 * width - 20, "…"), "  "));
+        troubles.extend(trouble.log.map(|log| format!("  log: {}", text::plain(&log))));
+        troubles.push(wrap(trouble.advice, "  hint: "));
+    }
+    let mut notes: Vec<String> = report
+        .findings
+        .iter()
+        .map(|finding| match finding.level {
+            Level::Warning => style(wrap(&finding.message, "warning: ")).yellow().to_string(),
+            Level::Note => wrap(&finding.message, "note: "),
+        })
+        .collect();
+    notes.extend(prose::diverted(report).map(|words| wrap(&words, "note: ")));
+    if let Some(paste) = &document.paste {
+        notes.push(wrap(prose::SCOPE, "note: "));
+        let lines = paste.lines().map(|line| line.replace(char::is_control, "?")).collect::<Vec<_>>();
+        notes.push(format!("Use: {}", style(lines.join("\n     ")).bold()));
+    }
+
+    let (grid, top) = Matrix::of(report)
+        .map(|mut matrix| (grid(&mut matrix, report, width), top(&matrix, report)))
+        .unwrap_or_default();
+    let parts: Vec<String> = [lead, grid, top, troubles, notes]
+        .iter()
+        .filter(|part| !part.is_empty())
+        .map(|part| part.join("\n"))
+        .collect();
+    parts.join("\n\n") + "\n"
+}
+
+/// Right-aligned columns.
+pub fn columns(rows: &[Vec<String>], gap: &str) -> Vec<String> {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .zip(&widths)
+            .map(|(cell, &width)| pad_str(cell, width, Alignment::Right, None).into_owned())
+            .collect::<Vec<_>>()
+            .join(gap)
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}
+
+fn memory_title(matrix: &Matrix) -> String {
+    if matrix.shows_vram { "VRAM".into() } else { "host RAM".into() }
+}
+
+fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
+    let widest = report.trials.iter().map(|row| label(&row.outcome).len()).max().unwrap_or(0).max(4);
+    let cropped = matrix.crop(MOST_BATCHES, (width - 15) / (widest + 2));
+    let mut legend = BTreeSet::new();
+    let mut cell = |row: Option<&Row>| {
+        let Some(row) = row else { return style("· ".to_owned()).dim().to_string() };
+        legend.extend(matrix.mark(row));
+        let sign = matrix.mark(row).map_or(' ', |(sign, _)| sign);
+        let words = style(format!("{:>widest$}{sign}", label(&row.outcome)));
+        let words = match sign {
+            '*' => words.green().bold(),
+            '=' => words.green(),
+            '!' | '?' => words.yellow(),
+            '~' => words.dim(),
+            _ if row.outcome.succeeded() => words,
+            _ => words.red(),
+        };
+        words.to_string()
+    };
+    let mut rows = vec![
+        ["batch".into(), memory_title(matrix)]
+            .into_iter()
+            .chain(matrix.workers.iter().map(|workers| format!("{workers} ")))
+            .collect(),
+    ];
+    for &batch in &matrix.batches {
+        let lead = [batch.to_string(), matrix.memory(batch).map_or("-".into(), text::memory)];
+        rows.push(
+            lead.into_iter()
+                .chain(matrix.workers.iter().map(|&workers| cell(matrix.get(batch, workers))))
+                .collect(),
+        );
+    }
+    let plane = if matrix.axes.is_empty() {
+        String::new()
+    } else {
+        text::plain(&format!(", at {}", describe_axes(matrix.axes)))
+    };
+    let part = if cropped { ", around the best cell" } else { "" };
+    let mut signs: Vec<String> =
+        legend.into_iter().map(|(sign, meaning)| format!("{sign} {meaning}")).collect();
+    let has_gaps = matrix
+        .batches
+        .iter()
+        .any(|&batch| matrix.workers.iter().any(|&workers| matrix.get(batch, workers).is_none()));
+    signs.extend(has_gaps.then(|| "· not measured".into()));
+    let mut lines = vec![format!("Samples/s by batch and workers{plane}{part}")];
+    lines.extend(columns(&rows, " "));
+    lines.extend((!signs.is_empty()).then(|| style(signs.join("  ")).dim().to_string()));
+    lines
+}
+
+fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
+    let mut header =
+        ["rank", "batch", "workers", "samples/s", "", &memory_title(matrix), "data wait", "GPU", "CPU"]
+            .map(str::to_owned)
+            .to_vec();
+    header.extend(matrix.axes.keys().cloned());
+    let ranked = report.trials.iter().filter(|row| row.outcome.ips.is_some()).enumerate();
+    let mut rows = vec![header];
+    for (place, row) in
+        ranked.filter(|(place, row)| report.best.is_some() && (*place < TOP || matrix.is_best(row)))
+    {
+        let outcome = &row.outcome;
+        let mut cells = vec![
+            format!("{}{}", place + 1, matrix.mark(row).map_or(' ', |(sign, _)| sign)),
+            outcome.batch_size.to_string(),
+            outcome.num_workers.to_string(),
+            label(outcome),
+            figures::margin(outcome).unwrap_or_default(),
+            matrix.memory_of(outcome).map_or("-".into(), text::memory),
+        ];
+        cells.extend(
+            [outcome.reader_ratio.map(|ratio| 100.0 * ratio), outcome.avg_gpu_util, outcome.avg_cpu_pct]
+                .map(figures::percent),
+        );
+        cells.extend(
+            matrix.axes.keys().map(|name| text::plain(outcome.axes.get(name).map_or("-", String::as_str))),
+        );
+        rows.push(cells);
+    }
+    if rows.len() > 1 { columns(&rows, "  ") } else { Vec::new() }
+}

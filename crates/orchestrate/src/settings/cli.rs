@@ -1,0 +1,79 @@
+//! The commands and their help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+use super::options::{Judging, Options};
+
+const EXAMPLES: &str = "\
+Examples:
+  orchestrate tune -- python train.py --data ./images
+  orchestrate grid --batch 8..256 --workers 0..8 -- python train.py -b {batch} -j {workers}
+  orchestrate grid --batch 8..256 --workers 0..8 --model resnet50 --data ./images
+  orchestrate resume";
+
+/// Finds the batch size and data-loader worker count at which a training job runs fastest
+/// without running out of memory.
+#[derive(Debug, Parser)]
+#[command(name = "orchestrate", version, after_help = EXAMPLES, args_override_self = true, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Measure every cell
+    #[command(after_help = "Example:\n  orchestrate grid --batch 8..256 --workers 0..8 -- python train.py")]
+    Grid(RunArgs),
+    /// Measure only what it takes to find the best cell
+    #[command(after_help = "Example:\n  orchestrate tune -- python train.py")]
+    Tune(RunArgs),
+    /// Go on with a run, from any working directory
+    #[command(after_help = "Example:\n  orchestrate resume runs/train-3fa9c1 --retry-failed")]
+    Resume(ResumeArgs),
+    /// Render a run, finished or not
+    #[command(after_help = "Example:\n  orchestrate report runs/train-3fa9c1 --format json")]
+    Report(ReportArgs),
+}
+
+#[derive(Debug, Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub options: Options,
+    /// TOML that can hold every option; flags win [default: orchestrate.toml, if present]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The training command; without one, the built-in worker trains
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct ResumeArgs {
+    /// The run folder [default: the latest under runs/]
+    pub dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Debug, Args)]
+pub struct ReportArgs {
+    /// The run folder [default: the latest under runs/]
+    pub dir: Option<PathBuf>,
+    /// What to print on stdout
+    #[arg(long, value_name = "F", default_value = "table", ignore_case = true)]
+    pub format: Format,
+    #[command(flatten)]
+    pub judging: Judging,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+}

@@ -1,0 +1,185 @@
+//! The options of a run. Flags, the config file and a stored run each give one layer of them.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use orchestrate_core::cell::Cell;
+use orchestrate_core::parse::{self, Amount};
+use orchestrate_core::plan::Plan;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::cli::Format;
+
+// The alias keeps clap from reading the list as several arguments.
+type List = Vec<u32>;
+
+/// The options that change how stored results are judged, and need no trial.
+#[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Judging {
+    /// The most GPU memory that the best cell may use: 80% or 20G [default: 90%]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse::amount)]
+    pub max_vram: Option<Amount>,
+    /// Rates this close to the fastest tie with it [default: 2%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse::share)]
+    pub tolerance: Option<f64>,
+    /// Your present setting, to give the gain over it [default: the script's own]
+    #[arg(long, value_name = "BATCH,WORKERS", value_parser = parse::cell, hide_short_help = true)]
+    pub baseline: Option<Cell>,
+    /// What the machine costs, to give the cost of an epoch
+    #[arg(long, value_name = "PRICE", alias = "price", value_parser = price, hide_short_help = true)]
+    pub price_per_hour: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// Batch sizes: 8..256 doubles; also 48,96 and 32..128:32
+    #[arg(long, value_name = "LIST", aliases = ["batch-size", "batch_size", "batch-sizes", "batches"], value_parser = parse::batch_list, allow_negative_numbers = true)]
+    pub batch: Option<List>,
+    /// Loader workers: 0..8 is every whole number; the same lists and steps
+    #[arg(long, value_name = "LIST", aliases = ["num-workers", "num_workers"], value_parser = parse::workers_list, allow_negative_numbers = true)]
+    pub workers: Option<List>,
+    /// A further axis: a {NAME} placeholder, or a setting of the worker or DataLoader
+    #[arg(long, value_name = "NAME=A,B", value_parser = parse::axis)]
+    pub axis: Vec<(String, Vec<String>)>,
+    /// Try only batches that divide N, with the matching accumulation
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), hide_short_help = true)]
+    pub effective_batch: Option<u32>,
+    /// The run folder [default: under runs/, named for the job]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// What to print on stdout [default: table]
+    #[arg(long, value_name = "F", ignore_case = true)]
+    pub format: Option<Format>,
+    /// End after this long with the best so far: 30m or 8h
+    #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
+    pub budget: Option<f64>,
+    /// The most that one trial may take: 90s or 10m
+    #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
+    pub timeout: Option<f64>,
+    /// End a trial that makes no step for this long [default: judged by what it is doing]
+    #[arg(long, value_name = "TIME", value_parser = parse::seconds, hide_short_help = true)]
+    pub stall_timeout: Option<f64>,
+    /// Warm up for a fixed number of steps
+    #[arg(long, value_name = "N", alias = "warmup_steps", hide_short_help = true)]
+    pub warmup_steps: Option<u64>,
+    /// Measure a fixed number of steps
+    #[arg(long, value_name = "N", alias = "measure_steps", value_parser = clap::value_parser!(u64).range(1..), hide_short_help = true)]
+    pub measure_steps: Option<u64>,
+    /// How often to measure each finalist again [default: 2]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100), hide_short_help = true)]
+    pub confirm: Option<u32>,
+    /// Run the winner for this long, and step down if it fails
+    #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
+    pub soak: Option<f64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub judging: Judging,
+    /// Stop a trial that uses more host memory: 50% or 32G [default: most of what is free]
+    #[arg(long, value_name = "AMOUNT", value_parser = parse::amount, hide_short_help = true)]
+    pub max_ram: Option<Amount>,
+    /// Run cells that an earlier OOM rules out
+    #[arg(long, hide_short_help = true)]
+    pub no_prune: bool,
+    /// Let a Python script change files and use experiment trackers
+    #[arg(long, hide_short_help = true)]
+    pub no_protect: bool,
+    /// Start a new interpreter for every Python trial
+    #[arg(long, hide_short_help = true)]
+    pub no_fork: bool,
+    /// Keep each trial's scratch folder
+    #[arg(long, hide_short_help = true)]
+    pub keep_scratch: bool,
+    /// Run failed cells again
+    #[arg(long)]
+    pub retry_failed: bool,
+    /// Start afresh; the folder's results move to earlier/ inside it
+    #[arg(long, conflicts_with = "accept_changes", hide_short_help = true)]
+    pub fresh: bool,
+    /// Keep the folder's results although the job or the hardware has changed
+    #[arg(long, hide_short_help = true)]
+    pub accept_changes: bool,
+    /// The worker's model: convnet, resnet18, resnet50, gpt or a TorchScript file
+    #[arg(long, hide_short_help = true)]
+    pub model: Option<String>,
+    /// The worker's data: a folder of class folders, or a token file
+    #[arg(long, value_name = "PATH", hide_short_help = true)]
+    pub data: Option<String>,
+    /// Any setting of the worker, such as precision=fp16
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting, hide_short_help = true)]
+    pub set: Vec<(String, String)>,
+}
+
+fn setting(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.trim().is_empty())
+        .ok_or("write KEY=VALUE, such as precision=bf16")?;
+    Ok((key.trim().replace('-', "_"), value.trim().to_owned()))
+}
+
+fn price(text: &str) -> Result<f64, String> {
+    let price = text.trim_matches(|c: char| "$€£ ".contains(c)).parse::<f64>().ok();
+    price
+        .filter(|price| price.is_finite() && *price >= 0.0)
+        .ok_or_else(|| "write a number with a decimal point, such as 2.49".into())
+}
+
+impl Judging {
+    pub fn apply(&self, plan: &mut Plan) {
+        plan.max_vram = self.max_vram.unwrap_or(plan.max_vram);
+        plan.tolerance = self.tolerance.unwrap_or(plan.tolerance);
+        plan.baseline = self.baseline.clone().or(plan.baseline.take());
+        plan.price_per_hour = self.price_per_hour.or(plan.price_per_hour);
+    }
+}
+
+impl Options {
+    /// These options, with `lower` filling in what they leave open.
+    pub fn over(self, lower: Self) -> Self {
+        let (axis, set) = ([&lower.axis[..], &self.axis].concat(), [&lower.set[..], &self.set].concat());
+        let as_map = |options: Self| match serde_json::to_value(options) {
+            Ok(Value::Object(map)) => map,
+            _ => unreachable!("options are a struct of plain values"),
+        };
+        let mut merged = as_map(lower);
+        merged.extend(
+            as_map(self).into_iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))),
+        );
+        Self {
+            axis,
+            set,
+            ..serde_json::from_value(merged.into()).expect("options read back what they wrote")
+        }
+    }
+
+    /// Makes paths absolute, as seen from `base`, and folds `--model` and `--data` into the worker's settings.
+    pub fn anchored(mut self, base: &Path) -> crate::error::Result<Self> {
+        self.out = self.out.map(|out| super::absolute(base, &out)).transpose()?;
+        let named = [("model", self.model.take()), ("data", self.data.take())];
+        self.set.extend(named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+        for (key, value) in &mut self.set {
+            // Both also take plain words, such as `resnet50`.
+            let is_path = value.contains(['/', '.']) || key == "data" && base.join(&value).exists();
+            if matches!(key.as_str(), "model" | "data") && is_path {
+                *value = super::absolute(base, Path::new(value))?.to_string_lossy().into_owned();
+            }
+        }
+        Ok(self)
+    }
+
+    /// Without the options that speak of one sitting only, and which `resume` must not repeat.
+    pub fn lasting(self) -> Self {
+        Self {
+            out: None,
+            format: None,
+            budget: None,
+            retry_failed: false,
+            fresh: false,
+            accept_changes: false,
+            ..self
+        }
+    }
+}

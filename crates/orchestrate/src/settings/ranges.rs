@@ -1,0 +1,69 @@
+//! The space of a run: the user's ranges, or ranges that suit the machine.
+
+use orchestrate_core::cell::Space;
+use orchestrate_core::hardware::Hardware;
+use orchestrate_core::plan::Mode;
+use orchestrate_core::text;
+
+use super::Options;
+use crate::error::{Error, Result};
+
+const MAX_CELLS: usize = 20_000;
+
+fn doubling(from: u32, to: u32) -> Vec<u32> {
+    (0..31).map(|power| 1 << power).filter(|batch| (from..=to).contains(batch)).collect()
+}
+
+/// `tune` climbs only while that pays and fits, so its ranges can be generous.
+fn generous_batches(hardware: &Hardware) -> Vec<u32> {
+    let largest = match hardware.gpus.first() {
+        Some(gpu) => (gpu.total_mb.or(hardware.ram_mb).unwrap_or(0.0) / 16.0).clamp(512.0, 8192.0),
+        None => (hardware.ram_mb.unwrap_or(0.0) / 16.0).clamp(256.0, 1024.0),
+    };
+    doubling(1, largest as u32)
+}
+
+/// One for each usable core, as far as memory allows half a GiB each.
+fn generous_workers(hardware: &Hardware) -> Vec<u32> {
+    let by_memory = hardware.ram_mb.map_or(u32::MAX, |mb| (mb / 512.0) as u32);
+    (0..=hardware.usable_cores.min(by_memory).min(64)).collect()
+}
+
+fn divisors(of: u32) -> Vec<u32> {
+    let mut all: Vec<u32> = (1..=of.isqrt()).filter(|n| of % n == 0).flat_map(|n| [n, of / n]).collect();
+    all.sort_unstable();
+    all.dedup();
+    all
+}
+
+pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space> {
+    let mut batch = match (&options.batch, options.effective_batch, mode) {
+        (Some(batch), _, _) => batch.clone(),
+        (None, Some(all), _) => divisors(all),
+        (None, None, Mode::Grid) => doubling(8, 256),
+        (None, None, Mode::Tune) => generous_batches(hardware),
+    };
+    if let Some(all) = options.effective_batch {
+        batch.retain(|batch| all % batch == 0);
+        if batch.is_empty() {
+            return Err(Error::input(
+                format!("no size in --batch divides the effective batch of {all}"),
+                "leave out --batch to try its divisors",
+            ));
+        }
+    }
+    let workers = options.workers.clone().unwrap_or_else(|| match mode {
+        Mode::Grid => (0..=8).collect(),
+        Mode::Tune => generous_workers(hardware),
+    });
+    let space = Space { batch, workers, axes: options.axis.iter().cloned().collect() };
+    if space.size() > MAX_CELLS {
+        let message = format!(
+            "the grid has {} cells, above the limit of {}",
+            text::whole(space.size() as f64),
+            text::whole(MAX_CELLS as f64)
+        );
+        return Err(Error::input(message, "narrow the ranges, or give them a step, as in --workers 0..32:4"));
+    }
+    Ok(space)
+}

@@ -1,0 +1,66 @@
+//! `run.json`: what the run is, so that it can be resumed and reported from anywhere.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+
+use orchestrate_core::hardware::Hardware;
+use orchestrate_core::plan::Plan;
+use serde::{Deserialize, Serialize};
+
+use super::{Folder, Identity, MANIFEST, read_versioned, write_json};
+use crate::error::{Error, OnFile, Result};
+use crate::launch::Job;
+use crate::settings::Request;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub request: Request,
+    pub job: Job,
+    pub plan: Plan,
+    pub hardware: Hardware,
+    pub identity: Identity,
+    /// Trials that no longer count, because they are to be run again. Their files stay.
+    #[serde(default)]
+    pub set_aside: BTreeSet<String>,
+    /// Set once a plain start has contradicted a forked one.
+    #[serde(default)]
+    pub forks_distrusted: bool,
+    /// Whether the last sitting ended because its `--budget` ran out.
+    #[serde(default)]
+    pub out_of_budget: bool,
+}
+
+impl Folder {
+    /// The outer error stops everything. The inner one is a manifest that is missing or damaged.
+    pub fn try_manifest(&self) -> Result<std::result::Result<Manifest, String>> {
+        let path = self.path.join(MANIFEST);
+        match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Err(format!("{} is missing", path.display())))
+            }
+            read => {
+                let parsed = read_versioned(&path, &read.on("read", &path)?, |manifest: &Manifest| {
+                    manifest.format_version
+                })?;
+                let whole = parsed.and_then(|manifest| {
+                    if manifest.plan.space.size() > 0 {
+                        Ok(manifest)
+                    } else {
+                        Err("its grid is empty".into())
+                    }
+                });
+                Ok(whole.map_err(|damage| format!("{} is damaged ({damage})", path.display())))
+            }
+        }
+    }
+
+    pub fn manifest(&self) -> Result<Manifest> {
+        let hint = "give the run's first command again, with --accept-changes; the finished trials are kept";
+        self.try_manifest()?.map_err(|damage| Error::input(damage, hint))
+    }
+
+    pub fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
+        write_json(&self.path.join(MANIFEST), manifest)
+    }
+}
