@@ -1,0 +1,85 @@
+/* A stand-in for libnvidia-ml. Each call reads the file that FAKE_NVML names, whose lines are
+ *
+ *   gpu INDEX UUID NAME TOTAL_MB UNLISTED_MB UTILIZATION THROTTLE_MASK   (a later line replaces an earlier one)
+ *   process INDEX PID PID_AS_SHOWN MB                                    (counts while PID is alive)
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { OK = 0, NOT_FOUND = 6, TOO_SMALL = 7, MOST = 64 };
+typedef unsigned long long u64;
+typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } Process;
+typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
+typedef struct { char uuid[96], name[96]; u64 total, used, throttle; unsigned utilization, count; Process processes[MOST]; } Gpu;
+
+static Gpu gpus[8];
+static unsigned gpu_count;
+
+/* A handle is an index plus one. */
+static Gpu *load(long handle) {
+    memset(gpus, 0, sizeof gpus);
+    gpu_count = 0;
+    FILE *file = fopen(getenv("FAKE_NVML"), "r");
+    char line[512];
+    while (file && fgets(line, sizeof line, file)) {
+        unsigned index, pid, shown;
+        u64 mb;
+        if (sscanf(line, "gpu %u", &index) == 1) {
+            Gpu *gpu = &gpus[index];
+            sscanf(line, "gpu %*u %95s %95s %llu %llu %u %llu", gpu->uuid, gpu->name, &gpu->total, &gpu->used, &gpu->utilization, &gpu->throttle);
+            if (index >= gpu_count) gpu_count = index + 1;
+        } else if (sscanf(line, "process %u %u %u %llu", &index, &pid, &shown, &mb) == 4 && kill(pid, 0) == 0 && gpus[index].count < MOST) {
+            gpus[index].processes[gpus[index].count++] = (Process){shown, mb << 20, ~0u, ~0u};
+        }
+    }
+    if (file) fclose(file);
+    return &gpus[handle - 1];
+}
+
+int nvmlInit_v2(void) { return OK; }
+int nvmlShutdown(void) { return OK; }
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "580.0"); return OK; }
+int nvmlSystemGetCudaDriverVersion(int *out) { *out = 13000; return OK; }
+int nvmlDeviceGetCount_v2(unsigned *out) { load(1); *out = gpu_count; return OK; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *out) { *out = index + 1; return OK; }
+int nvmlDeviceGetUUID(long gpu, char *out, unsigned size) { snprintf(out, size, "%s", load(gpu)->uuid); return OK; }
+int nvmlDeviceGetName(long gpu, char *out, unsigned size) { snprintf(out, size, "%s", load(gpu)->name); return OK; }
+int nvmlDeviceGetCudaComputeCapability(long gpu, int *major, int *minor) { (void)gpu; *major = 9; *minor = 0; return OK; }
+int nvmlDeviceGetUtilizationRates(long gpu, unsigned out[2]) { out[0] = out[1] = load(gpu)->utilization; return OK; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(long gpu, u64 *out) { *out = load(gpu)->throttle; return OK; }
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, long *out) {
+    load(1);
+    for (*out = 1; *out <= gpu_count; ++*out)
+        if (!strcmp(gpus[*out - 1].uuid, uuid)) return OK;
+    return NOT_FOUND;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(long handle, Memory *out) {
+    Gpu *gpu = load(handle);
+    u64 used = gpu->used << 20;
+    for (unsigned i = 0; i < gpu->count; i++) used += gpu->processes[i].bytes;
+    *out = (Memory){out->version, gpu->total << 20, 0, (gpu->total << 20) - used, used};
+    return OK;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *count, Process *out) {
+    Gpu *gpu = load(handle);
+    unsigned room = *count;
+    *count = gpu->count;
+    if (room < gpu->count) return TOO_SMALL;
+    if (gpu->count) memcpy(out, gpu->processes, gpu->count * sizeof *out);
+    return OK;
+}
+
+/* A steady 200 W. */
+int nvmlDeviceGetTotalEnergyConsumption(long gpu, u64 *millijoules) {
+    struct timespec now;
+    (void)gpu;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    *millijoules = 200 * (now.tv_sec * 1000ull + now.tv_nsec / 1000000);
+    return OK;
+}
