@@ -177,7 +177,7 @@ impl Meter {
         let Some(windows) = windows.filter(|windows| !windows.is_empty()) else { return false };
         let ips: f64 = windows.iter().map(Window::rate).sum();
         // Ranks move in step, so their errors add up in full.
-        let margin: Option<f64> = windows.iter().map(|window| Some(window.rate() * window.error?)).sum();
+        let margin: Option<f64> = windows.iter().map(Window::margin).sum();
         let cost = mean(windows.iter().map(|window| window.seconds / window.steps as f64));
         let wait = mean(windows.iter().filter_map(|window| Some(window.wait? / window.steps as f64)));
         (out.warmup_steps, out.measure_steps) = (Some(windows[0].warmup_steps), Some(windows[0].steps));

@@ -53,7 +53,7 @@ impl Rule {
     }
 
     /// The final window, or `None` to go on.
-    pub(super) fn decide(&self, window: Window, shape: &Shape, elapsed: f64) -> Option<Window> {
+    pub(super) fn decide(&self, mut window: Window, shape: &Shape, elapsed: f64) -> Option<Window> {
         if let Some(soak) = self.soak_seconds {
             return (elapsed >= soak).then_some(window);
         }
@@ -63,14 +63,16 @@ impl Rule {
         if self.knows_enough(&window, shape) {
             return Some(window);
         }
-        let error = self.loses(&window, shape)?;
-        Some(Window { error: Some(error), stopped_early: true, ..window })
+        (window.error, window.stopped_early) = (Some(self.loses(&window, shape)?), true);
+        Some(window)
     }
 
     fn knows_enough(&self, window: &Window, shape: &Shape) -> bool {
         let Effort { precision, min_seconds, max_seconds } = self.effort;
         let cycles = window.ticks / shape.cycle;
-        let timed_out = window.seconds >= max_seconds;
+        // One more long cycle would overshoot by more than it now falls short.
+        let slack = if shape.long_cycle { 0.5 * window.seconds / cycles.max(1) as f64 } else { 0.0 };
+        let timed_out = window.seconds + slack >= max_seconds;
         let enough_cycles =
             if shape.long_cycle { cycles >= 3 || timed_out } else { cycles >= 4 || timed_out && cycles >= 3 };
         let enough_steps = window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
@@ -86,7 +88,7 @@ impl Rule {
             && enough_steps
             && settled
             && !held
-            && window.seconds >= min_seconds
+            && window.seconds + slack >= min_seconds
             && (precise || timed_out)
     }
 

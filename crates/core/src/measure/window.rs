@@ -4,12 +4,15 @@ use super::growth::growth_per_minute;
 use super::rule::Rule;
 use super::series::Tick;
 use super::warmup::Shape;
-use crate::stats::t95;
+use crate::stats::{scatter, t95};
 
 /// Steps are correlated, so the spread is taken between this many long blocks of them.
 const BLOCKS: usize = 8;
 /// Slow drift hardly shows within a short trial. It is allowed for as this share of the blocks' spread.
-const DRIFT: f64 = 0.9;
+const DRIFT: f64 = 0.6;
+/// What differs between two processes does not show at all. It is taken to be as large as the
+/// spread between steps, up to this share of the rate.
+const MOST_UNSEEN: f64 = 0.025;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
@@ -19,8 +22,9 @@ pub struct Window {
     pub seconds: f64,
     pub samples: f64,
     pub wait: Option<f64>,
-    /// Half the 95% interval, as a share of the rate.
+    /// The part of the error that more steps would reduce, as a share of the rate.
     pub error: Option<f64>,
+    unseen: f64,
     pub vram_growth: Option<f64>,
     pub stopped_early: bool,
 }
@@ -34,7 +38,9 @@ impl Window {
             None if rule.warmup_steps.is_some() && after.len() < shape.cycle => after.len(),
             None => after.len() - after.len() % shape.cycle,
         };
-        Self::over(&after[..length], shape.cycle, dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>())
+        // Two or three long cycles are too few to compare, and each holds steps enough.
+        let cycle = if shape.long_cycle && length < 4 * shape.cycle { 1 } else { shape.cycle };
+        Self::over(&after[..length], cycle, dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>())
     }
 
     pub fn over(ticks: &[Tick], cycle: usize, warmup_steps: u64) -> Option<Self> {
@@ -52,9 +58,15 @@ impl Window {
             samples,
             wait: ticks.iter().filter_map(|tick| tick.wait).reduce(|a, b| a + b),
             error: error(ticks, if ticks.len() >= 2 * cycle { cycle } else { 1 }),
+            unseen: spread(ticks).min(MOST_UNSEEN),
             vram_growth: growth_per_minute(&vram.collect::<Vec<_>>()),
             stopped_early: false,
         })
+    }
+
+    /// Half the 95% interval, in samples a second.
+    pub fn margin(&self) -> Option<f64> {
+        Some(self.rate() * self.error?.hypot(self.unseen))
     }
 
     pub fn rate(&self) -> f64 {
@@ -64,6 +76,13 @@ impl Window {
 
 fn totals(ticks: &[Tick]) -> (f64, f64) {
     ticks.iter().fold((0.0, 0.0), |(seconds, samples), tick| (seconds + tick.seconds, samples + tick.samples))
+}
+
+/// The deviation of step times, as a share of their mean.
+fn spread(ticks: &[Tick]) -> f64 {
+    let paces: Vec<f64> = ticks.iter().map(|tick| tick.seconds / tick.steps as f64).collect();
+    let spread = (scatter(&paces) * paces.len() as f64).sqrt() / paces.iter().sum::<f64>();
+    if spread < 1e-9 { 0.0 } else { spread }
 }
 
 /// The method of batch means, on blocks of whole cycles.
@@ -84,7 +103,7 @@ fn error(ticks: &[Tick], cycle: usize) -> Option<f64> {
     if squares < 1e-18 {
         return Some(0.0);
     }
-    let likeness = (misses.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / squares).clamp(0.0, 0.6);
+    let likeness = (misses.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / squares).clamp(-0.3, 0.6);
     let variance = squares / (blocks - 1) as f64;
     let of_mean = t95(blocks - 1).powi(2) * variance / blocks as f64 * (1.0 + likeness) / (1.0 - likeness);
     Some((of_mean + DRIFT * DRIFT * variance).sqrt().min(1.0))

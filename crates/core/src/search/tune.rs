@@ -13,6 +13,10 @@ use crate::stats::line;
 
 /// A step that waits for less than this share of its time has workers enough.
 const FED: f64 = 0.04;
+/// A step that waits for more than this share is clearly held back by its loader.
+const STARVED: f64 = 0.15;
+/// A line is followed downwards until its rate is below this share of the best.
+const BEYOND_HOPE: f64 = 0.62;
 /// A batch is measured unless its predicted memory is this many times the limit.
 const MEMORY_DOUBT: f64 = 1.15;
 
@@ -20,13 +24,28 @@ pub(super) fn next(view: &View) -> Option<Cell> {
     // The grid's order starts in the right place, and works its way out of failures.
     let Some(leaders) = &view.leaders else { return grid::next(view) };
     let tuner = Tuner { view, leaders };
+    // No batch helps a job that waits for its loader, and small ones are far quicker to measure.
+    let appeal = |standing: &&&Standing| {
+        let doublings = if standing.outcome.reader_ratio > Some(STARVED) {
+            f64::from(standing.cell.batch_size).log2()
+        } else {
+            0.0
+        };
+        standing.outcome.ips.unwrap_or(0.0) * 0.985_f64.powf(doublings)
+    };
+    let starving = view.eligible.iter().filter(|standing| standing.outcome.reader_ratio > Some(STARVED));
     let (fastest, best) = (leaders.fastest(), leaders.best);
+    let from = match fastest.outcome.reader_ratio > Some(STARVED) {
+        true => starving.max_by(|a, b| appeal(a).total_cmp(&appeal(b))).copied()?,
+        false => fastest,
+    };
     tuner
-        .larger_batch(fastest)
-        .or_else(|| tuner.smaller_batch(fastest))
-        .or_else(|| tuner.other_plane(fastest))
-        .or_else(|| tuner.more_workers(fastest))
-        .or_else(|| tuner.fewer_workers(fastest))
+        .larger_batch(from)
+        .or_else(|| tuner.smaller_batch(from))
+        .or_else(|| tuner.other_plane(from))
+        .or_else(|| tuner.more_workers(from))
+        .or_else(|| tuner.hidden_peak(from))
+        .or_else(|| tuner.fewer_workers(from))
         .or_else(|| tuner.fewer_workers(best))
         .or_else(|| tuner.smaller_batch(best))
         .or_else(|| tuner.cheaper_batch_at(best))
@@ -75,12 +94,15 @@ impl Tuner<'_> {
     /// Other worker counts speak for this line too, where they do as well at its own batch.
     fn batch_line(&self, through: &Standing) -> Vec<Point> {
         let level = 0.93 * through.outcome.ips.unwrap_or(0.0);
-        let alike: Vec<u32> = self
-            .workers_line(through)
-            .iter()
-            .filter(|point| point.rate >= level)
-            .map(|point| point.at)
-            .collect();
+        // A count that starves may be hiding what a larger batch could do.
+        let speaks = |point: &&Point| {
+            point.rate >= level
+                && (point.at == through.cell.num_workers
+                    || !point.may_starve()
+                    || through.outcome.reader_ratio > Some(STARVED))
+        };
+        let alike: Vec<u32> =
+            self.workers_line(through).iter().filter(speaks).map(|point| point.at).collect();
         let measured = |&at: &u32| {
             let cells = alike.iter().filter_map(|&workers| {
                 self.view.results.get(&through.cell.with_batch(at).with_workers(workers))
@@ -152,10 +174,11 @@ impl Tuner<'_> {
         let line = self.batch_line(from);
         let here = line.iter().position(|point| point.at == from.cell.batch_size)?;
         let top = line[line.len() - 1];
-        let paid = |i: &usize| line[..*i].iter().all(|lower| line[*i].rate > 1.01 * lower.rate);
+        let gain = |point: Point| if point.waits > Some(STARVED) { 1.08 } else { 1.01 };
+        let paid = |i: &usize| line[..*i].iter().all(|lower| line[*i].rate > gain(*lower) * lower.rate);
         let last_gain = line[(0..line.len()).rfind(paid)?];
         // One slow batch may be a dip. But no batch helps a job that waits for its loader.
-        let reach = if line[here].waits > Some(0.15) { 2 } else { 4 };
+        let reach = if line[here].waits > Some(STARVED) { 2 } else { 4 };
         let dead_end = line.iter().rev().take_while(|point| point.rate == 0.0).count() >= 2;
         let onwards = (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end)
             .then(|| self.open_batch(from, Some(top.at), None, 2.0 * f64::from(top.at)));
@@ -169,17 +192,42 @@ impl Tuner<'_> {
         onwards.flatten().or_else(|| beside.rev().find_map(|pair| between((&pair[0], &pair[1]))))
     }
 
-    /// Halves the smallest batch that ties, until one loses.
+    /// Halves until the rate is beyond hope, since all batches so far may lie past a cliff. Then
+    /// closes in on the smallest batch that ties.
     fn smaller_batch(&self, from: &Standing) -> Option<Cell> {
         let line = self.batch_line(from);
-        let lowest = line.iter().position(|point| self.ties(point))?;
-        let loser = lowest.checked_sub(1).map(|i| line[i].at);
-        self.open_batch(
-            from,
-            loser,
-            Some(line[lowest].at),
-            f64::from(loser.unwrap_or(0)).midpoint(f64::from(line[lowest].at)),
-        )
+        let bottom = line.first().filter(|point| point.rate > BEYOND_HOPE * self.leaders.threshold);
+        bottom
+            .and_then(|point| self.open_batch(from, None, Some(point.at), f64::from(point.at) / 2.0))
+            .or_else(|| {
+                let lowest = line.iter().position(|point| self.ties(point))?;
+                let (loser, tie) = (line[lowest.checked_sub(1)?].at, line[lowest].at);
+                self.open_batch(from, Some(loser), Some(tie), f64::from(loser).midpoint(f64::from(tie)))
+            })
+    }
+
+    /// Where workers crowd each other, a starving job can be faster with fewer. So halve them until
+    /// the rate is beyond hope, and look into gaps that a straight loader's curve would climb out of.
+    fn hidden_peak(&self, from: &Standing) -> Option<Cell> {
+        let line = self.workers_line(from);
+        let top = line.iter().map(|point| point.rate).fold(0.0, f64::max);
+        let bottom = line.first().filter(|point| point.rate > BEYOND_HOPE * top && point.at > 1);
+        bottom
+            .and_then(|point| self.open_workers(from, Some(0), Some(point.at), f64::from(point.at) / 2.0))
+            .or_else(|| {
+                line.windows(2).find_map(|pair| {
+                    let (low, high) = (pair[0], pair[1]);
+                    let each = low.rate / f64::from(low.at.max(1));
+                    let is_wide = 4 * high.at > 5 * low.at || low.rate.max(high.rate) >= top;
+                    let hopeful = low.may_starve()
+                        && each * f64::from(high.at - 1) > 1.03 * top
+                        && low.rate.max(high.rate) > 0.92 * top;
+                    let target =
+                        (top / each).ceil().max(f64::from(low.at).midpoint(f64::from(high.at)).floor());
+                    self.open_workers(from, Some(low.at), Some(high.at), target)
+                        .filter(|_| is_wide && hopeful)
+                })
+            })
     }
 
     /// A smaller batch that tied with more workers may tie with these too.
@@ -212,7 +260,11 @@ impl Tuner<'_> {
     /// Adds workers wherever a leading cell still waits for data.
     fn more_workers(&self, from: &Standing) -> Option<Cell> {
         let line = self.workers_line(from);
-        let hungry = (0..line.len()).rev().filter(|&i| self.ties(&line[i]) && line[i].may_starve());
+        let hungry = (0..line.len()).rev().filter(|&i| {
+            line[i].at >= from.cell.num_workers
+                && line[i].rate >= 0.98 * from.outcome.ips.unwrap_or(0.0)
+                && line[i].may_starve()
+        });
         hungry.into_iter().find_map(|i| {
             let (point, next) = (line[i], line.get(i + 1).map(|next| next.at));
             let needed = f64::from(point.at.max(1)) / (1.0 - point.waits.unwrap_or(0.5)).clamp(0.25, 0.8);
@@ -228,7 +280,7 @@ impl Tuner<'_> {
         let loser = lowest.checked_sub(1).map(|i| line[i]);
         let target = match loser {
             // The loader's curve is at best a line through the loser.
-            Some(loser) if loser.at > 0 && loser.rate > 0.0 && loser.waits > Some(0.15) => {
+            Some(loser) if loser.at > 0 && loser.rate > 0.0 && loser.waits > Some(STARVED) => {
                 (f64::from(loser.at) * self.leaders.threshold / loser.rate).ceil()
             }
             _ => f64::from(loser.map_or(0, |loser| loser.at)).midpoint(f64::from(line[lowest].at)),

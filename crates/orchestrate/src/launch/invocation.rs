@@ -137,7 +137,8 @@ impl Launcher {
             "set": self.loader_settings(cell),
             "protect": self.job.protect,
             "self_reporting": self.reports_itself(),
-            "run_dir": files.run_dir,
+            // All that is in this folder is unprotected, so it must not be the one that the job lives in.
+            "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
         });
         env.insert("ORCHESTRATE_PROBE".into(), probe.to_string());
         Invocation { command: self.job.command.iter().map(fill).collect(), env }

@@ -118,7 +118,9 @@ impl Launcher {
         {
             let arguments: Vec<String> =
                 arguments.iter().map(|word| placeholders::fill(word, invocation::secret)).collect();
-            self.fork_server = ForkServer::start(self.command(program), &arguments).ok();
+            let mut python = self.command(program);
+            python.envs((!self.job.protect).then_some(("ORCHESTRATE_UNPROTECTED", "1")));
+            self.fork_server = ForkServer::start(python, &arguments).ok();
         }
     }
 

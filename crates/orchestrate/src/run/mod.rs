@@ -133,7 +133,7 @@ impl Run {
         self.next_sequence += 1;
         let saved = self.folder.save_trial(&trial);
         if !self.options.keep_scratch {
-            files.remove_workspace();
+            files.remove_scratch();
         }
         saved.map(|()| Ending::Finished(trial))
     }

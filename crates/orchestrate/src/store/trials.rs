@@ -22,28 +22,39 @@ pub struct TrialFiles {
     pub run_dir: PathBuf,
     pub log: PathBuf,
     pub events: PathBuf,
-    /// Holds the scratch folder and the record, and is removed after the trial.
-    pub workspace: PathBuf,
+    /// Holds the record too, and is removed after the trial.
     pub scratch: PathBuf,
     pub record: PathBuf,
 }
 
 impl TrialFiles {
     pub fn seed(&self) -> u32 {
-        u32::from_str_radix(&digest(self.workspace.as_os_str().as_encoded_bytes())[..7], 16)
-            .unwrap_or_default()
+        u32::from_str_radix(&digest(self.scratch.as_os_str().as_encoded_bytes())[..7], 16).unwrap_or_default()
     }
 
-    pub fn remove_workspace(&self) {
-        let _ = fs::remove_dir_all(&self.workspace);
+    pub fn remove_scratch(&self) {
+        remove_scratch(&self.scratch);
         let _ = fs::remove_dir(self.run_dir.join(SCRATCH));
     }
 
     /// Leaves no trace of a trial that was interrupted.
     pub fn discard(&self) {
-        self.remove_workspace();
+        self.remove_scratch();
         let _ = fs::remove_file(&self.log).and(fs::remove_file(&self.events));
     }
+}
+
+/// Links are not followed: the probe fills the folder with links to the user's files.
+fn remove_scratch(scratch: &Path) {
+    // The probe keeps temporary folders on the local disk. The two links prove whose they are.
+    let link = scratch.join("tmp-folders");
+    if let Some(local) = fs::read_link(&link)
+        .ok()
+        .filter(|local| fs::read_link(local.join(".trial")).is_ok_and(|back| back == link))
+    {
+        let _ = fs::remove_dir_all(local);
+    }
+    let _ = fs::remove_dir_all(scratch);
 }
 
 /// `b32-w4`, with the further axes as far as they make a safe and short name.
@@ -66,8 +77,8 @@ impl Folder {
             attempt += 1;
             let id = format!("{}-t{attempt}", cell_name(cell));
             let (log, events) = (self.trial_path(&id, "log"), self.trial_path(&id, "events.jsonl"));
-            let workspace = self.path.join(SCRATCH).join(&id);
-            if self.trial_path(&id, "json").exists() || workspace.exists() {
+            let scratch = self.path.join(SCRATCH).join(&id);
+            if self.trial_path(&id, "json").exists() || scratch.exists() {
                 continue;
             }
             match File::create_new(&log) {
@@ -75,17 +86,9 @@ impl Folder {
                 created => created.on("create", &log)?,
             };
             File::create(&events).on("create", &events)?;
-            let (scratch, record) = (workspace.join("files"), workspace.join("record.json"));
+            let record = scratch.join("record.json");
             fs::create_dir_all(&scratch).on("create", &scratch)?;
-            return Ok(TrialFiles {
-                id,
-                run_dir: self.path.clone(),
-                log,
-                events,
-                workspace,
-                scratch,
-                record,
-            });
+            return Ok(TrialFiles { id, run_dir: self.path.clone(), log, events, scratch, record });
         }
     }
 
@@ -140,10 +143,10 @@ impl Folder {
     /// Removes what a killed run left half done: scratch folders without a result, and partial writes.
     pub fn tidy(&self) {
         let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-        for workspace in entries(self.path.join(SCRATCH)) {
-            let id = workspace.file_name().to_string_lossy().into_owned();
+        for scratch in entries(self.path.join(SCRATCH)) {
+            let id = scratch.file_name().to_string_lossy().into_owned();
             if self.trial_path(&id, "log").exists() && !self.trial_path(&id, "json").exists() {
-                let _ = fs::remove_dir_all(workspace.path());
+                remove_scratch(&scratch.path());
             }
         }
         let is_partial = |name: &str| name.starts_with('.') && name.ends_with(PARTIAL);

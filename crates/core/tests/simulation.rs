@@ -1,0 +1,94 @@
+//! The rule and the search together, on seeded simulations with noise, drift and cliffs.
+
+mod support;
+
+use fastrand::Rng;
+use orchestrate_core::cell::Cell;
+use orchestrate_core::hardware::Hardware;
+use orchestrate_core::measure::{Effort, Rule};
+use orchestrate_core::plan::{Mode, Plan};
+use orchestrate_core::rank::{Report, Scope};
+use support::{Job, TOTAL_MB, measure, plan, search};
+
+fn report(job: &Job, plan: &Plan, rng: &mut Rng) -> Report {
+    Report::new(
+        &search(plan, |assignment| job.trial(assignment, rng)),
+        plan,
+        &Hardware::default(),
+        Scope::default(),
+    )
+}
+
+/// The share of jobs in which the recommended cell's true rate is within 3% of the best.
+fn share_right(plan: &Plan, jobs: u64) -> f64 {
+    let (mut right, mut trials, mut seconds) = (0.0, 0, Vec::new());
+    for seed in 0..jobs {
+        let mut rng = Rng::with_seed(seed);
+        let job = Job::random(&mut rng);
+        let fits = plan.space.cells().filter(|cell| job.memory_mb(cell) <= 0.9 * TOTAL_MB);
+        let top = fits.map(|cell| job.true_rate(&cell)).fold(0.0, f64::max);
+        let report = report(&job, plan, &mut rng);
+        let pick = report.best.as_ref().unwrap().outcome.cell();
+        if job.true_rate(&pick) >= 0.97 * top {
+            right += 1.0;
+        } else if std::env::var_os("SHOW").is_some() {
+            let b = plan.space.cells().find(|c| job.true_rate(c) == top).unwrap();
+            println!(
+                "{seed}: {pick} {:.3} best {b} n={} cliff {:?} cores {} noise {:.3?} q {}",
+                job.true_rate(&pick) / top,
+                report.trials_run,
+                job.cliff,
+                job.cores,
+                job.noise,
+                job.reports_queue
+            );
+        }
+        trials += report.trials_run;
+        seconds.push(report.trial_seconds);
+    }
+    let (share, jobs) = (right / jobs as f64, jobs as f64);
+    println!(
+        "{:?}: right in {share:.3}, with {:.1} trials and a median of {:.0} s a job",
+        plan.mode,
+        trials as f64 / jobs,
+        orchestrate_core::stats::median(seconds).unwrap()
+    );
+    share
+}
+
+#[test]
+fn tune_is_within_3_percent_of_the_best_in_95_percent_of_jobs() {
+    assert!(share_right(&plan(Mode::Tune, 1024, 16), 1000) >= 0.95);
+}
+
+#[test]
+fn so_is_a_grid() {
+    assert!(share_right(&plan(Mode::Grid, 256, 8), 200) >= 0.95);
+}
+
+#[test]
+fn without_noise_tune_agrees_with_the_grid_in_far_fewer_trials() {
+    for (worker_rate, mb_per_sample, cores) in
+        [(160.0, 50.0, 16), (900.0, 50.0, 16), (2000.0, 400.0, 16), (300.0, 50.0, 6)]
+    {
+        let job = Job { worker_rate, mb_per_sample, cores, ..Job::quiet() };
+        let [grid, tune] =
+            [Mode::Grid, Mode::Tune].map(|mode| report(&job, &plan(mode, 1024, 16), &mut Rng::with_seed(0)));
+        assert_eq!(tune.best.unwrap().outcome.cell(), grid.best.unwrap().outcome.cell(), "{job:?}");
+        assert!(3 * tune.trials_run < grid.trials_run, "{job:?}: {} trials", tune.trials_run);
+    }
+}
+
+#[test]
+fn intervals_hold_the_true_rate_in_90_percent_of_trials() {
+    let mut held = 0;
+    for seed in 0..1000 {
+        let mut rng = Rng::with_seed(seed);
+        let (job, cell) = (Job::random(&mut rng), Cell::new(8 << rng.u32(0..6), rng.u32(0..=8)));
+        let (outcome, _) = measure(&cell, Rule::adaptive(Effort::SEARCH), job.steps(&cell, &mut rng));
+        let (low, high) = outcome.ips_bounds().unwrap();
+        held += u32::from((low..=high).contains(&job.true_rate(&cell)));
+    }
+    println!("{held} of 1000 intervals hold the true rate");
+    assert!(held >= 900);
+}
