@@ -27,14 +27,18 @@ def own_time(work: Path, cells: int = 200) -> str:
 
 
 def cpu_seconds(pid: int) -> float:
-    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    return (
+        sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
 
 
 def supervising(work: Path, job: list[str], seconds: float) -> tuple[str, str]:
     """The parent's share of a core and its peak memory, during one long trial of the worker."""
     out = work / "long"
     options = "grid --batch 64 --workers 4 --warmup-steps 10 --measure-steps 100000000 --out"
-    with subprocess.Popen(command(options, out, *job), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as parent:
+    with subprocess.Popen(
+        command(options, out, *job), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as parent:
         try:
             wait_for(lambda: any(path.stat().st_size > 4000 for path in out.glob("trials/*.jsonl")))
             before, began = cpu_seconds(parent.pid), time.monotonic()
@@ -57,7 +61,10 @@ def large_folder(work: Path) -> tuple[str, str]:
         trial = {**model, "batch_size": batch, "num_workers": workers, "sequence": number + 1, "ips": number}
         (out / f"trials/b{batch}-w{workers}-t1.json").write_text(json.dumps(trial, indent=2))
     timed(command("grid --batch 1..100:1 --workers 0..99", *job))
-    resume, report = (statistics.median(timed(command(verb, out)) for _ in range(3)) for verb in ("resume", "report --format json"))
+    resume, report = (
+        statistics.median(timed(command(verb, out)) for _ in range(3))
+        for verb in ("resume", "report --format json")
+    )
     return f"{resume:.2f} s", f"{report:.2f} s"
 
 
@@ -68,7 +75,13 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        names = ["Own time for each trial", "CPU while supervising", "Peak memory", "`resume` of 10,000 trials", "`report` of them"]
+        names = [
+            "Own time for each trial",
+            "CPU while supervising",
+            "Peak memory",
+            "`resume` of 10,000 trials",
+            "`report` of them",
+        ]
         targets = ["20 ms", "1%", "30 MiB", "1 s", "1 s"]
         figures = [own_time(work), *supervising(work, args.job, args.seconds), *large_folder(work)]
     print("| The parent | Measured | Target, under |\n|---|---:|---:|")

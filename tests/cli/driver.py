@@ -50,7 +50,9 @@ class Workplace:
         self.started = []
 
     def start(self, *args, wrapper=(), **options):
-        defaults = dict(cwd=self.path, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        defaults = dict(
+            cwd=self.path, env=self.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
         process = subprocess.Popen([*wrapper, BINARY, *map(str, args)], **{**defaults, **options})
         self.started.append(process)
         return process

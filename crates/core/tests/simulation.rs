@@ -31,17 +31,6 @@ fn share_right(plan: &Plan, jobs: u64) -> f64 {
         let pick = report.best.as_ref().unwrap().outcome.cell();
         if job.true_rate(&pick) >= 0.97 * top {
             right += 1.0;
-        } else if std::env::var_os("SHOW").is_some() {
-            let b = plan.space.cells().find(|c| job.true_rate(c) == top).unwrap();
-            println!(
-                "{seed}: {pick} {:.3} best {b} n={} cliff {:?} cores {} noise {:.3?} q {}",
-                job.true_rate(&pick) / top,
-                report.trials_run,
-                job.cliff,
-                job.cores,
-                job.noise,
-                job.reports_queue
-            );
         }
         trials += report.trials_run;
         seconds.push(report.trial_seconds);

@@ -71,7 +71,15 @@ fn diagnose(evidence: &Evidence) -> Option<(Cause, String)> {
     }
     if let End::Stopped(cause, why) = &evidence.end {
         // A trial that was slow but still at work has survived whatever it printed.
-        return output.finding.filter(|_| *cause == Cause::Hang).or_else(|| Some((*cause, why.clone())));
+        // So has one that only logged a missing file or a NaN on its way.
+        let explains = |(found, line): &(Cause, String)| {
+            output::is_shortage(*found) || output.error.as_ref() == Some(line)
+        };
+        return output
+            .finding
+            .clone()
+            .filter(|found| *cause == Cause::Hang && explains(found))
+            .or_else(|| Some((*cause, why.clone())));
     }
     let sigkill = matches!(evidence.end, End::Signalled(9) | End::Exited(137));
     let found = claim.finding.or(output.finding);
@@ -123,6 +131,9 @@ fn by_end(
         End::Exited(138) if evidence.is_worker && said.is_none() => {
             (Cause::Nan, "the worker's loss was not finite".into())
         }
+        _ if evidence.record.is_some_and(Record::failed) => {
+            (Cause::Crash, or("the trial's record says that it failed".into()))
+        }
         End::Signalled(signal @ (1 | 2 | 9 | 15)) => {
             (Cause::Killed, format!("something else ended the trial with {}", signal_name(signal)))
         }
@@ -133,9 +144,6 @@ fn by_end(
         End::Signalled(signal) => (Cause::Crash, or(format!("the trial died of {}", signal_name(signal)))),
         End::Exited(code @ (126 | 127)) => {
             (Cause::BadConfig, or(last.unwrap_or(format!("exit code {code}: the command could not be run"))))
-        }
-        _ if evidence.record.is_some_and(Record::failed) => {
-            (Cause::Crash, or("the trial's record says that it failed".into()))
         }
         End::Exited(code) if code != 0 => {
             match survived.filter(|(_, line)| said.is_none() && Some(line) == last.as_ref()) {

@@ -25,6 +25,10 @@ fn shortage_rank(cause: Cause) -> Option<usize> {
         .position(|&c| c == cause)
 }
 
+pub fn is_shortage(cause: Cause) -> bool {
+    shortage_rank(cause).is_some()
+}
+
 impl Reading {
     pub fn of(output: &str) -> Self {
         let mut lines: Vec<String> = output
@@ -59,8 +63,7 @@ impl Reading {
             after_panic = line.contains("panicked at") && line.ends_with(':');
             reading.last = Some(line.trim().to_owned());
             if !is_error && signs::is_survived(line) && !signs::is_nccl_warning(line) {
-                let shortage =
-                    found.filter(|(cause, _)| shortage_rank(*cause).is_some() && !line.contains("Warning: "));
+                let shortage = found.filter(|(cause, _)| is_shortage(*cause) && !line.contains("Warning: "));
                 reading.survived = shortage.or(reading.survived.take());
                 continue;
             }
@@ -70,7 +73,7 @@ impl Reading {
                 (reading.error, other) = (reading.last.clone(), None);
             }
             match found {
-                Some(found) if shortage_rank(found.0).is_some() => shortages.push((!is_error, found)),
+                Some(found) if is_shortage(found.0) => shortages.push((!is_error, found)),
                 // A launcher kills the other ranks when one fails.
                 Some((Cause::Killed, _)) if reading.error.is_some() || other.is_some() => {}
                 Some(found) if is_error || other.is_none() => other = Some(found),
@@ -99,5 +102,5 @@ fn kind(line: &str, frame: &str) -> Option<Cause> {
 
 /// Whether the output holds a shortage that a program seldom gets over.
 pub fn shows_fatal_error(output: &str) -> bool {
-    Reading::of(output).finding.is_some_and(|(cause, _)| shortage_rank(cause).is_some())
+    Reading::of(output).finding.is_some_and(|(cause, _)| is_shortage(cause))
 }

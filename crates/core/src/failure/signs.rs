@@ -19,7 +19,9 @@ fn any_of(patterns: &[&str]) -> Regex {
 const NON_FINITE: &str = r#"(^|[\s(\['"=:,])[-+]?(nans?|infs?|infinite|infinity|non-?finite|not finite|nan/inf|inf/nan)($|[\s)\]'"!,;:]|\.(\s|$))"#;
 
 /// In order: the first kind that matches a line is that line's.
-const KINDS: [(Cause, &[&str]); 9] = [
+const KINDS: [(Cause, &[&str]); 10] = [
+    // The name that follows may be anything.
+    (Cause::BadConfig, &[r"no module named|unrecognized arguments|^FileNotFoundError"]),
     (
         Cause::Shm,
         &[
@@ -56,7 +58,7 @@ const KINDS: [(Cause, &[&str]); 9] = [
         &[
             r"\b(cuda|hip|rocm|gpu|mps|xpu|npu|hpu|tpu|nccl|cudnn|cublas|triton|device|vram|metal|vulkan)\w*\b.{0,60}out[ _-]of[ _-]memory",
             r"out of memory.{0,60}\b(gpu|cuda|device|vram|hbm)",
-            r"out[ _]of[ _](device|gpu|video)[ _]memory|ERROR_OUT_OF_MEMORY",
+            r"out_of_memory: CUDA|out[ _]of[ _](device|gpu|video)[ _]memory|ERROR_OUT_OF_MEMORY",
             r"(torch|cuda|cupy)\S*OutOfMemory|^(\S+ )?OutOfMemoryError",
             r"(CU|HIP|ROC|MIOPEN)[A-Z_]*_ALLOC(ATION)?_FAILED|miopenStatusAllocFailed|rocblas_status_memory_error",
             r"cudaErrorMemoryAllocation|hipErrorOutOfMemory|CL_MEM_OBJECT_ALLOCATION_FAILURE",
@@ -100,7 +102,7 @@ const KINDS: [(Cause, &[&str]); 9] = [
     (
         Cause::BadConfig,
         &[
-            r"ModuleNotFoundError|ImportError|no module named|SyntaxError|IndentationError",
+            r"ModuleNotFoundError|ImportError|SyntaxError|IndentationError",
             r"FileNotFoundError|NotADirectoryError|IsADirectoryError|PermissionError|no such file or directory|permission denied",
             r"can't open file|command not found|: not found$|exec format error|bad interpreter",
             r"error while loading shared libraries|cannot open shared object|undefined symbol|GLIBC\w*_[\d.]+' not found",
@@ -118,7 +120,7 @@ const KINDS: [(Cause, &[&str]); 9] = [
     (
         Cause::Killed,
         &[
-            r"exitcode ?: -(9|15)\b|return code = -(9|15)\b|died with <Signals.SIG(KILL|TERM)|terminated with signal SIG(KILL|TERM)|killed by signal: Terminated",
+            r"exitcode *: -(9|15)\b|return code = -(9|15)\b|died with <Signals.SIG(KILL|TERM)|terminated with signal SIG(KILL|TERM)|killed by signal: Terminated",
         ],
     ),
 ];

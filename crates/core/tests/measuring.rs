@@ -1,0 +1,148 @@
+//! The stopping rule, on streams of steps whose true rate is known.
+
+mod support;
+
+use fastrand::Rng;
+use orchestrate_core::cell::Cell;
+use orchestrate_core::events::{Event, Line};
+use orchestrate_core::measure::{Effort, Meter, Rule};
+use orchestrate_core::trial::Outcome;
+use support::{Job, measure, step_at};
+
+/// Steps of 10 samples, the `i`th of which takes `seconds(i)`.
+fn stream(seconds: impl Fn(usize) -> f64) -> impl Iterator<Item = Line> {
+    (0..).scan(0.0, move |t, i| {
+        *t += seconds(i);
+        Some(step_at(*t, 10.0))
+    })
+}
+
+fn adaptive(workers: u32, steps: impl Iterator<Item = Line>) -> Outcome {
+    measure(&Cell::new(10, workers), Rule::adaptive(Effort::SEARCH), steps).0
+}
+
+fn fixed(warmup: u64, steps: u64) -> Rule {
+    Rule { warmup_steps: Some(warmup), measure_steps: Some(steps), ..Rule::adaptive(Effort::SEARCH) }
+}
+
+#[track_caller]
+fn assert_rate(outcome: &Outcome, rate: f64, within: f64) {
+    assert!((outcome.ips.unwrap() / rate - 1.0).abs() <= within, "not {rate}: {outcome:?}");
+}
+
+#[test]
+fn fixed_counts_run_from_the_last_warm_up_step_to_the_last_step() {
+    let steps = stream(|i| [5.0, 1.0, 0.1, 0.3, 0.1, 9.0][i]).map(|step| Line { wait: Some(0.05), ..step });
+    let (outcome, _) = measure(&Cell::new(10, 2), fixed(2, 3), steps);
+    assert_eq!((outcome.warmup_steps, outcome.measure_steps), (Some(2), Some(3)));
+    assert_rate(&outcome, 60.0, 1e-9);
+    assert!((outcome.reader_ratio.unwrap() - 0.3).abs() < 1e-9);
+}
+
+#[test]
+fn a_long_fixed_count_is_exact_in_bounded_memory() {
+    let (outcome, _) = measure(&Cell::new(10, 3), fixed(7, 100_001), stream(|_| 0.001));
+    assert_eq!(outcome.measure_steps, Some(100_001));
+    assert_rate(&outcome, 10_000.0, 1e-6);
+}
+
+#[test]
+fn compiling_and_recompiling_are_warm_up() {
+    for stalls in [&[0][..], &[0, 1, 2], &[0, 30], &[0, 5, 40, 60]] {
+        assert_rate(&adaptive(0, stream(|i| if stalls.contains(&i) { 20.0 } else { 0.02 })), 500.0, 1e-6);
+    }
+}
+
+#[test]
+fn a_stall_that_keeps_coming_back_is_part_of_the_rate() {
+    assert_rate(&adaptive(0, stream(|i| if i % 50 == 49 { 1.02 } else { 0.02 })), 250.0, 0.01);
+}
+
+#[test]
+fn steps_that_settle_slowly_are_waited_for() {
+    assert_rate(&adaptive(0, stream(|i| 0.02 * (1.0 + 2.0 * (-(i as f64) / 25.0).exp()))), 500.0, 0.03);
+    assert_rate(&adaptive(2, stream(|i| if i < 40 { 0.06 } else { 0.02 })), 500.0, 0.01);
+}
+
+#[test]
+fn prefetched_batches_and_bursts_do_not_flatter_the_rate() {
+    // With no waits reported: a stock of 16 fast steps, and then one slow step in every 8.
+    assert_rate(&adaptive(8, stream(|i| if i > 16 && i % 8 == 1 { 0.33 } else { 0.01 })), 200.0, 1e-6);
+}
+
+#[test]
+fn a_queue_that_runs_dry_slowly_is_waited_for() {
+    for reports_queue in [true, false] {
+        // The loader is 10% slower than the GPU, so its stock lasts 160 steps.
+        let (job, cell) = (Job { worker_rate: 120.0, reports_queue, ..Job::quiet() }, Cell::new(32, 8));
+        let (outcome, _) =
+            measure(&cell, Rule::adaptive(Effort::CONFIRM), job.steps(&cell, &mut Rng::with_seed(0)));
+        assert_rate(&outcome, job.true_rate(&cell), 0.02);
+    }
+}
+
+#[test]
+fn short_epochs_are_measured_whole_and_evaluation_is_left_out() {
+    let steps = stream(|i| if i % 20 == 0 { 3.22 } else { 0.02 }).enumerate().map(|(i, step)| {
+        let (paused, wait) = if i % 20 == 0 { (3.0, 0.2) } else { (0.0, 0.0) };
+        Line { epoch: Some((i / 20) as f64), paused: Some(paused), wait: Some(wait), ..step }
+    });
+    assert_rate(&adaptive(2, steps), 200.0 / 0.6, 1e-6);
+}
+
+#[test]
+fn a_loser_stops_early_with_a_wide_interval_and_a_contender_does_not() {
+    let against = |to_beat| {
+        measure(
+            &Cell::new(10, 0),
+            Rule { to_beat: Some(to_beat), ..Rule::adaptive(Effort::SEARCH) },
+            stream(|_| 0.02),
+        )
+    };
+    let ((loser, lost_at), (contender, ended_at)) = (against(1000.0), against(510.0));
+    assert!(
+        loser.stopped_early
+            && loser.ips_high > Some(540.0)
+            && !contender.stopped_early
+            && 2.0 * lost_at < ended_at
+    );
+}
+
+#[test]
+fn ranks_add_up_and_the_worst_gives_the_memory() {
+    let mut meter = Meter::new(fixed(1, 10), 0);
+    for (rank, seconds) in [(0.0, 0.1), (1.0, 0.2)] {
+        for step in stream(|_| seconds).take(11) {
+            meter.push(Event::Step(Line { rank: Some(rank), peak_vram_mb: Some(100.0 + rank), ..step }));
+        }
+    }
+    let mut outcome = Outcome::default();
+    assert!(meter.is_over() && meter.fill(&mut outcome));
+    assert_rate(&outcome, 150.0, 1e-9);
+    assert_eq!(outcome.peak_vram_mb, Some(101.0));
+}
+
+#[test]
+fn one_overflow_is_survived_and_a_run_of_them_is_not() {
+    for (bad, since) in [(5..7, None), (5..500, Some(6)), (11..500, Some(12))] {
+        let mut meter = Meter::new(fixed(2, 10), 0);
+        for (i, step) in stream(|_| 0.1).take(100).enumerate() {
+            meter.push(Event::Step(Line {
+                loss: Some(if bad.contains(&i) { f64::NAN } else { 1.0 }),
+                ..step
+            }));
+        }
+        assert!(meter.is_over());
+        assert_eq!(meter.non_finite_since(), since);
+    }
+}
+
+#[test]
+fn memory_that_creeps_is_told_from_memory_that_settles() {
+    let with = |mb: fn(f64) -> f64| {
+        adaptive(0, stream(|_| 0.02).map(|step| Line { peak_vram_mb: step.t.map(mb), ..step }))
+            .vram_growth_mb_per_min
+    };
+    assert_eq!(with(|t| 1000.0 + 100.0 * t).map(f64::round), Some(6000.0));
+    assert_eq!(with(|t| 1000.0 + 1000.0 * t.min(0.3)), None);
+}

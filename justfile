@@ -1,0 +1,24 @@
+set positional-arguments
+
+# The headline grid, on the default workload
+grid *options:
+    scripts/orchestrate grid --batch 8..256 --workers 0..8 "$@"
+
+# Get libtorch and build
+setup:
+    scripts/setup
+
+# All tests, or those that the pytest arguments choose
+test *arguments:
+    scripts/test "$@"
+
+lint:
+    scripts/lint
+
+# Random kills, signals and torn files
+chaos faults="1000" seed="1":
+    CHAOS_FAULTS={{faults}} CHAOS_SEED={{seed}} scripts/test tests/cli/test_chaos.py
+
+# The speed and memory figures of docs/benchmarks.md; --cpu rehearses without a GPU
+bench *options:
+    scripts/bench "$@"

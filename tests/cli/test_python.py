@@ -1,0 +1,111 @@
+"""Unedited PyTorch scripts under the real binary. The probe's own cases are in tests/probe and tests/guard."""
+
+import sys
+
+import pytest
+
+from cli.driver import wait_for
+
+SCRIPT = """
+import atexit, signal, sys, time
+{before}
+import torch
+from torch.utils.data import DataLoader
+atexit.register(lambda: torch.save(1, "at_exit.pt"))
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+open("best.pt", "w").write("overwritten")
+for batch in {batches}:
+    {body}
+    model(batch).square().mean().backward()
+    optimizer.step()
+"""
+LOADER = "DataLoader(torch.rand(100_000, 4), batch_size={}, num_workers=1, persistent_workers=True)"
+FIXED = ["--warmup-steps=3", "--measure-steps=10", "--confirm=0", "--out=out"]
+
+
+@pytest.fixture
+def train(here):
+    def write(batches=None, before="", body="time.sleep(0.02)"):
+        (here.path / "best.pt").write_text("precious")
+        script = SCRIPT.format(before=before, batches=batches or LOADER.format(5), body=body)
+        (here.path / "train.py").write_text(script)
+        return ["--", sys.executable, "train.py"]
+
+    return write
+
+
+def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
+    table = here.run("grid", "--batch=8,64", "--workers=0,1", *FIXED, *train()).stdout
+    trials = here.trials()
+    assert {(trial["batch_size"], trial["num_workers"], trial["cause"]) for trial in trials} == {
+        (8, 0, None),
+        (8, 1, None),
+        (64, 0, None),
+        (64, 1, None),
+        (5, 1, None),
+    }
+    assert [trial["forked"] for trial in trials[:4]] == [False, True, True, True]
+    assert any(
+        not trial["forked"]
+        for trial in trials
+        if table.startswith(f"Best: batch 64, {trial['num_workers']} ")
+    )
+    words = " ".join(table.split())
+    assert "times your current setting (batch 5, 1 worker)" in words and "diverted: best.pt" in words
+    assert "evaluation, so its memory is unmeasured" in words
+    assert table.splitlines()[-1].startswith("Use: DataLoader(..., batch_size=64, num_workers=")
+    assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()
+
+
+def test_with_placeholders_the_command_is_what_to_paste(here, train):
+    command = [*train(LOADER.format("int(sys.argv[1])")), "{batch}"]
+    report = here.json("grid", "--batch=64", "--workers=2", "--axis=prefetch=3", *FIXED, *command)
+    assert (
+        report["paste"] == f"DataLoader(..., num_workers=2, prefetch_factor=3)\n{sys.executable} train.py 64"
+    )
+    assert report["facts"]["prefetch"] == 3
+
+
+def test_a_grid_whose_cells_all_run_the_same_thing_is_stopped_and_not_ranked(here, train):
+    command = [*train(), "--ignored={batch}", "--also={workers}"]
+    report = here.json("grid", *FIXED, *command, code=1)
+    assert report["best"] is None and "every cell ran the same thing" in report["reason"]
+    assert [cell["batch_size"] for cell in report["trials"]] == [5, 5, 5]
+
+
+def test_a_script_with_no_loader_needs_a_placeholder(here, train):
+    command = train("iter(lambda: torch.rand(int([*sys.argv, 5][1]), 4), None)")
+    assert "--batch-size {batch}" in here.run("grid", *FIXED, *command, code=1).stderr
+    report = here.json("grid", "--batch=8,64", "--workers=0", *FIXED, *command, "{batch}")
+    assert report["paste"].endswith("train.py 64")
+
+
+def test_a_script_that_sets_its_threads_first_is_not_forked(here, train):
+    command = train(before="import os; os.environ['OMP_NUM_THREADS'] = '1'")
+    done = here.run("grid", "--batch=8..32", "--workers=1", "--baseline=8,1", *FIXED, *command)
+    assert "each trial starts a new interpreter" in done.stderr
+    assert [trial["forked"] for trial in here.trials()] == [False] * 3
+
+
+def test_a_plain_start_that_disagrees_turns_forking_off(here, train):
+    is_forked = "b'forkserver' in open('/proc/self/cmdline', 'rb').read()"
+    command = train(body=f"time.sleep(0.01 if {is_forked} else 0.05)")
+    done = here.run("grid", "--batch=8..32", "--workers=0", "--baseline=8,0", *FIXED, *command)
+    assert "forking is off" in done.stderr
+    assert all(cell["avg_batch_cost"] > 0.05 for cell in here.json("report", "out")["trials"])
+
+
+def test_kill_9_leaves_neither_a_forked_trial_nor_its_server(here, train):
+    note = 'import os; os.system(f\'echo {os.getpid()} {os.getppid()} | tr " " "\\\\n" >>pids\')'
+    command = train(body=f"len(batch) == 32 and (exec({note!r}), time.sleep(600))")
+    parent = here.start("grid", "--batch=8..32", "--workers=0", *FIXED, *command)
+    wait_for(here.survivors, 120)
+    with (
+        open(f"/proc/{parent.pid}/task/{parent.pid}/children") as children,
+        open(here.path / "pids", "a") as pids,
+    ):
+        pids.write("\n".join(children.read().split()))
+    assert len(here.survivors()) == 3
+    parent.kill()
+    wait_for(lambda: not here.survivors(), 2)

@@ -1,0 +1,70 @@
+"""`tune`, further axes, and the proof of an answer. The search itself is simulated in crates/core/tests."""
+
+import pytest
+
+from cli.driver import best, fake
+
+SHAPED = "die(CUDA_OOM) if b > 200 else steps(min(30 * b, 1000 + b / 20, 300 * max(w, 0.5)))"
+RANGES = ["--batch=8..1024", "--workers=0..12"]
+
+
+def test_tune_finds_what_the_grid_finds_and_shares_its_folder(here):
+    tuned = here.json("tune", *RANGES, *fake(SHAPED))
+    measured = [cell for cell in tuned["trials"] if cell["status"] != "SKIPPED"]
+    assert {(cell["batch_size"], cell["num_workers"]) for cell in measured} == set(here.calls())
+    assert len(measured) < 20 and here.json("resume") == tuned
+    full = here.json("grid", *RANGES, *fake(SHAPED))
+    assert best(tuned) == best(full) == (64, 4) and full["run_dir"] == tuned["run_dir"]
+    searched = [trial["id"] for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search"]
+    assert all(name.endswith("-t1") for name in searched)
+
+
+def test_tune_needs_no_ranges_and_keeps_to_the_usable_cores(here):
+    report = here.json("tune", *fake(SHAPED), wrapper=["taskset", "-c", "0"])
+    assert report["plan"]["space"]["workers"] == [0, 1] and best(report) == (16, 1)
+
+
+def test_limits_and_tolerance_change_the_answer_without_a_new_trial(here):
+    code = "steps(1000 + b, peak_vram_mb=10 * b, total_vram_mb=1400)"
+    assert best(here.json("grid", "--batch=8..128", "--workers=0", "--confirm=0", *fake(code))) == (64, 0)
+    assert best(here.json("report", "--max-vram=100%")) == (128, 0)
+    assert best(here.json("report", "--max-vram=200M")) == (8, 0)
+    assert best(here.json("report", "--tolerance=4%")) == (32, 0)
+    assert "memory limit" in here.json("report", "--max-vram=1%", code=1)["reason"]
+
+
+def test_an_effective_batch_is_kept_by_accumulation(here):
+    code = "assert b * int(sys.argv[2]) == 24; steps(b)"
+    report = here.json(
+        "grid", "--effective-batch=24", "--batch=5..12:1", "--workers=0", *fake(code), "{accumulate}"
+    )
+    assert [(cell["batch_size"], cell["accumulate"]) for cell in report["trials"]] == [
+        (12, 2),
+        (8, 3),
+        (6, 4),
+    ]
+    assert report["paste"].endswith(" 2")
+
+
+@pytest.mark.parametrize("command", ["grid", "tune"])
+def test_a_further_axis_has_its_own_ooms(here, command):
+    code = "half = sys.argv[2] == 'bf16'; b > (64 if half else 16) and die(CUDA_OOM); steps(b * (1 + half))"
+    report = here.json(
+        command, "--batch=8..128", "--workers=0", "--axis=precision=fp32,bf16", *fake(code), "{precision}"
+    )
+    assert (best(report), report["best"]["axes"]) == ((64, 0), {"precision": "bf16"})
+
+
+def test_a_soak_steps_down_from_memory_that_spikes_late(here):
+    code = "steps(b, count=100, peak_vram_mb=100, total_vram_mb=1000); steps(b, peak_vram_mb=30 * b)"
+    report = here.json("grid", "--batch=8..32", "--workers=0", "--soak=5m", *fake(code))
+    assert best(report) == (16, 0) and report["best"]["soaked"]
+
+
+def test_the_gain_over_a_baseline_outside_the_grid(here):
+    code = "emit(event='facts', dataset_size=360_000); steps()"
+    options = ["--batch=16,32", "--workers=2", "--baseline=8,0", "--price-per-hour=2"]
+    table = " ".join(here.run("grid", *options, *fake(code)).stdout.split())
+    assert "4.0 times your current setting (batch 8, 0 workers)" in table
+    assert "15 min 0 s instead of 1 h 0 min, and costs 0.50 instead of 2.00" in table
+    assert len(here.json("report")["trials"]) == 2
