@@ -1,4 +1,4 @@
-"""What the parent itself costs: time for each trial, CPU and memory while it supervises, and a large folder."""
+"""What the parent itself costs: time for each trial, CPU and memory, and opening a large folder."""
 
 from __future__ import annotations
 

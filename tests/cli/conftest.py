@@ -2,7 +2,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 from cli.driver import BINARY, Workplace
 
 
@@ -31,7 +30,7 @@ def nvml_library(tmp_path_factory):
 
 @pytest.fixture
 def nvml(here, nvml_library):
-    """Gives the workplace two idle GPUs of 10,000 MiB, and returns a function that adds a line to their state."""
+    """Gives the workplace two idle GPUs of 10,000 MiB, and a function that adds a line to their state."""
     state = here.path / "nvml.txt"
     here.env.update(LD_LIBRARY_PATH=str(nvml_library), FAKE_NVML=str(state))
     del here.env["CUDA_VISIBLE_DEVICES"]

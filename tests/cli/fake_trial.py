@@ -25,7 +25,7 @@ def emit(**keys):
 
 
 def steps(rate=None, count=None, pace=0.0, **keys):
-    """Steps at `rate` samples a second, each taking `pace` real seconds. Without a count: for 40 s or more."""
+    """Steps at `rate` samples a second, each taking `pace` real seconds. By default, for 40 s."""
     global clock
     rate = rate or min(40.0 * b, 200.0 * max(w, 0.5))
     lines = []

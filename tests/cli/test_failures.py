@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from cli.driver import best, by_cell, fake
 
 ONE = ["grid", "--batch=8", "--workers=0", "--out=out"]
@@ -57,7 +56,8 @@ def test_a_timeout_tells_slow_from_hung(here):
 
 def test_with_no_timeout_a_hang_is_ended_and_a_long_compile_is_not(here):
     """All three wait for longer than a sleeper may, so they run side by side."""
-    compiles = "steps(count=3); began = time.time()\nwhile time.time() < began + 70: sum(range(10**6)); time.sleep(0.02)"
+    compiles = "steps(count=3); end = time.time() + 70\n"
+    compiles += "while time.time() < end: sum(range(10**6)); time.sleep(0.02)"
     jobs = {
         "hang": "steps(count=3); hang()",
         "shm": f"steps(count=3); print({SHM!r}); hang()",

@@ -4,7 +4,6 @@ import os
 import subprocess
 
 import pytest
-
 from cli.driver import by_cell, fake
 
 ONE = ["grid", "--batch=8", "--workers=0", "--out=out", "--warmup-steps=1", "--measure-steps=30"]
@@ -78,7 +77,8 @@ take_gpu(1000); steps(50 * attempt, pace=0.04)"""
 def test_the_next_trial_waits_until_the_memory_is_back(here, nvml):
     code = f"""
 append('seen', open(os.environ['FAKE_NVML']).readlines()[-1].strip())
-take_gpu(1000); b == 8 and append(os.environ['FAKE_NVML'], 'gpu 0 GPU-aaaa Stand-in 10000 1000 0 0'); {PACED}"""
+b == 8 and append(os.environ['FAKE_NVML'], 'gpu 0 GPU-aaaa Stand-in 10000 1000 0 0')
+take_gpu(1000); {PACED}"""
     parent = here.start(*ONE, "--batch=8,16", "--confirm=0", "--format=json", *fake(code))
     with pytest.raises(subprocess.TimeoutExpired):
         parent.wait(4)

@@ -8,12 +8,27 @@ import shutil
 import subprocess
 
 import pytest
-
 from cli.driver import BINARY, ROOT, best, by_cell, fake
 
 SMALL = ["--batch", "8..32", "--workers", "0..2", "--out", "out"]
-KEYS = """batch_size num_workers warmup_steps measure_steps status cause error ips avg_reader_cost avg_batch_cost
-reader_ratio peak_vram_mb total_vram_mb vram_pct avg_gpu_util avg_cpu_pct""".split()
+KEYS = [
+    "batch_size",
+    "num_workers",
+    "warmup_steps",
+    "measure_steps",
+    "status",
+    "cause",
+    "error",
+    "ips",
+    "avg_reader_cost",
+    "avg_batch_cost",
+    "reader_ratio",
+    "peak_vram_mb",
+    "total_vram_mb",
+    "vram_pct",
+    "avg_gpu_util",
+    "avg_cpu_pct",
+]
 
 
 def test_every_cell_is_ranked_and_stored_with_its_log_and_steps(here):

@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-
 from cli.driver import FAKE_TRIAL, by_cell, fake
 
 CLEAN = 'batch = "8..16"\nworkers = "0..1"\nconfirm = 0\n'

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 from cli.driver import BINARY, best, by_cell, fake, is_alive, wait_for
 
 GRID = ["grid", "--batch=8..32", "--workers=0", "--confirm=0", "--out=out"]

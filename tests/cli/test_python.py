@@ -1,9 +1,8 @@
-"""Unedited PyTorch scripts under the real binary. The probe's own cases are in tests/probe and tests/guard."""
+"""Unedited PyTorch scripts under the real binary. The probe's own cases are in tests/probe."""
 
 import sys
 
 import pytest
-
 from cli.driver import wait_for
 
 SCRIPT = """

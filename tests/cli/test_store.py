@@ -5,7 +5,6 @@ import shutil
 import sys
 
 import pytest
-
 from cli.driver import FAKE_TRIAL, ROOT, best, fake
 
 GRID = ["grid", "--batch=8,16", "--workers=0", "--confirm=0", "--out=out"]
@@ -108,7 +107,9 @@ def test_a_folder_with_no_success_accepts_any_change(here):
 
 def test_secrets_stay_out_of_the_folder_and_still_reach_the_trial(here):
     secret = here.env["HF_TOKEN"] = "hf_0123456789abcdef"
-    code = "assert sys.argv[2][8:] == os.environ['HF_TOKEN']; print(os.environ); b == 16 and die(sys.argv[2]); steps()"
+    code = """
+assert sys.argv[2][8:] == os.environ['HF_TOKEN']
+print(os.environ); b == 16 and die(sys.argv[2]); steps()"""
     here.run(*GRID, *fake(code), f"--token={secret}")
     here.run("resume", "out", "--batch=4")
     assert [trial["status"] for trial in here.trials()] == ["SUCCESS", "CRASH", "SUCCESS"]

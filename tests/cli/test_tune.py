@@ -1,7 +1,6 @@
 """`tune`, further axes, and the proof of an answer. The search itself is simulated in crates/core/tests."""
 
 import pytest
-
 from cli.driver import best, fake
 
 SHAPED = "die(CUDA_OOM) if b > 200 else steps(min(30 * b, 1000 + b / 20, 300 * max(w, 0.5)))"

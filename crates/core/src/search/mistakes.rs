@@ -7,7 +7,7 @@ use crate::cell::Cell;
 use crate::failure::signature;
 use crate::rank::all_ran_the_same;
 use crate::results::{Results, Standing};
-use crate::trial::{Cause, Trial};
+use crate::trial::{Cause, Status, Trial};
 
 /// So many cells must fail alike.
 const WITNESSES: usize = 3;
@@ -19,7 +19,8 @@ fn may_be_mistake(cause: Option<Cause>) -> bool {
 /// The cells so far, if they all failed in what could be one mistake.
 fn witnesses<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
     let mut cells = Vec::new();
-    for standing in view.standings() {
+    // A cell that ran out of memory may just not have got as far as the mistake.
+    for standing in view.standings().filter(|standing| standing.outcome.status != Status::Oom) {
         may_be_mistake(standing.outcome.cause).then(|| cells.push(standing))?;
     }
     let errors: BTreeSet<String> =
@@ -63,8 +64,11 @@ pub(super) fn contrast(view: &View) -> Option<Cell> {
         axes + is_new(&|other| other.batch_size == cell.batch_size)
             + is_new(&|other| other.num_workers == cell.num_workers)
     };
-    // Small batches and few workers fail least.
-    view.open_cells().min_by_key(|cell| (std::cmp::Reverse(novelty(cell)), cell.batch_size, cell.num_workers))
+    // First the smallest batch with the fewest workers, which fail least, and then the other extreme.
+    let towards_small = view.standings().count() != 2;
+    let batch_order = |cell: &Cell| if towards_small { cell.batch_size } else { u32::MAX - cell.batch_size };
+    view.open_cells()
+        .min_by_key(|cell| (std::cmp::Reverse(novelty(cell)), batch_order(cell), cell.num_workers))
 }
 
 /// The trials to run again unasked when a run is taken up anew: those that may have met a mistake,

@@ -88,7 +88,15 @@ impl Tuner<'_> {
     fn workers_line(&self, through: &Standing) -> Vec<Point> {
         let measured =
             |&at: &u32| Some(self.point(self.view.results.get(&through.cell.with_workers(at))?, at));
-        self.view.plan.space.workers.iter().filter_map(measured).collect()
+        let line: Vec<Point> = self.view.plan.space.workers.iter().filter_map(measured).collect();
+        // Where waits are not reported, two counts with the same rate show that workers are not the limit.
+        let is_level = |point: &Point| {
+            line.iter()
+                .any(|other| other.at != point.at && (other.rate - point.rate).abs() < 0.01 * point.rate)
+        };
+        line.iter()
+            .map(|point| Point { waits: point.waits.or(is_level(point).then_some(0.0)), ..*point })
+            .collect()
     }
 
     /// Other worker counts speak for this line too, where they do as well at its own batch.

@@ -63,7 +63,13 @@ impl Watch {
     }
 
     /// Takes a reading, and returns the trial's memory in it.
-    pub fn see(&mut self, now: &Reading, busy_pids: &[u32], is_ours: impl Fn(u32) -> bool) -> Option<f64> {
+    pub fn see(
+        &mut self,
+        now: &Reading,
+        busy_pids: &[u32],
+        is_training: bool,
+        is_ours: impl Fn(u32) -> bool,
+    ) -> Option<f64> {
         let (ours, others): (Vec<&Process>, Vec<&Process>) =
             now.processes.iter().partition(|process| is_ours(process.pid));
         let total =
@@ -81,8 +87,8 @@ impl Watch {
         }
         self.busy_neighbour =
             self.busy_neighbour.or(busy_pids.iter().copied().find(|&pid| self.was_there_before(pid)));
-        self.samples += 1;
-        self.throttled += u32::from(now.throttled);
+        self.samples += u32::from(is_training);
+        self.throttled += u32::from(is_training && now.throttled);
         own.or(growth.filter(|_| self.device_wide_mb().is_some()))
     }
 

@@ -105,7 +105,7 @@ impl<'a> Sampler<'a> {
             } else {
                 Vec::new()
             };
-            let held = watch.see(&reading, &busy, |pid| self.tree.has_held(pid));
+            let held = watch.see(&reading, &busy, meter.steps() > 0, |pid| self.tree.has_held(pid));
             vram_mb = if held > vram_mb { held } else { vram_mb };
             utils.push((watch.gpu.uuid.clone(), reading.utilization));
         }
