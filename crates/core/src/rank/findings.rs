@@ -204,19 +204,21 @@ fn retries(best: &Row) -> Option<Finding> {
 
 fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
     let is_script = report.facts.versions.contains_key("python");
-    let no_eval = is_script && !outcomes(report).any(|outcome| outcome.evaluated);
+    let no_eval = is_script
+        && !outcomes(report)
+            .any(|outcome| outcome.evaluated && outcome.batch_size >= best.outcome.batch_size);
     let next =
         if best.soaked { "A longer --soak may reach one." } else { "--soak 10m runs the winner for longer." };
     match (no_eval, best.outcome.batches_vary && !best.soaked) {
         (true, true) => note(
             "eval_unmeasured",
             format!(
-                "No trial reached an evaluation, so its memory is unmeasured, and batches vary in size. {next}"
+                "No trial of this batch size reached an evaluation, so its memory is unmeasured, and batches vary in size. {next}"
             ),
         ),
         (true, false) => note(
             "eval_unmeasured",
-            format!("No trial reached an evaluation, so its memory is unmeasured. {next}"),
+            format!("No trial of this batch size reached an evaluation, so its memory is unmeasured. {next}"),
         ),
         (false, true) => {
             note("batches_vary", format!("Batches vary in size, so a later one may need more memory. {next}"))

@@ -190,7 +190,9 @@ impl Supervisor<'_> {
         }
         if self.sampler.is_due() {
             self.sampler.sample(&self.meter);
-            if let Some(probe) = self.launcher.required_probe().filter(|_| !self.pulse.has_stepped) {
+            let is_settled =
+                self.pulse.has_stepped || self.meter.probe_loaded && self.launcher.reports_itself();
+            if let Some(probe) = self.launcher.required_probe().filter(|_| !is_settled) {
                 let is_python = |pid| {
                     orchestrate_machine::process::name(pid).is_some_and(|name| python::is_python(&name))
                 };
