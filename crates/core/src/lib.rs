@@ -2,6 +2,7 @@
 //! clock, file or process, so a recorded run replays through it in milliseconds.
 
 pub mod cell;
+pub mod compare;
 pub mod events;
 pub mod failure;
 pub mod hardware;

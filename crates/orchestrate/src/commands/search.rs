@@ -25,8 +25,11 @@ pub async fn run(request: Request) -> Result<u8> {
     let printed = document.print(run.options.format.unwrap_or_default());
     let resume = shell_line(&["orchestrate".into(), "resume".into(), run.folder.shown()]);
     match finish {
-        Finish::Done => {}
-        Finish::OutOfBudget => say::status(&format!("The time budget is spent. To go on: {resume}")),
+        Finish::Done => document.save_page(),
+        Finish::OutOfBudget => {
+            document.save_page();
+            say::status(&format!("The time budget is spent. To go on: {resume}"));
+        }
         Finish::Hopeless(cell) => return Err(hopeless(&run, &cell)),
         Finish::Signal(number) => {
             say::status(&format!("Interrupted. Finished trials are kept. To go on: {resume}"));

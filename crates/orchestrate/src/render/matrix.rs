@@ -26,7 +26,11 @@ fn around(values: &mut Vec<u32>, centre: u32, most: usize) {
 
 impl<'a> Matrix<'a> {
     pub fn of(report: &'a Report) -> Option<Self> {
-        let axes = &report.best.as_ref().or(report.trials.first())?.outcome.axes;
+        Some(Self::plane(report, &report.best.as_ref().or(report.trials.first())?.outcome.axes))
+    }
+
+    /// Any plane of the report.
+    pub fn plane(report: &'a Report, axes: &'a Axes) -> Self {
         let place = |row: &'a Row| (row.outcome.cell(), row);
         let cells: BTreeMap<_, _> = report
             .trials
@@ -45,7 +49,7 @@ impl<'a> Matrix<'a> {
         let (batches, workers) =
             (values(|place| place.0).into_iter().collect(), values(|place| place.1).into_iter().collect());
         let shows_vram = report.trials.iter().any(|row| row.outcome.peak_vram_mb.is_some());
-        Some(Self { report, axes, batches, workers, cells, shows_vram })
+        Self { report, axes, batches, workers, cells, shows_vram }
     }
 
     /// Keeps the part around the best cell. Returns whether anything was left out.
@@ -75,6 +79,14 @@ impl<'a> Matrix<'a> {
 
     pub fn is_best(&self, row: &Row) -> bool {
         self.report.best.as_ref().is_some_and(|best| best.outcome.cell() == row.outcome.cell())
+    }
+
+    /// The signs of the cells that are shown.
+    pub fn marks(&self) -> BTreeSet<(char, &'static str)> {
+        let row = |&batch: &u32| {
+            self.workers.iter().filter_map(move |&workers| self.mark(self.get(batch, workers)?))
+        };
+        self.batches.iter().flat_map(row).collect()
     }
 
     /// A sign that stands after a cell's rate, and what it means.

@@ -1,10 +1,16 @@
 //! Shows a report. Every format is made from the same [`Document`].
 
+pub mod comparison;
+mod csv;
 mod figures;
+mod foreign;
+mod html;
+mod markdown;
 mod matrix;
 pub mod progress;
 mod prose;
 pub mod say;
+mod sheet;
 mod table;
 
 use std::io::{self, BufWriter, Write};
@@ -17,7 +23,9 @@ use serde::Serialize;
 
 use crate::error::{NO_RECOMMENDATION, OnFile, Result};
 use crate::settings::Format;
-use crate::store::{Folder, Manifest};
+use crate::store::{Folder, Manifest, shorten, write_atomically};
+
+const PAGE: &str = "report.html";
 
 /// A report, and what its run folder adds. As JSON, it is the output of `--format json`.
 #[derive(Serialize)]
@@ -29,16 +37,17 @@ pub struct Document<'a> {
     paste: Option<String>,
     #[serde(flatten)]
     report: Report,
+    #[serde(skip)]
+    folder: &'a Folder,
+    #[serde(skip)]
+    results: &'a Results,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(folder: &'a Folder, manifest: &Manifest, results: &Results, whole_folder: bool) -> Self {
+    pub fn new(folder: &'a Folder, manifest: &Manifest, results: &'a Results, whole_folder: bool) -> Self {
         let scope = Scope { whole_folder, out_of_budget: manifest.out_of_budget };
         let mut report = Report::new(results, &manifest.plan, &manifest.hardware, scope);
-        for log in report.trials.iter_mut().chain(&mut report.best).filter_map(|row| row.outcome.log.as_mut())
-        {
-            *log = folder.path.join(&log).to_string_lossy().into_owned();
-        }
+        locate_logs(&mut report, folder);
         let paste = report.best.as_ref().map(|best| prose::paste(&manifest.job, best, &report));
         Self {
             format_version: FORMAT_VERSION,
@@ -46,6 +55,8 @@ impl<'a> Document<'a> {
             job: manifest.job.describe(),
             paste,
             report,
+            folder,
+            results,
         }
     }
 
@@ -53,27 +64,55 @@ impl<'a> Document<'a> {
         if self.report.best.is_some() { 0 } else { NO_RECOMMENDATION }
     }
 
-    /// Writes to stdout. A reader that has gone away is no error: the results are in the folder.
     pub fn print(&self, format: Format) -> Result<()> {
-        let mut out = BufWriter::new(io::stdout().lock());
-        let written = match format {
+        let printed = to_stdout(|out| match format {
             Format::Table => out.write_all(table::render(self).as_bytes()),
-            Format::Json => serde_json::to_writer_pretty(&mut out, self)
-                .map_err(io::Error::from)
-                .and_then(|()| writeln!(out)),
-        };
-        let written = written.and_then(|()| out.flush());
+            Format::Json => write_json(out, self),
+            Format::Csv => csv::write(out, &self.report),
+            Format::Md => out.write_all(markdown::render(self).as_bytes()),
+            Format::Html => out.write_all(html::render(self).as_bytes()),
+        });
         for finding in self.report.findings.iter().filter(|_| format != Format::Table) {
             match finding.level {
                 Level::Warning => say::warning(&finding.message),
                 Level::Note => say::note(&finding.message),
             }
         }
-        match written {
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-                Err(error).on("write", Path::new("the report"))
-            }
-            _ => Ok(()),
+        printed
+    }
+
+    /// Leaves the HTML page in the run folder. A run has not failed for want of it.
+    pub fn save_page(&self) {
+        let path = self.run_dir.join(PAGE);
+        match write_atomically(&path, html::render(self).as_bytes()) {
+            Ok(()) => say::status(&format!("Report: {}", shorten(&path))),
+            Err(cause) => say::warning(&format!(
+                "could not write {}: {cause}. `orchestrate report --format html` prints the page.",
+                shorten(&path)
+            )),
         }
+    }
+}
+
+/// Makes the paths of a report's logs absolute.
+pub fn locate_logs(report: &mut Report, folder: &Folder) {
+    for log in report.trials.iter_mut().chain(&mut report.best).filter_map(|row| row.outcome.log.as_mut()) {
+        *log = folder.path.join(&log).to_string_lossy().into_owned();
+    }
+}
+
+fn write_json(mut out: impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut out, value)?;
+    writeln!(out)
+}
+
+/// A reader that has gone away is no error: the results are in the folder.
+fn to_stdout(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+            Err(error).on("write", Path::new("the report"))
+        }
+        _ => Ok(()),
     }
 }

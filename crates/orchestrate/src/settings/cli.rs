@@ -37,6 +37,11 @@ pub enum Command {
     /// Render a run, finished or not
     #[command(after_help = "Example:\n  orchestrate report runs/train-3fa9c1 --format json")]
     Report(ReportArgs),
+    /// Set two runs side by side, and tell a real difference from noise
+    #[command(
+        after_help = "Example:\n  orchestrate compare runs/before runs/after --fail-on-slowdown --tolerance 5%"
+    )]
+    Compare(crate::commands::CompareArgs),
 }
 
 #[derive(Debug, Args)]
@@ -76,4 +81,8 @@ pub enum Format {
     #[default]
     Table,
     Json,
+    Csv,
+    #[value(alias = "markdown")]
+    Md,
+    Html,
 }
