@@ -65,11 +65,14 @@ impl Shift {
         })
     }
 
-    /// What disturbs a machine disturbs all its cells, so many cells do not narrow the interval.
+    /// The cells' own noise averages out. What disturbs a whole machine does not, so the interval
+    /// is never narrower than the steadiest cell's.
     fn average(shifts: &[Self]) -> Option<Self> {
+        let margins = || shifts.iter().map(|shift| shift.margin);
+        let pooled = margins().fold(0.0, f64::hypot) / shifts.len() as f64;
         Some(Self {
             size: mean(shifts.iter().map(|shift| shift.size))?,
-            margin: mean(shifts.iter().map(|shift| shift.margin))?,
+            margin: pooled.max(margins().reduce(f64::min)?),
             assumed: shifts.iter().any(|shift| shift.assumed),
         })
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 # Bound now, so that the file guard's replacements never see these calls.
 from os import close as _close
@@ -16,6 +16,9 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 # For a script that clears its environment.
 _path_at_start = os.environ.get("ORCHESTRATE_EVENTS", "")
 
+# Set by the `orchestrate` package when a loop reports its own steps, so that none is written twice.
+step_taker: Callable[[Mapping[str, object]], None] | None = None
+
 
 def emit(event: str, **keys: object) -> None:
     """Appends one event that is not a step."""
@@ -24,7 +27,12 @@ def emit(event: str, **keys: object) -> None:
 
 def append(lines: Iterable[Mapping[str, object]]) -> None:
     """Appends whole lines with one write, so that those of several processes never mix."""
-    text = "".join(_encode(line) + "\n" for line in lines)
+    text = ""
+    for line in lines:
+        if step_taker is None or "event" in line:
+            text += _encode(line) + "\n"
+        else:
+            step_taker(line)
     path = os.environ.get("ORCHESTRATE_EVENTS") or _path_at_start
     if not text or not path:
         return

@@ -83,7 +83,9 @@ fn key_figures(report: &Report, best: &Row) -> Markup {
     let tiles = [
         it.ips
             .map(|ips| (text::figure(ips), format!("samples/s {}", figures::margin(it).unwrap_or_default()))),
-        speedup.map(|times| (format!("{times:.2}×"), "your current setting".into())),
+        speedup.map(|times| {
+            (format!("{times:.*}×", if times < 1.5 { 2 } else { 1 }), "your current setting".into())
+        }),
         vram.or_else(|| it.peak_ram_mb.map(|mb| (text::memory(mb), "host RAM".into()))),
         it.reader_ratio.map(|ratio| (figures::percent(Some(100.0 * ratio)), "waiting for data".into())),
         it.avg_gpu_util.map(|percent| (figures::percent(Some(percent)), "GPU utilisation".into())),
@@ -184,7 +186,7 @@ pub fn render(document: &Document) -> String {
         (charts(report))
         (steps::section(document))
         @if let Some(matrix) = Matrix::of(report) {
-            section #cells { h2 { "All cells" } (table(&Sheet::ranking(&matrix, report, MOST_ROWS))) }
+            section #cells { h2 { "All cells" small { (text::whole(report.trials.len() as f64)) ", sorted by the title that you click" } } (table(&Sheet::ranking(&matrix, report, MOST_ROWS))) }
         }
         (failures(report))
         section #hardware {

@@ -1,11 +1,13 @@
 //! Throughput against workers in one plane: a line for each batch size, with its intervals.
 
 use maud::{Markup, html};
+use orchestrate_core::cell::describe_axes;
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::stats::largest;
 
 use super::plot::{Axis, MOST_SERIES, Plot, key, marker, ring};
-use super::{plane_title, tooltip};
+use super::tooltip;
+use crate::render::foreign;
 use crate::render::matrix::Matrix;
 
 const MOST_TICKS: usize = 11;
@@ -58,12 +60,11 @@ pub fn chart(matrix: &mut Matrix, report: &Report, explains: bool) -> Markup {
         }
     };
     html! {
-        h2 { "Throughput against workers" }
+        h2 { "Throughput against workers" " " small { (foreign::line(&describe_axes(matrix.axes))) } }
         (plot.frame("Samples a second against workers, for each batch size", content))
         ul.legend { @for (number, batch) in matrix.batches.iter().enumerate() {
             (key(&format!("series{number}"), marker(number), &format!("batch {batch}")))
         } }
-        (plane_title(matrix))
         @if explains { p.aside {
             "Upright bars are 95% intervals. Where a line goes flat, more workers do not help."
             @if cropped { " Only the batch sizes around the best are drawn." }

@@ -1,0 +1,99 @@
+"""The machine, under the keys that a stored run has. What cannot be read is None."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import platform
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from . import _gpu
+
+
+def read() -> dict[str, Any]:
+    cpuinfo = _text("/proc/cpuinfo")
+
+    def values(key: str) -> list[str]:
+        return re.findall(rf"^{key}\s*:\s*(.*?)\s*$", cpuinfo, re.MULTILINE)
+
+    driver, driver_cuda = _driver()
+    release = re.findall(r'^PRETTY_NAME="?([^"\n]*)', _text("/etc/os-release"), re.MULTILINE)
+    open_files = re.search(r"^Max open files\s+(\d+)", _text("/proc/self/limits"), re.MULTILINE)
+    has_shm = os.path.isdir("/dev/shm")
+    return {
+        "gpus": _gpus(),
+        "driver": driver,
+        "driver_cuda": driver_cuda,
+        "os": ", ".join([*release, f"{platform.system()} {platform.release()}"]),
+        "cpu": next(iter(values("model name")), None),
+        "physical_cores": len(set(zip(values("physical id"), values("core id")))) or None,
+        "logical_cores": len(values("processor")) or os.cpu_count(),
+        "usable_cores": _usable_cores(),
+        "ram_mb": _ram_mb(),
+        "shm_mb": round(shutil.disk_usage("/dev/shm").total / _gpu.MIB) if has_shm else None,
+        "open_files": int(open_files[1]) if open_files else None,
+    }
+
+
+def _text(path: str | Path) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _limits(controller: str, *names: str) -> list[list[int]]:
+    """The numbers in these files, for each cgroup above this process that sets a limit in them."""
+    found = []
+    for line in _text("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                words = " ".join(_text(Path("/sys/fs/cgroup", controllers, group, n)) for n in names).split()
+                if words and all(word.isdecimal() for word in words):
+                    found.append([int(word) for word in words])
+    return found
+
+
+def _usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min([allowed, *(max(1, pair[0] // pair[1]) for pair in quotas if len(pair) == 2)])
+
+
+def _ram_mb() -> int | None:
+    sizes = [1024 * int(kb) for kb in re.findall(r"MemTotal:\s*(\d+)", _text("/proc/meminfo"))]
+    sizes += [limit[0] for limit in _limits("memory", "memory.max", "memory.limit_in_bytes")]
+    return round(min(sizes) / _gpu.MIB) if sizes else None
+
+
+def _gpus() -> list[dict[str, Any]]:
+    cuda = _gpu.cuda()
+    return [
+        {
+            "name": gpu.name,
+            "uuid": f"GPU-{gpu.uuid}" if hasattr(gpu, "uuid") else None,
+            "compute_capability": f"{gpu.major}.{gpu.minor}",
+            "total_mb": round(gpu.total_memory / _gpu.MIB),
+        }
+        for gpu in (map(cuda.get_device_properties, range(cuda.device_count())) if cuda else ())
+    ]
+
+
+def _driver() -> tuple[str | None, str | None]:
+    """The NVIDIA driver's version, and the newest CUDA that it supports."""
+    with contextlib.suppress(OSError, AttributeError):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        if nvml.nvmlInit_v2() == 0:
+            version, cuda = ctypes.create_string_buffer(96), ctypes.c_int()
+            nvml.nvmlSystemGetDriverVersion(version, len(version))
+            nvml.nvmlSystemGetCudaDriverVersion(ctypes.byref(cuda))
+            nvml.nvmlShutdown()
+            newest = f"{cuda.value // 1000}.{cuda.value % 1000 // 10}" if cuda.value else None
+            return version.value.decode() or None, newest
+    return None, None
