@@ -118,8 +118,9 @@ class Steps:
         # A loop that accumulates gradients may record each batch, where the probe sees only the update.
         known["batches"], self._unmatched = max(1, known.get("batches", 1) - self._unmatched), 0
         # Both have seen an evaluation between two epochs.
-        both = {key: max(known[key], step[key]) for key in ("paused", "rank") if key in known and key in step}
-        return {**known, **step, **both}
+        step["paused"] = max(step.get("paused", 0.0), known.get("paused", 0.0))
+        # A launcher that sets no RANK leaves it to the probe to know.
+        return {**known, **step, "rank": known.get("rank", self._rank)}
 
     def _append(self, lines: list[dict[str, Any]]) -> None:
         """One write, so that the lines of several ranks never mix. Training goes on if it fails."""

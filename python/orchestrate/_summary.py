@@ -68,15 +68,15 @@ def _shown(value: float | None, decimals: int, scale: float = 1) -> str:
 
 
 def describe(summary: Summary) -> str:
-    hardware = summary["hardware"]
-    each = " ".join(_shown(epoch["seconds"], 3) for epoch in summary["epochs"])
+    hardware, epochs = summary["hardware"], summary["epochs"]
+    each = " ".join(_shown(epoch["seconds"], 3) for epoch in epochs)
     spread = (
         f"mean {_shown(summary['epoch_seconds_mean'], 3)}, min {_shown(summary['epoch_seconds_min'], 3)}, "
         f"max {_shown(summary['epoch_seconds_max'], 3)}, deviation {_shown(summary['epoch_seconds_std'], 3)}"
     )
     gpu = hardware["gpus"][0]["name"] if hardware["gpus"] else "no GPU"
     rows = {
-        "counted": f"epochs {len(summary['epochs'])}, batches {summary['batches']}, samples {summary['samples']}",
+        "counted": f"epochs {len(epochs)}, batches {summary['batches']}, samples {summary['samples']}",
         "each epoch, s": each or "-",
         "epoch, s": spread,
         "batch, ms": _shown(summary["batch_seconds_mean"], 3, 1000),

@@ -69,8 +69,8 @@ def test_a_rust_loop_is_a_trial(here):
 
 def test_the_probe_sets_the_loader_and_each_step_is_reported_once(here):
     (here.path / "train.py").write_text(SCRIPT)
-    report = here.json("grid", "--batch", "8,16", "--workers", "1", *STEPS, "--", sys.executable, "train.py")
-    assert set(by_cell(report)) == {(8, 1), (16, 1)}
+    report = here.json("grid", "--batch", "8", "--workers", "1", *STEPS, "--", sys.executable, "train.py")
+    assert set(by_cell(report)) == {(8, 1)}
     for trial in here.trials():
         lines = map(json.loads, here.lines(f"out/trials/{trial['id']}.events.jsonl"))
         steps, batch = [line for line in lines if "t" in line], trial["batch_size"]

@@ -188,16 +188,18 @@ impl<'a> SideBySide<'a> {
 
     fn html(&self) -> String {
         let title = words::title(self);
-        let content = html! {
-            header {
-                h1 { (title) }
-                @for words in words::lead(self) { p { (foreign::line(&words)) } }
-                @for words in &self.warnings { p.finding.warning { b { "Warning" } " " (foreign::line(words)) } }
-            }
-            @for (id, (title, sheet)) in ["cells", "differences"].into_iter().zip(self.sheets(html::MOST_ROWS)) {
-                @if !sheet.rows.is_empty() { section id=(id) { h2 { (title) } (html::table(&sheet)) } }
+        let content = || {
+            html! {
+                header {
+                    h1 { (title) }
+                    @for words in words::lead(self) { p { (foreign::line(&words)) } }
+                    @for words in &self.warnings { p.finding.warning { b { "Warning" } " " (foreign::line(words)) } }
+                }
+                @for (id, (title, sheet)) in ["cells", "differences"].into_iter().zip(self.sheets(html::MOST_ROWS)) {
+                    @if !sheet.rows.is_empty() { section id=(id) { h2 { (title) } (html::table(&sheet)) } }
+                }
             }
         };
-        html::page(&title, content)
+        html::page(&title, &[&content])
     }
 }

@@ -26,7 +26,8 @@ const MOST_TILES: usize = 3000;
 const POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:";
 
-pub fn page(title: &str, content: Markup) -> String {
+/// Each part is made as it is needed, so that the page is in memory only once.
+pub fn page(title: &str, parts: &[&dyn Fn() -> Markup]) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -39,13 +40,14 @@ pub fn page(title: &str, content: Markup) -> String {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                main { (content) }
+                main { @for part in parts { (part()) } }
                 footer { "Made by orchestrate " (env!("CARGO_PKG_VERSION")) }
                 script { (PreEscaped(include_str!("sort.js"))) }
             }
         }
+        "\n"
     };
-    page.into_string() + "\n"
+    page.into_string()
 }
 
 /// A table that sorts by the column whose title is clicked.
@@ -174,21 +176,20 @@ fn failures(report: &Report) -> Markup {
     }
 }
 
-pub fn render(document: &Document) -> String {
-    let report = &document.report;
-    let title = report.best.as_ref().map_or("No recommendation".into(), |best| {
-        let accumulate =
-            if best.accumulate > 1 { format!(", accumulating {}", best.accumulate) } else { String::new() };
-        format!("Use {}{accumulate}", best.outcome.ran())
-    });
-    let content = html! {
-        (lead(document, &title))
-        (charts(report))
-        (steps::section(document))
+fn cells(report: &Report) -> Markup {
+    html! {
         @if let Some(matrix) = Matrix::of(report) {
-            section #cells { h2 { "All cells" small { (text::whole(report.trials.len() as f64)) ", sorted by the title that you click" } } (table(&Sheet::ranking(&matrix, report, MOST_ROWS))) }
+            section #cells {
+                h2 { "All cells " small { (text::whole(report.trials.len() as f64)) "; click a title to sort" } }
+                (table(&Sheet::ranking(&matrix, report, MOST_ROWS)))
+            }
         }
-        (failures(report))
+    }
+}
+
+fn hardware(document: &Document) -> Markup {
+    let report = &document.report;
+    html! {
         section #hardware {
             h2 { "Job, hardware and versions" }
             pre { (foreign::whole(&document.job)) }
@@ -197,6 +198,25 @@ pub fn render(document: &Document) -> String {
                 div { dt { (foreign::line(&name)) } dd { (foreign::line(&value)) } }
             } }
         }
-    };
-    page(&title, content)
+    }
+}
+
+pub fn render(document: &Document) -> String {
+    let report = &document.report;
+    let title = report.best.as_ref().map_or("No recommendation".into(), |best| {
+        let accumulate =
+            if best.accumulate > 1 { format!(", accumulating {}", best.accumulate) } else { String::new() };
+        format!("Use {}{accumulate}", best.outcome.ran())
+    });
+    page(
+        &title,
+        &[
+            &|| lead(document, &title),
+            &|| charts(report),
+            &|| steps::section(document),
+            &|| cells(report),
+            &|| failures(report),
+            &|| hardware(document),
+        ],
+    )
 }
