@@ -4,7 +4,6 @@ import csv
 import io
 
 import pytest
-
 from cli.driver import fake
 
 SCRIPT = "exec(open('job.py').read())"

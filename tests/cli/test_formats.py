@@ -5,9 +5,8 @@ import io
 import re
 
 import pytest
-from markdown_it import MarkdownIt
-
 from cli.driver import fake, wait_for
+from markdown_it import MarkdownIt
 
 GRID = ["grid", "--batch", "8..64", "--workers", "0,2", "--out", "out"]
 JOB = "die(CUDA_OOM) if b > 16 else steps(peak_vram_mb=100 * b, total_vram_mb=8000)"

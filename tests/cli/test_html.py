@@ -4,9 +4,8 @@ import json
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
-
 from cli.driver import Workplace, fake
+from playwright.sync_api import sync_playwright
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"  # noqa: E501
 JOB = """

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-
 from cli.driver import BINARY, ROOT, by_cell
 
 RUST = BINARY.parent / "examples/own_loop"
