@@ -26,7 +26,7 @@ impl Memory {
     /// Takes the GPU on which the process holds most.
     pub fn read(&mut self) {
         let see = |watch: &mut Watch| {
-            let mb = watch.see(&self.gpus.read(&watch.gpu), &[], |pid| pid == std::process::id());
+            let mb = watch.see(&self.gpus.read(&watch.gpu), &[], false, |pid| pid == std::process::id());
             (watch.holds_our_processes(), mb)
         };
         let seen: Vec<_> = self.watches.iter_mut().map(see).collect();
