@@ -17,7 +17,7 @@ pub struct Standing {
 
 #[derive(Clone, Debug, Default)]
 pub struct Results {
-    cells: BTreeMap<Cell, Standing>,
+    cells: BTreeMap<Cell, Box<Standing>>,
     /// The cells of trials that no longer count.
     set_aside: BTreeSet<Cell>,
     /// For each plane, the cell with the smallest batch that ran out of GPU memory.
@@ -26,9 +26,16 @@ pub struct Results {
 
 impl Results {
     /// `trials` must be in the order in which they ran. Those named in `set_aside` do not count.
-    pub fn new(trials: impl IntoIterator<Item = Trial>, set_aside: &BTreeSet<String>) -> Self {
+    pub fn new(mut trials: Vec<Trial>, set_aside: &BTreeSet<String>) -> Self {
         let mut results = Self::default();
-        trials.into_iter().for_each(|trial| results.add(trial));
+        // The list gives its memory back as it empties, so that a large folder is never held twice.
+        trials.reverse();
+        while let Some(trial) = trials.pop() {
+            results.add(trial);
+            if trials.len().is_multiple_of(512) {
+                trials.shrink_to_fit();
+            }
+        }
         results.set_aside(|trial| set_aside.contains(&trial.id));
         results
     }
@@ -54,19 +61,24 @@ impl Results {
         if trial.outcome.cause == Some(Cause::GpuOom) && trial.outcome.disturbed.is_none() && smallest {
             self.ooms.insert(cell.axes.clone(), cell.clone());
         }
-        let empty =
-            || Standing { cell: cell.clone(), trials: Vec::with_capacity(1), outcome: Outcome::default() };
+        let empty = || {
+            Box::new(Standing {
+                cell: cell.clone(),
+                trials: Vec::with_capacity(1),
+                outcome: Outcome::default(),
+            })
+        };
         let standing = self.cells.entry(cell.clone()).or_insert_with(empty);
         standing.trials.push(trial);
         standing.outcome = summarise(&standing.trials);
     }
 
     pub fn get(&self, cell: &Cell) -> Option<&Standing> {
-        self.cells.get(cell)
+        self.cells.get(cell).map(Box::as_ref)
     }
 
     pub fn standings(&self) -> impl Iterator<Item = &Standing> {
-        self.cells.values()
+        self.cells.values().map(Box::as_ref)
     }
 
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {

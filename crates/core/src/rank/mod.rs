@@ -108,10 +108,11 @@ impl Report {
             rows.push(Row::of(skipped, plan));
         }
         let group = |row: &Row| (!row.outcome.succeeded(), row.outcome.status == Status::Skipped);
-        rows.sort_by(|a, b| {
+        rows.sort_unstable_by(|a, b| {
             group(a)
                 .cmp(&group(b))
                 .then(b.outcome.ips.unwrap_or(0.0).total_cmp(&a.outcome.ips.unwrap_or(0.0)))
+                .then_with(|| a.outcome.cell().cmp(&b.outcome.cell()))
         });
 
         let best = choice.as_ref().map(|choice| choice.best);

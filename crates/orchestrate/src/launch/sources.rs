@@ -135,5 +135,7 @@ fn imported_by(python: &str, folders: &[&Path]) -> Vec<PathBuf> {
             _ => {}
         }
     }
+    // A copy of our own package names our variables, but is no sign that the script uses them.
+    modules.retain(|module| module.split('.').next() != Some("orchestrate"));
     modules.iter().flat_map(|module| module_files(module, folders, "__init__.py")).collect()
 }

@@ -30,7 +30,8 @@ fn generous_workers(hardware: &Hardware) -> Vec<u32> {
 }
 
 fn divisors(of: u32) -> Vec<u32> {
-    let mut all: Vec<u32> = (1..=of.isqrt()).filter(|n| of % n == 0).flat_map(|n| [n, of / n]).collect();
+    let mut all: Vec<u32> =
+        (1..=of.isqrt()).filter(|n| of.is_multiple_of(*n)).flat_map(|n| [n, of / n]).collect();
     all.sort_unstable();
     all.dedup();
     all
