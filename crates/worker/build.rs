@@ -15,6 +15,7 @@ fn main() {
         .flag(format!("-isystem{}", include.display()))
         .define("_GLIBCXX_USE_CXX11_ABI", abi.as_str())
         .file("src/torch/shim.cpp")
+        .file("src/torch/profiler.cpp")
         .compile("orchestrate_shim");
 
     // New dtags make this a RUNPATH, which LD_LIBRARY_PATH overrides; an RPATH would win over it.
@@ -22,6 +23,8 @@ fn main() {
     println!("cargo::rustc-link-arg={link_arg}");
     // Link arguments do not reach dependents, so their build scripts get it as DEP_ORCHESTRATE_WORKER_LINK_ARG.
     println!("cargo::metadata=link_arg={link_arg}");
-    println!("cargo::rerun-if-changed=src/torch/shim.cpp");
+    for file in ["shim.cpp", "profiler.cpp", "guarded.h"] {
+        println!("cargo::rerun-if-changed=src/torch/{file}");
+    }
     println!("cargo::rerun-if-env-changed=LIBTORCH_CXX11_ABI");
 }

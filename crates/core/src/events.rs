@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use crate::profile::Profile;
 use crate::trial::Diversion;
 
 /// A longer line is dropped unread.
@@ -66,6 +67,7 @@ pub enum Note {
         done: bool,
     },
     Diverted(Diversion),
+    Profile(Profile),
     Warning {
         message: String,
     },

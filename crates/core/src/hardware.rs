@@ -11,6 +11,9 @@ pub struct Gpu {
     pub uuid: String,
     pub compute_capability: Option<String>,
     pub total_mb: Option<f64>,
+    /// When the facts were read, before any trial.
+    pub used_mb: Option<f64>,
+    pub free_mb: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,16 +3,19 @@
 
 pub mod cell;
 pub mod compare;
+pub mod estimate;
 pub mod events;
 pub mod failure;
 pub mod hardware;
 pub mod measure;
 pub mod parse;
 pub mod plan;
+pub mod profile;
 pub mod rank;
 pub mod record;
 pub mod results;
 pub mod search;
 pub mod stats;
 pub mod text;
+pub mod tools;
 pub mod trial;

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cell::{Cell, Space};
+use crate::measure::Task;
 use crate::parse::Amount;
+use crate::profile::Profiling;
 use crate::trial::Outcome;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +16,21 @@ pub enum Mode {
     Grid,
     /// Measure only what it takes to find the best.
     Tune,
+    /// Measure the memory of each batch.
+    Vram,
+    /// Train for whole epochs at the largest batch that fits.
+    Validate,
+}
+
+impl Mode {
+    /// The command's name, unless it is a search for the fastest cell.
+    pub fn tool(self) -> Option<&'static str> {
+        match self {
+            Self::Grid | Self::Tune => None,
+            Self::Vram => Some("vram"),
+            Self::Validate => Some("validate"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +53,9 @@ pub struct Plan {
     pub baseline: Option<Cell>,
     pub price_per_hour: Option<f64>,
     pub effective_batch: Option<u32>,
+    /// How long `validate` trains, and what it profiles afterwards.
+    pub epochs: u32,
+    pub profiling: Option<Profiling>,
 }
 
 impl Default for Plan {
@@ -54,6 +74,8 @@ impl Default for Plan {
             baseline: None,
             price_per_hour: None,
             effective_batch: None,
+            epochs: 1,
+            profiling: None,
         }
     }
 }
@@ -69,6 +91,12 @@ impl Plan {
 
     pub fn within_limits(&self, outcome: &Outcome) -> bool {
         !self.exceeds_vram(outcome) && self.max_ram_mb.is_none_or(|limit| outcome.peak_ram_mb <= Some(limit))
+    }
+
+    /// Whether a trial with this task made the profile that the plan asks for.
+    pub fn is_profiled_by(&self, task: Task) -> bool {
+        let Task::Profile(done) = task else { return false };
+        self.profiling.is_some_and(|asked| Profiling { skip: done.skip, ..asked } == done)
     }
 
     /// Batches per optimizer step.

@@ -159,6 +159,7 @@ fn summarise(trials: &[Trial]) -> Outcome {
     for Trial { outcome: other, .. } in &trials {
         out.saw_vram(other.peak_vram_mb, other.vram_source.unwrap_or(VramSource::Trial));
         out.peak_allocated_mb = largest(out.peak_allocated_mb.into_iter().chain(other.peak_allocated_mb));
+        out.peak_reserved_mb = largest(out.peak_reserved_mb.into_iter().chain(other.peak_reserved_mb));
         out.peak_ram_mb = largest(out.peak_ram_mb.into_iter().chain(other.peak_ram_mb));
         out.alloc_retries = out.alloc_retries.max(other.alloc_retries);
         out.evaluated |= other.evaluated;

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::cell::{Axes, Cell};
+use crate::measure::{Course, Task};
+use crate::profile::Profile;
+use crate::tools::Footprint;
 
 /// The version of the run folder's format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -101,6 +104,12 @@ pub enum Purpose {
     Soak,
     /// The user's present setting, measured to give the gain.
     Baseline,
+    /// A few steps, to see how much memory a batch takes.
+    Memory,
+    /// Whole epochs.
+    Epochs,
+    /// A few steps under the profiler, whose rate means nothing.
+    Profile,
 }
 
 impl Purpose {
@@ -112,6 +121,9 @@ impl Purpose {
             Self::Check => "check",
             Self::Soak => "soak",
             Self::Baseline => "baseline",
+            Self::Memory => "memory",
+            Self::Epochs => "epochs",
+            Self::Profile => "profile",
         }
     }
 }
@@ -154,6 +166,7 @@ pub struct Outcome {
     pub total_vram_mb: Option<f64>,
     pub vram_pct: Option<f64>,
     pub vram_source: Option<VramSource>,
+    pub peak_reserved_mb: Option<f64>,
     pub peak_allocated_mb: Option<f64>,
     pub alloc_retries: Option<u64>,
     pub peak_ram_mb: Option<f64>,
@@ -280,4 +293,12 @@ pub struct Trial {
     pub facts: Facts,
     pub diverted: Vec<Diversion>,
     pub warnings: Vec<String>,
+    pub task: Task,
+    /// These three are of `validate`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub course: Option<Course>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Footprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }

@@ -4,6 +4,7 @@
 mod cgroup;
 pub mod gpu;
 pub mod host;
+pub mod monitor;
 pub mod process;
 
 use std::path::Path;

@@ -15,7 +15,7 @@ use crate::cli::Args;
 use crate::data::{Loader, Order};
 use crate::failure::{self, Failure};
 use crate::job::{Job, Setup};
-use crate::report::{Record, RecordFile, Reporter};
+use crate::report::{Profiler, Record, RecordFile, Reporter};
 use crate::settings::Settings;
 use crate::torch::Backend;
 use crate::torch::libraries::Libtorch;
@@ -74,6 +74,7 @@ fn attempt(args: &Args, build: impl FnOnce(&Setup) -> Result<Job>, reporter: &mu
     let loader = Loader::start(job.dataset, order, backend, args.num_workers, settings.prefetch)?;
     let accumulate = accumulate.unwrap_or(NonZeroU16::MIN);
     let mut trainer = Trainer::new(backend, loader, job.loss, params, &settings, accumulate)?;
+    let mut profiler = Profiler::if_asked(backend)?;
     let start = reporter.start_clock(backend)?;
     thread::scope(|scope| {
         let (queue, queued) = mpsc::channel();
@@ -81,7 +82,10 @@ fn attempt(args: &Args, build: impl FnOnce(&Setup) -> Result<Job>, reporter: &mu
             .spawn_scoped(scope, || failure::catch(|| reporter.follow(start, queued)))
             .context("cannot start the reporting thread")?;
         let trained = failure::catch(move || {
-            for _ in 0..args.warmup_steps.saturating_add(args.measure_steps) {
+            for queued in 0..args.warmup_steps.saturating_add(args.measure_steps) {
+                if let Some(profiler) = &mut profiler {
+                    profiler.at_step(queued)?;
+                }
                 if queue.send(trainer.step()?).is_err() {
                     break;
                 }

@@ -3,6 +3,7 @@
 //! Every decision goes by the steps' own times, and nothing after the decision counts, so the
 //! result does not depend on how the lines were delivered.
 
+mod epochs;
 mod growth;
 mod rule;
 mod series;
@@ -13,12 +14,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
+pub use epochs::Course;
 pub use growth::growth_per_minute;
-pub use rule::{Effort, Rule};
+pub use rule::{Effort, Rule, Task};
 use series::Series;
 use window::Window;
 
 use crate::events::{Event, Line, Note};
+use crate::profile::Profile;
 use crate::stats::{largest, mean};
 use crate::text;
 use crate::trial::{Diversion, Facts, Outcome, VramSource};
@@ -37,6 +40,7 @@ pub struct Meter {
     evaluated: bool,
     pub facts: Facts,
     pub probe_loaded: bool,
+    pub profile: Option<Profile>,
     pub diverted: BTreeSet<Diversion>,
     pub warnings: BTreeSet<String>,
 }
@@ -51,6 +55,7 @@ impl Meter {
             evaluated: false,
             facts: Facts::default(),
             probe_loaded: false,
+            profile: None,
             diverted: BTreeSet::new(),
             warnings: BTreeSet::new(),
         }
@@ -89,6 +94,7 @@ impl Meter {
     fn push_note(&mut self, note: Note) {
         match note {
             Note::Probe => self.probe_loaded = true,
+            Note::Profile(profile) => self.profile = Some(profile),
             Note::Facts(facts) => self.learn(facts),
             Note::Eval { .. } => self.evaluated = true,
             Note::Diverted(Diversion { path, action }) if self.diverted.len() < MAX_NOTES => {
@@ -145,6 +151,13 @@ impl Meter {
         self.ranks.values().next().map_or(0, |series| series.steps)
     }
 
+    /// All the training of a trial of whole epochs: the first rank's, with every rank's samples.
+    pub fn course(&self) -> Option<Course> {
+        let courses = || self.ranks.values().map(|series| series.epochs.course());
+        let first = courses().next().filter(|course| course.steps > 0)?;
+        Some(Course { samples: courses().map(|course| course.samples).sum(), ..first })
+    }
+
     /// Whether the first rank seems to be past its warm-up.
     pub fn is_measuring(&self) -> bool {
         self.ranks.values().next().is_some_and(Series::is_measuring)
@@ -165,6 +178,7 @@ impl Meter {
         out.really_ran(self.facts.batch_size.filter(|&n| n > 0), self.facts.num_workers);
         out.total_vram_mb = self.memory.total_vram_mb.or(out.total_vram_mb);
         out.saw_vram(self.memory.peak_vram_mb, VramSource::Trial);
+        out.peak_reserved_mb = self.memory.peak_vram_mb;
         out.peak_allocated_mb = self.memory.peak_allocated_mb;
         out.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
         out.evaluated = self.evaluated;

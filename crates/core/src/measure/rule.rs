@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::warmup::{Queue, Shape};
 use super::window::Window;
+use crate::profile::Profiling;
 
 /// A cell may stop early when even the top of its interval is below this share of the rate to beat.
 const LOSING: f64 = 0.92;
@@ -32,8 +33,21 @@ impl Effort {
     pub const THOROUGH: Self = Self { precision: 0.02, min_seconds: 5.0, max_seconds: 15.0 };
 }
 
+/// What a trial is there to find out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    #[default]
+    Rate,
+    Memory,
+    /// How this many whole epochs go, however soon the rate is known.
+    Epochs(u32),
+    Profile(Profiling),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
+    pub task: Task,
     pub warmup_steps: Option<u64>,
     pub measure_steps: Option<u64>,
     pub effort: Effort,
@@ -45,7 +59,14 @@ pub struct Rule {
 
 impl Rule {
     pub fn adaptive(effort: Effort) -> Self {
-        Self { warmup_steps: None, measure_steps: None, effort, to_beat: None, soak_seconds: None }
+        Self {
+            task: Task::Rate,
+            warmup_steps: None,
+            measure_steps: None,
+            effort,
+            to_beat: None,
+            soak_seconds: None,
+        }
     }
 
     pub(super) fn for_one_of(&self, ranks: usize) -> Self {
@@ -54,6 +75,9 @@ impl Rule {
 
     /// The final window, or `None` to go on.
     pub(super) fn decide(&self, mut window: Window, shape: &Shape, elapsed: f64) -> Option<Window> {
+        if let Task::Epochs(_) = self.task {
+            return None;
+        }
         if let Some(soak) = self.soak_seconds {
             return (elapsed >= soak).then_some(window);
         }

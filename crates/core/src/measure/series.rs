@@ -1,6 +1,7 @@
 //! The steps of one rank, held in bounded memory.
 
-use super::rule::Rule;
+use super::epochs::EpochCount;
+use super::rule::{Rule, Task};
 use super::warmup::{self, Loader};
 use super::window::Window;
 use crate::events::Line;
@@ -61,11 +62,17 @@ pub struct Series {
     sample_sizes: Option<(f64, f64)>,
     latest: Option<Window>,
     decided: Option<Window>,
+    pub epochs: EpochCount,
 }
 
 impl Series {
     /// Takes a step, and says whether the clock moved.
     pub fn push(&mut self, step: &Line, rule: &Rule, loader: Loader) -> bool {
+        if let Task::Epochs(wanted) = rule.task
+            && !self.epochs.push(step, wanted, loader.epoch_batches)
+        {
+            return true;
+        }
         let (t, samples) = (step.t.unwrap_or(0.0).max(self.t), step.samples.unwrap_or(0.0));
         let seconds = (t - self.t - step.paused.unwrap_or(0.0)).max(0.0);
         let moved = t > self.t;
@@ -140,7 +147,7 @@ impl Series {
     }
 
     pub fn is_over(&self) -> bool {
-        self.decided.is_some() || self.diverged()
+        self.decided.is_some() || self.diverged() || self.epochs.is_done
     }
 
     pub fn is_measuring(&self) -> bool {

@@ -3,6 +3,7 @@
 
 mod forks;
 mod grid;
+mod ladder;
 mod mistakes;
 mod proof;
 mod tune;
@@ -93,9 +94,12 @@ pub fn next(results: &Results, plan: &Plan) -> Next {
     if let Some(cell) = mistakes::hopeless(&view) {
         return Next::Hopeless(cell);
     }
+    if plan.mode.tool().is_some() {
+        return ladder::next(&view).map_or(Next::Done, Next::Run);
+    }
     let unmeasured = mistakes::contrast(&view).or_else(|| match plan.mode {
-        Mode::Grid => grid::next(&view),
         Mode::Tune => tune::next(&view),
+        _ => grid::next(&view),
     });
     let assignment =
         unmeasured.or_else(|| view.disturbed()).map(|cell| view.search(cell)).or_else(|| proof::next(&view));
@@ -108,6 +112,7 @@ pub fn trials_left(results: &Results, plan: &Plan) -> usize {
     let view = View::new(results, plan);
     let open = view.open_cells().count();
     let search = match plan.mode {
+        Mode::Vram | Mode::Validate => return ladder::trials_left(&view),
         Mode::Grid => open,
         Mode::Tune => open.min(USUAL_TUNE.saturating_sub(view.standings().count())),
     };

@@ -37,6 +37,8 @@ pub struct Gpus {
 }
 
 fn describe(device: &Device) -> Option<Gpu> {
+    let memory = device.memory_info().ok().filter(|memory| memory.total > 0);
+    let mb = |bytes: u64| (bytes as f64 / MIB).round();
     Some(Gpu {
         uuid: device.uuid().ok()?,
         name: device.name().unwrap_or_else(|_| "an NVIDIA GPU".into()),
@@ -44,11 +46,9 @@ fn describe(device: &Device) -> Option<Gpu> {
             .cuda_compute_capability()
             .ok()
             .map(|cc| format!("{}.{}", cc.major, cc.minor)),
-        total_mb: device
-            .memory_info()
-            .ok()
-            .map(|memory| (memory.total as f64 / MIB).round())
-            .filter(|&mb| mb > 0.0),
+        total_mb: memory.as_ref().map(|memory| mb(memory.total)),
+        used_mb: memory.as_ref().map(|memory| mb(memory.used)),
+        free_mb: memory.as_ref().map(|memory| mb(memory.free)),
     })
 }
 

@@ -39,6 +39,11 @@ pub struct CompareArgs {
 fn read(path: &Path) -> Result<Side> {
     let folder = Folder::existing(Some(path))?;
     let manifest = folder.manifest()?;
+    if let Some(tool) = manifest.plan.mode.tool() {
+        let message =
+            format!("{} is a run of `{tool}`, whose short trials give no rate to compare", folder.shown());
+        return Err(crate::error::Error::input(message, "compare two runs of `grid` or `tune`"));
+    }
     let results = Results::new(folder.trials()?, &manifest.set_aside);
     let scope = Scope { whole_folder: true, out_of_budget: manifest.out_of_budget };
     let mut report = Report::new(&results, &manifest.plan, &manifest.hardware, scope);

@@ -1,6 +1,10 @@
 //! The commands. Each returns its exit code.
 
 mod compare;
+mod completions;
+mod doctor;
+mod estimate;
+mod monitor;
 mod report;
 mod search;
 
@@ -17,5 +21,11 @@ pub async fn dispatch(command: Command) -> Result<u8> {
         Command::Resume(args) => search::resume(args).await,
         Command::Report(args) => report::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Vram(args) => search::run(Request::new(Mode::Vram, args)?).await,
+        Command::Validate(args) => search::run(Request::new(Mode::Validate, args)?).await,
+        Command::Estimate(args) => estimate::run(&args),
+        Command::Monitor(args) => monitor::run(&args),
+        Command::Doctor(args) => doctor::run(&args).await,
+        Command::Completions { shell } => completions::run(shell),
     }
 }

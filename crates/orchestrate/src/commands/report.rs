@@ -3,7 +3,7 @@
 use orchestrate_core::results::Results;
 
 use crate::error::Result;
-use crate::render::Document;
+use crate::render::{Document, tools};
 use crate::settings::ReportArgs;
 use crate::store::Folder;
 
@@ -12,6 +12,9 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     let mut manifest = folder.manifest()?;
     args.judging.apply(&mut manifest.plan);
     let results = Results::new(folder.trials()?, &manifest.set_aside);
+    if manifest.plan.mode.tool().is_some() {
+        return tools::print_run(&folder, &manifest, &results, args.format);
+    }
     let document = Document::new(&folder, &manifest, &results, true);
     document.print(args.format)?;
     Ok(document.exit_code())

@@ -1,11 +1,11 @@
-//! `grid`, `tune` and `resume`.
+//! The commands that run trials: `grid`, `tune`, `vram`, `validate` and `resume`.
 
 use orchestrate_core::cell::Cell;
 use orchestrate_core::failure::advice;
 
 use crate::error::{Error, NO_RECOMMENDATION, Result};
 use crate::launch::shell_line;
-use crate::render::{Document, say};
+use crate::render::{Document, say, tools};
 use crate::run::{Finish, Run};
 use crate::settings::{Options, Request, ResumeArgs, current_dir};
 use crate::store::{Folder, shorten};
@@ -21,20 +21,30 @@ pub async fn resume(args: ResumeArgs) -> Result<u8> {
 pub async fn run(request: Request) -> Result<u8> {
     let mut run = Run::open(request)?;
     let finish = run.go().await?;
-    let document = Document::new(&run.folder, &run.manifest, &run.results, false);
-    let printed = document.print(run.options.format.unwrap_or_default());
+    let printed = print(&run, matches!(finish, Finish::Done | Finish::OutOfBudget));
     let resume = shell_line(&["orchestrate".into(), "resume".into(), run.folder.shown()]);
     match finish {
-        Finish::Done => document.save_page(),
-        Finish::OutOfBudget => {
-            document.save_page();
-            say::status(&format!("The time budget is spent. To go on: {resume}"));
-        }
+        Finish::Done => {}
+        Finish::OutOfBudget => say::status(&format!("The time budget is spent. To go on: {resume}")),
         Finish::Hopeless(cell) => return Err(hopeless(&run, &cell)),
         Finish::Signal(number) => {
             say::status(&format!("Interrupted. Finished trials are kept. To go on: {resume}"));
             return Ok(128 + number);
         }
+    }
+    printed
+}
+
+/// Returns the exit code that the results earn.
+fn print(run: &Run, save_page: bool) -> Result<u8> {
+    let format = run.options.format.unwrap_or_default();
+    if run.manifest.plan.mode.tool().is_some() {
+        return tools::print_run(&run.folder, &run.manifest, &run.results, format);
+    }
+    let document = Document::new(&run.folder, &run.manifest, &run.results, false);
+    let printed = document.print(format);
+    if save_page {
+        document.save_page();
     }
     printed.map(|()| document.exit_code())
 }

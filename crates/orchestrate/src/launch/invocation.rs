@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use orchestrate_core::cell::{Cell, Space};
-use orchestrate_core::measure::Rule;
+use orchestrate_core::measure::{Rule, Task};
 use serde_json::{Map, Value, json};
 
 use super::sources::Sources;
@@ -118,6 +118,9 @@ impl Launcher {
             .map(|(name, value)| (format!("ORCHESTRATE_{}", name.to_uppercase()), value.clone()))
             .collect();
         env.extend(cell.axes.iter().map(|(name, value)| (axis_variable(name), value.clone())));
+        if let Task::Profile(profiling) = rule.task {
+            env.insert("ORCHESTRATE_PROFILE".into(), json!(profiling).to_string());
+        }
         if let Some(worker) = &self.worker {
             return Invocation {
                 command: self.worker_command(text(&worker.path), cell, rule, accumulate, text(&files.record)),
@@ -166,7 +169,12 @@ impl Launcher {
         accumulate: u32,
         record: String,
     ) -> Vec<String> {
-        let measure = rule.warmup_steps.and(rule.measure_steps).unwrap_or(ENDLESS);
+        // Where memory is the point, the worker must still be there when NVML is asked.
+        let measure = rule
+            .warmup_steps
+            .and(rule.measure_steps)
+            .filter(|_| rule.task != Task::Memory)
+            .unwrap_or(ENDLESS);
         let mut command = vec![
             program,
             "-b".into(),

@@ -8,7 +8,7 @@ pub mod placeholders;
 pub mod python;
 pub mod secrets;
 pub mod sources;
-mod worker;
+pub mod worker;
 
 use std::io;
 use std::os::fd::OwnedFd;

@@ -7,11 +7,13 @@ mod foreign;
 mod html;
 mod markdown;
 mod matrix;
+pub mod page;
 pub mod progress;
 mod prose;
 pub mod say;
 mod sheet;
 mod table;
+pub mod tools;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;

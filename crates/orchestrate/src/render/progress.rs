@@ -64,7 +64,9 @@ impl Progress {
         }
         self.title = title(&assignment.cell, assignment.purpose);
         let choice = Choice::of(
-            &eligible(results, plan, |standing| plan.space.contains(&standing.cell)),
+            &eligible(results, plan, |standing| {
+                plan.mode.tool().is_none() && plan.space.contains(&standing.cell)
+            }),
             plan.tolerance,
         );
         self.best = choice.map_or(String::new(), |Choice { best, .. }| {
@@ -124,6 +126,10 @@ impl Progress {
                     cause.name(),
                     console::truncate_str(error, 160, "…")
                 )
+            }
+            // So few steps, or steps under the profiler, give no rate worth showing.
+            _ if matches!(trial.purpose, Purpose::Memory | Purpose::Profile) => {
+                figures::memory(outcome).unwrap_or("done".into())
             }
             _ => [Some(figures::rate(outcome)), figures::memory(outcome)]
                 .into_iter()

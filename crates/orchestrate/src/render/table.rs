@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use console::{Alignment, Term, measure_text_width, pad_str, style};
+use console::{Alignment, measure_text_width, pad_str, style};
 use orchestrate_core::cell::describe_axes;
-use orchestrate_core::rank::{Level, Report, Row};
+use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
 
 use super::matrix::{Matrix, label};
+use super::page::{self, wrap};
 use super::{Document, figures, prose};
 
 const MOST_BATCHES: usize = 12;
@@ -15,14 +16,7 @@ const TOP: usize = 5;
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
-    let width = Term::stdout().size_checked().map_or(100, |(_, columns)| usize::from(columns)).clamp(60, 120);
-    let wrap = |words: &str, first: &str| {
-        let options = textwrap::Options::new(width).initial_indent(first).subsequent_indent("  ");
-        textwrap::fill(
-            &text::plain(words),
-            options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation),
-        )
-    };
+    let width = page::width();
     let title = report
         .best
         .as_ref()
@@ -42,14 +36,7 @@ pub fn render(document: &Document) -> String {
         troubles.extend(trouble.log.map(|log| format!("  log: {}", text::plain(&log))));
         troubles.push(wrap(trouble.advice, "  hint: "));
     }
-    let mut notes: Vec<String> = report
-        .findings
-        .iter()
-        .map(|finding| match finding.level {
-            Level::Warning => style(wrap(&finding.message, "warning: ")).yellow().to_string(),
-            Level::Note => wrap(&finding.message, "note: "),
-        })
-        .collect();
+    let mut notes: Vec<String> = report.findings.iter().map(page::finding).collect();
     notes.extend(prose::diverted(report).map(|words| wrap(&words, "note: ")));
     if let Some(paste) = &document.paste {
         notes.push(wrap(prose::SCOPE, "note: "));
@@ -60,12 +47,7 @@ pub fn render(document: &Document) -> String {
     let (grid, top) = Matrix::of(report)
         .map(|mut matrix| (grid(&mut matrix, report, width), top(&matrix, report)))
         .unwrap_or_default();
-    let parts: Vec<String> = [lead, grid, top, troubles, notes]
-        .iter()
-        .filter(|part| !part.is_empty())
-        .map(|part| part.join("\n"))
-        .collect();
-    parts.join("\n\n") + "\n"
+    page::join(&[lead, grid, top, troubles, notes])
 }
 
 /// Right-aligned columns.

@@ -11,6 +11,7 @@ use orchestrate_core::search::{self, Assignment, Next};
 use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
 use orchestrate_machine::gpu::Gpus;
+use orchestrate_machine::monitor::Monitor;
 
 use crate::error::{Error, Result};
 use crate::launch::Launcher;
@@ -95,8 +96,11 @@ impl Run {
     /// Runs one trial, and stores it if it finishes.
     async fn attempt(&mut self, assignment: &Assignment, progress: &mut Progress) -> Result<Ending> {
         // Forking is trusted only for a job that has been seen to work without it.
-        let may_fork =
-            self.results.has_success() && !matches!(assignment.purpose, Purpose::Check | Purpose::Soak);
+        let may_fork = self.results.has_success()
+            && !matches!(
+                assignment.purpose,
+                Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile
+            );
         tokio::select! {
             biased;
             interruption = self.signals.wait() => return Ok(Ending::Interrupted(interruption)),
@@ -121,7 +125,13 @@ impl Run {
                 may_be_silent: self.manifest.job.has_placeholder("output"),
             },
         };
+        let mut machine = (assignment.purpose == Purpose::Epochs).then(|| Monitor::new(&self.gpus));
         let ending = supervise::run(&mut self.launcher, &self.gpus, &self.signals, &orders, &mut |meter| {
+            if let Some(machine) =
+                machine.as_mut().filter(|machine| meter.is_over() || machine.is_older_than(0.25))
+            {
+                machine.sample();
+            }
             progress.update(meter)
         })
         .await;
@@ -129,6 +139,7 @@ impl Run {
             files.discard();
             return ending;
         };
+        trial.footprint = machine.map(|machine| machine.footprint(trial.gpu_uuid.as_deref()));
         trial.sequence = self.next_sequence;
         self.next_sequence += 1;
         let saved = self.folder.save_trial(&trial);

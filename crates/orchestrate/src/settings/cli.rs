@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use orchestrate_core::plan::Mode;
 use serde::{Deserialize, Serialize};
 
 use super::options::{Judging, Options};
+use super::tools::help_for;
+use super::{DoctorArgs, EstimateArgs, MonitorArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +45,24 @@ pub enum Command {
         after_help = "Example:\n  orchestrate compare runs/before runs/after --fail-on-slowdown --tolerance 5%"
     )]
     Compare(crate::commands::CompareArgs),
+    /// Measure the memory that each batch size takes
+    #[command(mut_args = help_for(Mode::Vram), after_help = "Example:\n  orchestrate vram --batch 8..1024 -- python train.py")]
+    Vram(RunArgs),
+    /// Find the largest batch that fits, train whole epochs at it, and profile it
+    #[command(mut_args = help_for(Mode::Validate), after_help = "Example:\n  orchestrate validate --max-batch 256 --epochs 2 -- python train.py")]
+    Validate(RunArgs),
+    /// Estimate memory from a model's description or a stored run
+    #[command(after_help = "Example:\n  orchestrate estimate --model resnet50 --batch 64..512")]
+    Estimate(EstimateArgs),
+    /// Watch each GPU's memory, utilisation and processes
+    #[command(after_help = "Examples:\n  orchestrate monitor\n  orchestrate monitor -- python train.py")]
+    Monitor(MonitorArgs),
+    /// Show the machine's facts, and what will spoil a run
+    #[command(after_help = "Example:\n  orchestrate doctor --python .venv/bin/python")]
+    Doctor(DoctorArgs),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(orchestrate completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Args)]

@@ -4,6 +4,9 @@ mod cli;
 mod config;
 mod options;
 mod ranges;
+mod recipe;
+mod tool_args;
+mod tools;
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +14,10 @@ pub use cli::{Cli, Command, Format, ReportArgs, ResumeArgs, RunArgs};
 pub use options::Options;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::plan::{Mode, Plan};
+pub use recipe::recipe;
 use serde::{Deserialize, Serialize};
+pub use tool_args::{DoctorArgs, EstimateArgs, MonitorArgs};
+pub use tools::is_json;
 
 use crate::error::{Error, OnFile, Result};
 use crate::launch::{Job, secrets};
@@ -87,12 +93,12 @@ impl Request {
         if !command.is_empty() && !self.options.set.is_empty() {
             let hint = "put your command's own options after the `--`";
             return Err(Error::input(
-                "--model, --data and --set are for the built-in worker, but a command was given",
+                "--model, --data, --precision, --seq-len and --set are for the built-in worker, but a command was given",
                 hint,
             ));
         }
         let worker = options.set.iter().filter(|_| command.is_empty()).cloned().collect();
-        let job = Job { command, cwd: cwd.to_owned(), worker, protect: !options.no_protect };
+        let mut job = Job { command, cwd: cwd.to_owned(), worker, protect: !options.no_protect };
 
         let defaults = Plan::default();
         let mut plan = Plan {
@@ -108,7 +114,13 @@ impl Request {
             ..defaults
         };
         options.judging.apply(&mut plan);
+        tools::adapt(&self.options, &options, &mut job, &mut plan)?;
         let dir = options.out.clone().unwrap_or_else(|| self.cwd.join(RUNS_FOLDER).join(job.folder_name()));
+        // Unless a flag names its folder, a tool keeps beside the job's grid.
+        let dir = match self.mode.tool().filter(|_| self.options.out.is_none()) {
+            Some(tool) => format!("{}-{tool}", dir.display()).into(),
+            None => dir,
+        };
         Ok(Settings { options, job, plan, dir })
     }
 }

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::cli::Format;
+use super::tools::ToolOptions;
 
 // The alias keeps clap from reading the list as several arguments.
-type List = Vec<u32>;
+pub(super) type List = Vec<u32>;
 
 /// The options that change how stored results are judged, and need no trial.
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
@@ -107,12 +108,21 @@ pub struct Options {
     /// The worker's data: a folder of class folders, or a token file
     #[arg(long, value_name = "PATH", hide_short_help = true)]
     pub data: Option<String>,
+    /// The worker's precision: bf16, fp16 or fp32
+    #[arg(long, value_name = "P", hide_short_help = true)]
+    pub precision: Option<String>,
+    /// Tokens in each of the worker's samples
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    pub seq_len: Option<String>,
     /// Any setting of the worker, such as precision=fp16
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting, hide_short_help = true)]
     pub set: Vec<(String, String)>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub tools: ToolOptions,
 }
 
-fn setting(text: &str) -> Result<(String, String), String> {
+pub(super) fn setting(text: &str) -> Result<(String, String), String> {
     let (key, value) = text
         .split_once('=')
         .filter(|(key, _)| !key.trim().is_empty())
@@ -155,10 +165,15 @@ impl Options {
         }
     }
 
-    /// Makes paths absolute, as seen from `base`, and folds `--model` and `--data` into the worker's settings.
+    /// Makes paths absolute, as seen from `base`, and folds `--model` and its like into the worker's settings.
     pub fn anchored(mut self, base: &Path) -> crate::error::Result<Self> {
         self.out = self.out.map(|out| super::absolute(base, &out)).transpose()?;
-        let named = [("model", self.model.take()), ("data", self.data.take())];
+        let named = [
+            ("model", self.model.take()),
+            ("data", self.data.take()),
+            ("precision", self.precision.take()),
+            ("seq_len", self.seq_len.take()),
+        ];
         self.set.extend(named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
         for (key, value) in &mut self.set {
             // Both also take plain words, such as `resnet50`.

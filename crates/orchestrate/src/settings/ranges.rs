@@ -10,12 +10,12 @@ use crate::error::{Error, Result};
 
 const MAX_CELLS: usize = 20_000;
 
-fn doubling(from: u32, to: u32) -> Vec<u32> {
+pub(super) fn doubling(from: u32, to: u32) -> Vec<u32> {
     (0..31).map(|power| 1 << power).filter(|batch| (from..=to).contains(batch)).collect()
 }
 
 /// `tune` climbs only while that pays and fits, so its ranges can be generous.
-fn generous_batches(hardware: &Hardware) -> Vec<u32> {
+pub(super) fn generous_batches(hardware: &Hardware) -> Vec<u32> {
     let largest = match hardware.gpus.first() {
         Some(gpu) => (gpu.total_mb.or(hardware.ram_mb).unwrap_or(0.0) / 16.0).clamp(512.0, 8192.0),
         None => (hardware.ram_mb.unwrap_or(0.0) / 16.0).clamp(256.0, 1024.0),
@@ -38,11 +38,14 @@ fn divisors(of: u32) -> Vec<u32> {
 }
 
 pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space> {
+    if mode.tool().is_some() {
+        return super::tools::space(mode, options, hardware);
+    }
     let mut batch = match (&options.batch, options.effective_batch, mode) {
         (Some(batch), _, _) => batch.clone(),
         (None, Some(all), _) => divisors(all),
         (None, None, Mode::Grid) => doubling(8, 256),
-        (None, None, Mode::Tune) => generous_batches(hardware),
+        (None, None, _) => generous_batches(hardware),
     };
     if let Some(all) = options.effective_batch {
         batch.retain(|batch| all % batch == 0);
@@ -55,7 +58,7 @@ pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space
     }
     let workers = options.workers.clone().unwrap_or_else(|| match mode {
         Mode::Grid => (0..=8).collect(),
-        Mode::Tune => generous_workers(hardware),
+        _ => generous_workers(hardware),
     });
     let space = Space { batch, workers, axes: options.axis.iter().cloned().collect() };
     if space.size() > MAX_CELLS {

@@ -24,6 +24,7 @@ impl Identity {
     pub fn of(job: &Job, plan: &Plan, hardware: &Hardware) -> Self {
         let number = |value: Option<u64>| value.map_or("not set".into(), |value| value.to_string());
         let traits = [
+            ("the kind of run", plan.mode.tool().unwrap_or("grid or tune").into()),
             ("the command", job.describe()),
             ("--warmup-steps", number(plan.warmup_steps)),
             ("--measure-steps", number(plan.measure_steps)),

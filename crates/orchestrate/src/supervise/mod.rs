@@ -161,10 +161,11 @@ impl Supervisor<'_> {
                 () = tokio::time::sleep_until(next_look.into()) => {}
             }
             if Instant::now() >= next_look {
-                if let Some(stop) = self.look()? {
-                    return Ok(Some(stop));
-                }
+                let stop = self.look()?;
                 show(&self.meter);
+                if stop.is_some() {
+                    return Ok(stop);
+                }
                 next_look = Instant::now()
                     + if self.events.caught_up { TICK.min(self.began.elapsed()) } else { Duration::ZERO };
             }

@@ -22,9 +22,9 @@ pub use order::Order;
 pub use resident::Resident;
 pub use tokens::{GeneratedTokens, TokenFile};
 
-/// The size that generated data claims. It has no end, so no batch is too large for it.
+/// The size that generated data claims. Unless `samples` is set, no batch is too large for it.
 fn generated_size(setup: &Setup) -> usize {
-    setup.batch_size.max(1 << 20)
+    setup.settings.samples.map_or(setup.batch_size.max(1 << 20), |samples| samples.get() as usize)
 }
 
 /// Samples, stacked along the first dimension.

@@ -1,6 +1,7 @@
 //! Follows the device from a thread of its own, and reports each step as it really finishes.
 
 mod events;
+mod profile;
 mod record;
 mod tally;
 
@@ -16,6 +17,7 @@ use crate::failure::{Cause, Failure};
 use crate::torch::{Backend, Mark, Memory};
 use crate::train::QueuedStep;
 use events::{Events, Step};
+pub use profile::Profiler;
 pub use record::{Record, RecordFile};
 use tally::Tally;
 

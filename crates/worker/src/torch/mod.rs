@@ -4,6 +4,7 @@ mod backend;
 mod driver;
 pub mod libraries;
 mod mark;
+pub mod profiler;
 pub mod shim;
 
 pub use backend::{Backend, Memory};

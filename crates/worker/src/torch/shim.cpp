@@ -10,26 +10,13 @@
 #include <c10/core/StreamGuard.h>
 
 #include <optional>
-#include <string>
 #include <vector>
+
+#include "guarded.h"
 
 namespace {
 
 const c10::Device kGpu(c10::kCUDA, 0);
-
-template <typename Body>
-const char* guarded(Body&& body) noexcept {
-  thread_local std::string message;
-  try {
-    body();
-    return nullptr;
-  } catch (const c10::Error& error) {
-    message = error.what_without_backtrace();
-  } catch (const std::exception& error) {
-    message = error.what();
-  }
-  return message.c_str();
-}
 
 using Tensors = const at::Tensor* const*;
 

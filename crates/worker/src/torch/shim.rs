@@ -53,7 +53,7 @@ unsafe extern "C" {
     fn ow_update_scale(scale: InOut, good_steps: InOut, overflowed: In) -> Thrown;
 }
 
-fn check(thrown: Thrown) -> Result<()> {
+pub(super) fn check(thrown: Thrown) -> Result<()> {
     if thrown.is_null() {
         return Ok(());
     }

@@ -18,6 +18,7 @@ from .facts import Facts
 from .loaders import Loaders
 from .passes import Batch, Pass, ready_batches
 from .pauses import Pauses
+from .profile import Profiler
 from .reporter import Reporter, Step
 from .shield import warn
 
@@ -34,6 +35,7 @@ class Tracker:
         self.reporter = Reporter(origin)
         self.facts = Facts(self.reporter, loaders.forced)
         self._pauses = Pauses(self.reporter, saving_seconds)
+        self._profiler = Profiler()
         self._thread = threading.get_ident()
         self._step = Step()
         self._steps = 0
@@ -338,6 +340,7 @@ class Tracker:
         self._steps += 1
         self._fetched_since_step = False
         self._model_in_eval = None
+        self._profiler.step_ended(self._steps, self.facts.rank, self.reporter.clock.device)
 
 
 def _plain_scalar(loss: Any) -> Any:

@@ -1,0 +1,38 @@
+//! `estimate`: memory without running anything.
+
+use orchestrate_core::estimate::Estimate;
+use orchestrate_core::results::Results;
+use orchestrate_machine::gpu::Gpus;
+use orchestrate_machine::host;
+
+use crate::error::{Error, Result};
+use crate::render::tools::{EstimateReport, ToolReport};
+use crate::settings::{EstimateArgs, recipe};
+use crate::store::Folder;
+
+const USUAL_BATCH: u32 = 32;
+
+pub fn run(args: &EstimateArgs) -> Result<u8> {
+    let here = host::hardware(&Gpus::open());
+    let report = match &args.dir {
+        Some(dir) => {
+            let folder = Folder::existing(Some(dir))?;
+            let manifest = folder.manifest()?;
+            let results = Results::new(folder.trials()?, &manifest.set_aside);
+            let estimate = Estimate::of_run(&results, args.batch.as_deref(), &here).ok_or_else(|| {
+                Error::input(
+                    format!("{} has memory figures for fewer than two batch sizes", folder.shown()),
+                    "measure some with `orchestrate vram`",
+                )
+            })?;
+            EstimateReport { job: Some(manifest.job.describe()), settings: None, estimate }
+        }
+        None => {
+            let (recipe, settings) = recipe(args)?;
+            let estimate =
+                Estimate::of_recipe(&recipe, args.batch.as_deref().unwrap_or(&[USUAL_BATCH]), &here);
+            EstimateReport { job: None, settings: Some(settings), estimate }
+        }
+    };
+    report.print(args.printing.is_json()).map(|()| 0)
+}
