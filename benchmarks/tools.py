@@ -96,10 +96,12 @@ class Bench:
     def check(self, figure: str, ours: Any, theirs: Any, source: str, within: float = 0.02) -> Row:
         if self.cpu and (ours is None or theirs is None):
             return [figure, ours, theirs, source, "needs a GPU"]
-        numbers = isinstance(ours, (int, float)) and isinstance(theirs, (int, float))
-        agrees = (
-            abs(ours - theirs) <= within * abs(theirs) if numbers else ours is not None and ours == theirs
-        )
+        if type(ours) in (int, float) and type(theirs) in (int, float):
+            # nvidia-smi rounds to whole MiB, and an idle GPU holds a few.
+            rounding = 4 if source == "nvidia-smi" else 0
+            agrees = abs(ours - theirs) <= max(within * theirs, rounding)
+        else:
+            agrees = ours is not None and ours == theirs
         if not agrees:
             self.misses.append(f"{figure}: {ours} against {theirs}")
         return [figure, ours, theirs, source, "yes" if agrees else "NO"]
@@ -140,7 +142,8 @@ class Bench:
             "--format=json",
             *self.model("resnet50"),
             self.batches(128),
-            "--steps=40",
+            "--set=data=device",
+            "--steps=60",
         ]
         with self.smi() as seen:
             row = self.json("monitor", "--output=alone.json", *vram)["batches"][0]
@@ -177,7 +180,7 @@ class Bench:
             self.check("reserved before the OOM", last["peak_reserved_mb"], 14000, "the cap", 0.15),
             self.check("samples", run["samples"], 3 * (64 if self.cpu else 4096), "3 epochs", 0),
             self.check("GPU's growth MiB", growth, run["peak_process_mb"], "NVML, the process"),
-            self.check("GPU after MiB", levels["after_mb"], idle, "nvidia-smi", 64 / max(idle or 1, 1)),
+            self.check("GPU after MiB", levels["after_mb"], idle, "nvidia-smi"),
             self.check(
                 "profiled GPU ms a step",
                 gpu_step,

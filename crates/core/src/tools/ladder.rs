@@ -85,7 +85,9 @@ impl<'a> Rung<'a> {
         let trial = self.full.or(self.short)?;
         let (outcome, verdict) = (&trial.outcome, verdict(trial));
         let error = match (verdict, trial.facts.dataset_size) {
-            (Verdict::TooLittleData, Some(samples)) => Some(format!("the dataset has {samples} samples")),
+            (Verdict::TooLittleData, Some(samples)) => {
+                Some(format!("the dataset has {samples} samples, too few for the steps of this batch"))
+            }
             (Verdict::OtherBatch, _) => Some(format!("the job ran batch {}", outcome.batch_size)),
             _ => outcome.error.clone(),
         };

@@ -6,13 +6,14 @@ import atexit
 import json
 import os
 import re
+import sys
 from collections import defaultdict
 from typing import Any
 
 import torch
 
 from .. import events
-from .shield import shielded
+from .shield import shielded, warn
 
 # Annotations, calls into CUDA and the profiler's own overhead are in the trace too.
 _NO_OPERATOR = re.compile(r".*#|cu(da)?[A-Z]|\[|(?!Torch-Compiled)[^:]* ")
@@ -26,6 +27,7 @@ class Profiler:
         self._orders: dict[str, Any] = json.loads(os.environ.get("ORCHESTRATE_PROFILE") or "{}")
         self._running: Any = None
         self._steps = 0
+        self._compiled_before = 0
 
     def step_ended(self, number: int, rank: int, gpu: Any) -> None:
         if not self._orders or rank:
@@ -50,13 +52,15 @@ class Profiler:
             experimental_config=torch._C._profiler._ExperimentalConfig(verbose=self._orders["stacks"]),
         )
         profile.start()
-        self._running = profile
+        self._running, self._compiled_before = profile, _compiled_graphs()
         atexit.register(shielded(self._stop))
 
     def _stop(self) -> None:
         profile, self._running = self._running, None
         if profile is not None:
             profile.stop()
+            if _compiled_graphs() > self._compiled_before:
+                warn("torch.compile was at work in the profiled steps, so their CPU times are not typical")
             if self._steps:
                 events.emit("profile", steps=self._steps, **summarise(profile.events(), self._orders))
 
@@ -89,6 +93,11 @@ def summarise(trace: Any, orders: dict[str, Any]) -> dict[str, Any]:
         operation if gpu_ms else {**operation, "gpu_ms": None} for operation in operations[: orders["top"]]
     ]
     return {"gpu_ms": gpu_ms or None, "cpu_ms": cpu_ms, "operations": top}
+
+
+def _compiled_graphs() -> int:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
 
 
 def _on_gpu(event: Any, figure: str) -> float:
