@@ -157,7 +157,7 @@ impl<'a> Monitor<'a> {
             let reading = self.gpus.read(gpu);
             log.see(&reading);
             if let Some((tree, watches)) = &mut self.family {
-                watches[index].see(&reading, &[], |pid| tree.has_held(pid));
+                watches[index].see(&reading, &[], false, |pid| tree.has_held(pid));
             }
         }
         let used = self
