@@ -166,6 +166,7 @@ def test_bash_completes_a_command(here):
 
 @pytest.mark.parametrize("command", ["vram", "validate", "estimate", "monitor", "doctor", "completions"])
 def test_help_fits_a_screen_and_has_an_example(here, command):
+    here.env["COLUMNS"] = "80"
     lines = here.run(command, "-h").stdout.splitlines()
-    assert len(lines) <= 25
+    assert len(lines) <= 24
     assert f"orchestrate {command}" in lines[-1]

@@ -54,10 +54,10 @@ pub struct EstimateArgs {
     /// Batch sizes: 64, 48,96 or 8..256 [default: 32]
     #[arg(long, value_name = "LIST", alias = "batch-size", value_parser = parse::batch_list, allow_negative_numbers = true)]
     pub batch: Option<List>,
-    /// fp32, bf16 or fp16 under autocast, or pure-bf16 [default: bf16]
+    /// fp32, bf16, fp16 or pure-bf16 [default: bf16]
     #[arg(long, value_name = "P")]
     pub precision: Option<String>,
-    /// adamw, adam, sgd (with momentum), rmsprop or plain-sgd [default: adamw]
+    /// adamw, sgd, rmsprop or plain-sgd [default: adamw]
     #[arg(long, value_name = "NAME")]
     pub optimizer: Option<String>,
     /// Models that train at once, in one process [default: 1]
