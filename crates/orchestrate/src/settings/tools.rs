@@ -65,9 +65,7 @@ pub fn help_for(mode: Mode) -> impl Fn(Arg) -> Arg {
             ("workers", Mode::Vram) => arg.value_name("N").help("Loader workers [default: 0]"),
             ("workers", _) => arg.value_name("N").help("Loader workers [default: a core each, up to 8]"),
             ("format", _) => arg.help("What to print on stdout: table or json").hide_possible_values(true),
-            ("model" | "precision" | "seq_len", Mode::Vram) | ("model" | "data", _) => {
-                arg.hide_short_help(false)
-            }
+            ("precision" | "seq_len", Mode::Vram) | ("model", _) => arg.hide_short_help(false),
             ("batch" | "axis" | "budget" | "timeout" | "max_vram" | "retry_failed" | "config", _) => {
                 arg.hide_short_help(true)
             }
