@@ -186,7 +186,12 @@ mod tests {
             Trial { outcome, ..Trial::default() }
         });
         let scope = Scope { whole_folder: true, out_of_budget: false };
-        Report::new(&Results::new(trials, &BTreeSet::new()), &Plan::default(), &Hardware::default(), scope)
+        Report::new(
+            &Results::new(trials.collect(), &BTreeSet::new()),
+            &Plan::default(),
+            &Hardware::default(),
+            scope,
+        )
     }
 
     #[test]
