@@ -79,3 +79,12 @@ def test_a_bad_config_is_told_its_place_and_cause(here, config, said):
 def test_bad_usage_exits_2_before_anything_runs(here, arguments, said):
     assert said in here.run(*arguments, code=2).stderr
     assert not (here.path / "runs").exists()
+
+
+def test_help_fits_a_screen_has_an_example_and_leaves_no_option_unnamed(here):
+    listed = here.run("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
+    for command in {line.split()[0] for line in listed.splitlines()} - {"help"}:
+        shown = here.run(command, "--help").stdout
+        assert len(shown.splitlines()) <= 40 and "Example" in shown, shown
+    assert "--no-prune" in here.run("grid", "--help").stdout
+    assert "rules out" in here.run("grid", "--help-all").stdout

@@ -11,15 +11,13 @@ mod supervise;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().collect();
     if let Some(code) = launch::guardian::main_if_asked(&args) {
         return code;
     }
     render::say::honour_no_color();
-    let cli = settings::Cli::parse_from(args);
+    let cli = settings::parse(args);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = match runtime {
         Ok(runtime) => runtime.block_on(commands::dispatch(cli.command)),

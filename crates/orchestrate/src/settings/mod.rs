@@ -2,6 +2,7 @@
 
 mod cli;
 mod config;
+mod help;
 mod options;
 mod ranges;
 mod recipe;
@@ -11,6 +12,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub use cli::{Cli, Command, Format, ReportArgs, ResumeArgs, RunArgs};
+pub use help::parse;
 pub use options::Options;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::plan::{Mode, Plan};
