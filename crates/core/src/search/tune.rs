@@ -51,6 +51,9 @@ pub(super) fn next(view: &View) -> Option<Cell> {
         .or_else(|| tuner.cheaper_batch_at(best))
 }
 
+/// A value on an axis, or none for its end.
+type Bound = Option<u32>;
+
 struct Tuner<'a> {
     view: &'a View<'a>,
     leaders: &'a Choice<'a>,
@@ -125,8 +128,8 @@ impl Tuner<'_> {
         &self,
         values: &[u32],
         cell: impl Fn(u32) -> Cell,
-        above: Option<u32>,
-        below: Option<u32>,
+        above: Bound,
+        below: Bound,
         target: f64,
     ) -> Option<Cell> {
         let inside = values
@@ -137,23 +140,11 @@ impl Tuner<'_> {
         open.min_by(|&&a, &&b| distance(a).total_cmp(&distance(b))).map(|&at| cell(at))
     }
 
-    fn open_batch(
-        &self,
-        through: &Standing,
-        above: Option<u32>,
-        below: Option<u32>,
-        target: f64,
-    ) -> Option<Cell> {
+    fn open_batch(&self, through: &Standing, above: Bound, below: Bound, target: f64) -> Option<Cell> {
         self.open(&self.view.plan.space.batch, |at| through.cell.with_batch(at), above, below, target)
     }
 
-    fn open_workers(
-        &self,
-        through: &Standing,
-        above: Option<u32>,
-        below: Option<u32>,
-        target: f64,
-    ) -> Option<Cell> {
+    fn open_workers(&self, through: &Standing, above: Bound, below: Bound, target: f64) -> Option<Cell> {
         self.open(&self.view.plan.space.workers, |at| through.cell.with_workers(at), above, below, target)
     }
 

@@ -1,13 +1,12 @@
 //! What every page for a terminal needs: its width, wrapped prose, findings, and a way out.
 
-use std::io::{self, Write};
-use std::path::Path;
+use std::io::Write;
 
 use console::{Term, style};
 use orchestrate_core::rank::{Finding, Level};
 use orchestrate_core::text;
 
-use crate::error::{OnFile, Result};
+use crate::error::Result;
 
 pub fn width() -> usize {
     Term::stdout().size_checked().map_or(100, |(_, columns)| usize::from(columns)).clamp(60, 120)
@@ -36,13 +35,6 @@ pub fn join(parts: &[Vec<String>]) -> String {
     parts.join("\n\n") + "\n"
 }
 
-/// Writes to stdout. A reader that has gone away is no error.
 pub fn print(page: &str) -> Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(page.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-            Err(error).on("write", Path::new("the report"))
-        }
-        _ => Ok(()),
-    }
+    super::to_stdout(|out| out.write_all(page.as_bytes()))
 }

@@ -87,9 +87,13 @@ class Facts:
             self._reporter.event("facts", **news)
 
 
-def _cudnn_version() -> object:
+def _cudnn_version() -> str | None:
     try:
-        return torch.backends.cudnn.version()
+        number = torch.backends.cudnn.version()
     except RuntimeError:
         # torch refuses a cuDNN that it was not built for, which is no matter to a job that uses none.
         return None
+    if not number:
+        return None
+    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"

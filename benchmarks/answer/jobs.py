@@ -1,0 +1,105 @@
+"""Four training jobs, as an ordinary PyTorch script: python jobs.py NAME PHOTOS
+
+Without a GPU they shrink, for rehearsal.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+from torchvision import datasets, models, transforms
+
+# The GPT's allocator is capped, so that it runs out of memory within its range on any large GPU.
+GPT_CAP_GIB = 24
+
+
+@dataclass
+class Job:
+    model: Any
+    data: Any
+
+
+class Gpt(nn.Module):
+    def __init__(self, layers: int, width: int, length: int, vocabulary: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.positions = nn.Parameter(torch.zeros(length, width))
+        layer = nn.TransformerEncoderLayer(
+            width, width // 64, 4 * width, 0.0, batch_first=True, norm_first=True
+        )
+        self.blocks = nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
+        self.head = nn.Linear(width, vocabulary)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(length))
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.head(self.blocks(self.tokens(ids) + self.positions, self.mask, is_causal=True))
+
+
+def device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def build(name: str, photos: str) -> Job:
+    gpu = device() == "cuda"
+    if name in ("loader-bound", "gpu-bound"):
+        crop = transforms.RandomResizedCrop(224 if gpu else 32)
+        steps = [
+            crop,
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(0.45, 0.23),
+        ]
+        large = models.resnet50 if name == "loader-bound" else models.vit_l_16
+        model = large() if gpu else nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 1000))
+        return Job(
+            model.to(memory_format=torch.channels_last),
+            datasets.ImageFolder(photos, transforms.Compose(steps)),
+        )
+    if name == "gpt":
+        if gpu:
+            total = torch.cuda.get_device_properties(0).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, GPT_CAP_GIB * 2**30 / total))
+        layers, width, length, vocabulary = (12, 768, 512, 50304) if gpu else (1, 64, 16, 256)
+        ids = torch.randint(vocabulary, (20_000, length + 1))
+        return Job(Gpt(layers, width, length, vocabulary), TensorDataset(ids[:, :-1], ids[:, 1:]))
+    layers_ = [part for _ in range(6) for part in (nn.Linear(64, 64), nn.ReLU())]
+    return Job(
+        nn.Sequential(*layers_), TensorDataset(torch.randn(1_000_000, 64), torch.randint(10, (1_000_000,)))
+    )
+
+
+def loss_of(model: Any, batch: Any) -> torch.Tensor:
+    inputs, targets = (part.to(device(), non_blocking=True) for part in batch)
+    with torch.autocast("cuda", torch.bfloat16, enabled=inputs.is_cuda):
+        return nn.functional.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
+
+
+def optimizer_of(model: Any) -> Any:
+    return torch.optim.AdamW(model.parameters(), lr=1e-4)
+
+
+def train_step(model: Any, optimizer: Any, batch: Any, _device: object = None) -> torch.Tensor:
+    loss = loss_of(model, batch)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss
+
+
+def main() -> None:
+    job = build(*sys.argv[1:3])
+    model = job.model.to(device())
+    optimizer = optimizer_of(model)
+    loader = DataLoader(job.data, batch_size=32, num_workers=2, shuffle=True, drop_last=True, pin_memory=True)
+    while True:
+        for batch in loader:
+            train_step(model, optimizer, batch)
+
+
+if __name__ == "__main__":
+    main()

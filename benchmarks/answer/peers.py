@@ -1,0 +1,54 @@
+"""Another tuner on one of the jobs: python peers.py lightning|loadtune NAME PHOTOS
+
+The last line of its output is its pick, as `BATCH WORKERS`.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import jobs
+from torch.utils.data import DataLoader
+
+
+def by_lightning(name: str, photos: str) -> tuple[int, int]:
+    """It finds the largest batch that fits, and leaves the workers alone."""
+    import lightning
+    from lightning.pytorch.tuner import Tuner
+
+    job = jobs.build(name, photos)
+
+    class Module(lightning.LightningModule):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model, self.batch_size = job.model, 32
+
+        def training_step(self, batch: Any, _index: int) -> Any:
+            return jobs.loss_of(self.model, batch)
+
+        def configure_optimizers(self) -> Any:
+            return jobs.optimizer_of(self.model)
+
+        def train_dataloader(self) -> Any:
+            return DataLoader(job.data, self.batch_size, shuffle=True, num_workers=2, pin_memory=True)
+
+    trainer = lightning.Trainer(devices=1, max_epochs=1, logger=False, enable_checkpointing=False)
+    # On the CPU no OOM would stop it before the machine's memory did.
+    limit = {} if jobs.device() == "cuda" else {"max_trials": 4}
+    return int(Tuner(trainer).scale_batch_size(Module(), **limit)), 2
+
+
+def by_loadtune(name: str, photos: str) -> tuple[int, int]:
+    """In its fast mode, with all trials in one process. Only its batch and workers are carried over."""
+    from loadtune import tune
+    from loadtune.workload import Workload
+
+    job = jobs.build(name, photos)
+    workload = Workload(name, lambda: job.data, lambda: job.model, jobs.train_step, jobs.optimizer_of)
+    best = tune(workload, auto_batch=True, fast=True).best
+    return (best.knobs.batch_size or 32, best.knobs.num_workers) if best else (32, 0)
+
+
+if __name__ == "__main__":
+    print("\n", *{"lightning": by_lightning, "loadtune": by_loadtune}[sys.argv[1]](*sys.argv[2:4]))
