@@ -15,6 +15,14 @@ test *arguments:
 lint:
     scripts/lint
 
+# The wheel, into dist/
+wheel:
+    scripts/build-wheel
+
+# Try each way to install, from the last commit; --short and --no-download save time
+check-install *options:
+    scripts/check-install "$@"
+
 # Random kills, signals and torn files
 chaos faults="1000" seed="1":
     CHAOS_FAULTS={{faults}} CHAOS_SEED={{seed}} scripts/test tests/cli/test_chaos.py

@@ -1,5 +1,6 @@
-//! The probe's sources are carried inside the binary, so a change to them must rebuild it.
+//! The sources of the probe and of the worker are carried inside the binary, so a change to them must rebuild it.
 
 fn main() {
     println!("cargo::rerun-if-changed=python");
+    println!("cargo::rerun-if-changed=../worker");
 }

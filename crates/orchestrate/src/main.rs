@@ -2,6 +2,7 @@
 
 mod commands;
 mod error;
+mod install;
 mod launch;
 mod render;
 mod run;

@@ -127,7 +127,7 @@ impl Checkup {
 
     fn of_worker(&self) -> Option<Finding> {
         let error = self.worker.error.as_ref()?;
-        let hint = self.worker.hint.as_deref().unwrap_or("build it again with scripts/setup");
+        let hint = self.worker.hint.as_deref().unwrap_or("run `orchestrate setup-worker`");
         Some(note(
             "no_worker",
             format!(

@@ -7,9 +7,11 @@ mod estimate;
 mod monitor;
 mod report;
 mod search;
+mod setup_worker;
 
 pub use compare::CompareArgs;
 use orchestrate_core::plan::Mode;
+pub use setup_worker::SetupWorkerArgs;
 
 use crate::error::Result;
 use crate::settings::{Command, Request};
@@ -27,5 +29,6 @@ pub async fn dispatch(command: Command) -> Result<u8> {
         Command::Monitor(args) => monitor::run(&args),
         Command::Doctor(args) => doctor::run(&args).await,
         Command::Completions { shell } => completions::run(shell),
+        Command::SetupWorker(args) => setup_worker::run(&args),
     }
 }

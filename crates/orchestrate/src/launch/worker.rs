@@ -1,4 +1,4 @@
-//! Finds `orchestrate-worker` and a libtorch that suits it.
+//! Finds `orchestrate-worker`, and makes sure that it can load its libraries.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,10 @@ use orchestrate_core::text;
 
 use super::python;
 use crate::error::{Error, Result};
+use crate::install::{SETUP, build, libtorch};
 
-const NAME: &str = "orchestrate-worker";
-/// The release of libtorch that the worker's tch is made for.
-const TORCH: &str = "2.11";
+pub const NAME: &str = "orchestrate-worker";
+pub const VARIABLE: &str = "ORCHESTRATE_WORKER";
 
 #[derive(Debug)]
 pub struct Worker {
@@ -20,90 +20,79 @@ pub struct Worker {
     pub library_path: Option<OsString>,
 }
 
-pub fn find() -> Result<Worker> {
-    let path = binary()?;
-    let library_path = libtorch(&path)?.map(|torch| python::prepended("LD_LIBRARY_PATH", &torch.join("lib")));
-    Ok(Worker { path, library_path })
+impl Worker {
+    pub fn new(path: PathBuf, torch: Option<&Path>) -> Self {
+        let library_path = torch.map(|torch| python::prepended("LD_LIBRARY_PATH", &torch.join("lib")));
+        Self { path, library_path }
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.arg("--version").stdin(Stdio::null());
+        command.envs(self.library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
+        command
+    }
+
+    /// A library or a version of one that is missing. Only the loader runs, so this takes milliseconds.
+    fn missing_library(&self) -> Option<String> {
+        let output = self.command().env("LD_TRACE_LOADED_OBJECTS", "1").output().ok()?;
+        let listing = [output.stderr, output.stdout].concat();
+        let listing = String::from_utf8_lossy(&listing);
+        listing.lines().find(|line| line.contains("not found")).map(|line| text::plain(line.trim()))
+    }
+
+    /// Why it does not start, by a real start.
+    pub fn complaint(&self) -> Option<String> {
+        match self.command().output() {
+            Ok(output) if output.status.success() => None,
+            Ok(output) if output.stderr.is_empty() => Some(output.status.to_string()),
+            Ok(output) => Some(text::plain(String::from_utf8_lossy(&output.stderr).trim())),
+            Err(cause) => Some(cause.to_string()),
+        }
+    }
 }
 
-fn binary() -> Result<PathBuf> {
-    if let Some(named) = std::env::var_os("ORCHESTRATE_WORKER") {
-        let missing = |_| {
-            Error::input(
-                format!("ORCHESTRATE_WORKER names {}, which is no program", named.display()),
-                "correct it, or unset it",
-            )
+pub fn find() -> Result<Worker> {
+    let path = binary()?.ok_or_else(|| {
+        Error::input(
+            format!("no command was given, and {NAME} is neither beside orchestrate nor on PATH"),
+            format!("to tune your own script, put its command after `--`; to get the worker, run {SETUP}"),
+        )
+    })?;
+    let python = Path::new("python3");
+    let torch = libtorch::find(Some(&path), python)?;
+    let worker = Worker::new(path, torch.as_deref());
+    let hint = format!("run {SETUP}, which leaves your own torch as it is");
+    if torch.is_some() {
+        return match worker.missing_library() {
+            Some(line) => Err(Error::input(format!("the worker cannot start on this system: {line}"), hint)),
+            None => Ok(worker),
         };
-        return which::which(&named).map_err(missing);
     }
-    let beside =
-        std::env::current_exe().ok().map(|own| own.with_file_name(NAME)).filter(|path| path.is_file());
-    beside.or_else(|| which::which(NAME).ok()).ok_or_else(|| {
-        let hint = "to tune your own script, put its command after `--`; to build the worker, run scripts/setup in the repository";
-        Error::input(format!("no command was given, and {NAME} is neither beside orchestrate nor on PATH"), hint)
+    // The worker may still know of a libtorch, from its build or from LD_LIBRARY_PATH.
+    let about_libraries =
+        |said: &String| ["shared lib", "symbol", "not found"].iter().any(|sign| said.contains(sign));
+    let Some(complaint) = worker.complaint().filter(about_libraries) else { return Ok(worker) };
+    Err(match libtorch::of_python(python) {
+        Some(torch) => libtorch::mismatch(&torch, "Python's torch", &hint),
+        None => {
+            Error::input(format!("the worker cannot load libtorch {}: {complaint}", libtorch::RELEASE), hint)
+        }
     })
 }
 
-/// The version in a pip install's `torch` folder, or in an unpacked libtorch.
-fn version(torch: &Path) -> Option<String> {
-    let read = |file: &str| std::fs::read_to_string(torch.join(file)).ok();
-    let from_pip = || {
-        Some(
-            read("version.py")?
-                .lines()
-                .find(|line| line.starts_with("__version__"))?
-                .split(['\'', '"'])
-                .nth(1)?
-                .to_owned(),
-        )
-    };
-    read("build-version").map(|text| text.trim().to_owned()).or_else(from_pip)
-}
-
-fn suits(torch: &Path) -> bool {
-    version(torch)
-        .is_some_and(|version| version.strip_prefix(TORCH).is_some_and(|rest| rest.starts_with('.')))
-}
-
-fn of_python() -> Option<PathBuf> {
-    let locate = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])";
-    let output = Command::new("python3").args(["-c", locate]).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| PathBuf::from(String::from_utf8_lossy(&output.stdout).trim()))
-}
-
-fn mismatch(torch: &Path, source: &str) -> Error {
-    let found = version(torch).map_or("holds no libtorch".into(), |version| format!("is libtorch {version}"));
-    Error::input(
-        format!("the worker needs libtorch {TORCH}, but {source} ({}) {found}", torch.display()),
-        format!("run scripts/setup, or point LIBTORCH at the `torch` folder of a torch {TORCH} install"),
-    )
-}
-
-/// `LIBTORCH`, the one that scripts/setup installed, Python's, or else the worker's own choice.
-fn libtorch(worker: &Path) -> Result<Option<PathBuf>> {
-    if let Some(named) = std::env::var_os("LIBTORCH").filter(|named| !named.is_empty()).map(PathBuf::from) {
-        return if suits(&named) { Ok(Some(named)) } else { Err(mismatch(&named, "LIBTORCH")) };
+/// The one that the user names, the one that `setup-worker` built, the one beside us, or one on `PATH`.
+pub fn binary() -> Result<Option<PathBuf>> {
+    if let Some(named) = std::env::var_os(VARIABLE) {
+        let missing = |_| {
+            Error::input(
+                format!("{VARIABLE} names {}, which is no program", named.display()),
+                "correct it, or unset it",
+            )
+        };
+        return which::which(&named).map(Some).map_err(missing);
     }
-    if let Some(installed) =
-        worker.ancestors().take(4).map(|folder| folder.join(".venv/libtorch")).find(|torch| suits(torch))
-    {
-        return Ok(Some(installed));
-    }
-    let pythons = of_python();
-    if pythons.as_deref().is_some_and(suits) {
-        return Ok(pythons);
-    }
-    let tried = Command::new(worker).arg("--version").stdin(Stdio::null()).output();
-    let complaint = tried.map_or_else(
-        |error| error.to_string(),
-        |output| text::plain(&String::from_utf8_lossy(&output.stderr)),
-    );
-    match pythons {
-        _ if !complaint.contains("shared lib") && !complaint.contains("symbol") => Ok(None),
-        Some(torch) => Err(mismatch(&torch, "Python's torch")),
-        None => Err(Error::input(
-            format!("the worker cannot load libtorch {TORCH}: {complaint}"),
-            "run scripts/setup, or set LIBTORCH",
-        )),
-    }
+    let built = crate::install::home().map(|home| build::destination(&home));
+    let beside = std::env::current_exe().ok().map(|own| own.with_file_name(NAME));
+    Ok(built.into_iter().chain(beside).find(|path| path.is_file()).or_else(|| which::which(NAME).ok()))
 }

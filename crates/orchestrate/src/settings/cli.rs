@@ -63,6 +63,9 @@ pub enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(orchestrate completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Get the built-in worker and a torch for it, leaving yours alone
+    #[command(after_help = "Example:\n  orchestrate setup-worker --python python3.12")]
+    SetupWorker(crate::commands::SetupWorkerArgs),
 }
 
 #[derive(Debug, Args)]
