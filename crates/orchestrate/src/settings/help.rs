@@ -1,4 +1,4 @@
-//! `--help` fits a screen, and names the options that it leaves to `--help-all`.
+//! `--help` fits a screen, and leaves the rarer options to `--help-all`.
 
 use std::ffi::OsString;
 
@@ -15,14 +15,17 @@ pub fn parse(args: Vec<OsString>) -> Cli {
 fn fit(command: Command) -> Command {
     let left_out = command.get_arguments().filter(|arg| arg.is_hide_short_help_set() && !arg.is_hide_set());
     let names: Vec<String> = left_out.filter_map(Arg::get_long).map(|name| format!("--{name}")).collect();
-    let example = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-    let brief = Arg::new("help").short('h').long("help").action(ArgAction::HelpShort).help("Print help");
-    let command = command.disable_help_flag(true).arg(brief);
+    let brief = Arg::new("help").short('h').long("help").action(ArgAction::HelpShort);
+    let command = command.disable_help_flag(true);
     if names.is_empty() {
+        return command.arg(brief.help("Print help"));
+    }
+    let all = Arg::new("help-all").long("help-all").action(ArgAction::HelpLong).hide(true);
+    let command = command.arg(brief.help("Print help; --help-all has more options")).arg(all);
+    // The tools share these options, but seldom need them.
+    if !["grid", "tune", "resume"].contains(&command.get_name()) {
         return command;
     }
-    command
-        .arg(Arg::new("help-all").long("help-all").action(ArgAction::HelpLong).hide(true))
-        .after_help(format!("--help-all also explains {}\n\n{example}", names.join(" ")))
-        .after_long_help(example)
+    let example = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    command.after_help(format!("More: {}\n\n{example}", names.join(" "))).after_long_help(example)
 }
