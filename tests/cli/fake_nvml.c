@@ -2,6 +2,8 @@
  *
  *   gpu INDEX UUID NAME TOTAL_MB UNLISTED_MB UTILIZATION THROTTLE_MASK   (a later line replaces an earlier one)
  *   process INDEX PID PID_AS_SHOWN MB                                    (counts while PID is alive)
+ *   near INDEX CORE                                                      (a core that is close to the GPU)
+ *   node NAME                                                            (the rest counts only on this Slurm node)
  */
 #include <signal.h>
 #include <stdio.h>
@@ -13,7 +15,7 @@ enum { OK = 0, NOT_FOUND = 6, TOO_SMALL = 7, MOST = 64 };
 typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } Process;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
-typedef struct { char uuid[96], name[96]; u64 total, used, throttle; unsigned utilization, count; Process processes[MOST]; } Gpu;
+typedef struct { char uuid[96], name[96]; u64 total, used, throttle, near[16]; unsigned utilization, count; Process processes[MOST]; } Gpu;
 
 static Gpu gpus[8];
 static unsigned gpu_count;
@@ -23,14 +25,18 @@ static Gpu *load(long handle) {
     memset(gpus, 0, sizeof gpus);
     gpu_count = 0;
     FILE *file = fopen(getenv("FAKE_NVML"), "r");
-    char line[512];
+    char line[512], node[96];
     while (file && fgets(line, sizeof line, file)) {
-        unsigned index, pid, shown;
+        unsigned index, pid, shown, core;
         u64 mb;
         if (sscanf(line, "gpu %u", &index) == 1) {
             Gpu *gpu = &gpus[index];
             sscanf(line, "gpu %*u %95s %95s %llu %llu %u %llu", gpu->uuid, gpu->name, &gpu->total, &gpu->used, &gpu->utilization, &gpu->throttle);
             if (index >= gpu_count) gpu_count = index + 1;
+        } else if (sscanf(line, "near %u %u", &index, &core) == 2) {
+            gpus[index].near[core / 64] |= 1ull << core % 64;
+        } else if (sscanf(line, "node %95s", node) == 1) {
+            if (!getenv("SLURMD_NODENAME") || strcmp(node, getenv("SLURMD_NODENAME"))) break;
         } else if (sscanf(line, "process %u %u %u %llu", &index, &pid, &shown, &mb) == 4 && kill(pid, 0) == 0 && gpus[index].count < MOST) {
             gpus[index].processes[gpus[index].count++] = (Process){shown, mb << 20, ~0u, ~0u};
         }
@@ -50,6 +56,7 @@ int nvmlDeviceGetName(long gpu, char *out, unsigned size) { snprintf(out, size, 
 int nvmlDeviceGetCudaComputeCapability(long gpu, int *major, int *minor) { (void)gpu; *major = 9; *minor = 0; return OK; }
 int nvmlDeviceGetUtilizationRates(long gpu, unsigned out[2]) { out[0] = out[1] = load(gpu)->utilization; return OK; }
 int nvmlDeviceGetCurrentClocksThrottleReasons(long gpu, u64 *out) { *out = load(gpu)->throttle; return OK; }
+int nvmlDeviceGetCpuAffinity(long gpu, unsigned words, u64 *out) { memcpy(out, load(gpu)->near, 8 * (words < 16 ? words : 16)); return OK; }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, long *out) {
     load(1);

@@ -53,6 +53,11 @@ def hang():
     time.sleep(600)
 
 
+def until(fact):
+    while not fact():
+        time.sleep(0.02)
+
+
 def stubborn_family():
     """Leaves an orphan in a session of its own that ignores SIGTERM, and a child that ignores it too."""
     code = "trap '' TERM INT HUP; echo $$ >>pids; while :; do sleep 0.2; done"

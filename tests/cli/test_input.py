@@ -82,6 +82,7 @@ def test_bad_usage_exits_2_before_anything_runs(here, arguments, said):
 
 
 def test_help_fits_a_screen_has_an_example_and_leaves_no_option_unnamed(here):
+    here.env["COLUMNS"] = "100"
     listed = here.run("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
     for command in {line.split()[0] for line in listed.splitlines()} - {"help"}:
         shown = here.run(command, "--help").stdout

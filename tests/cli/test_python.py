@@ -108,3 +108,17 @@ def test_kill_9_leaves_neither_a_forked_trial_nor_its_server(here, train):
     assert len(here.survivors()) == 3
     parent.kill()
     wait_for(lambda: not here.survivors(), 2)
+
+
+def test_a_forked_trial_keeps_to_its_slots_gpu_and_cores(here, nvml, train):
+    seat = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], sorted(os.sched_getaffinity(0)))"
+    here.run("grid", "--gpus=all", "--batch=8..64", "--workers=0", *FIXED, *train(body=seat))
+    beside = [trial for trial in here.trials() if trial.get("side_by_side")]
+    assert len(beside) == 4 and any(trial["forked"] for trial in beside)
+    seats = set()
+    for trial in beside:
+        log = (here.path / "out" / trial["log"]).read_text()
+        gpu, cores = next(line for line in log.splitlines() if line.startswith("GPU-")).split(" ", 1)
+        assert cores == str(trial["cores"])
+        seats.add((gpu, cores))
+    assert sorted(gpu for gpu, _ in seats) == ["GPU-aaaa", "GPU-bbbb"]

@@ -36,14 +36,16 @@ pub struct Hardware {
     pub open_files: Option<u64>,
 }
 
+impl Gpu {
+    pub fn model(&self) -> String {
+        self.total_mb.map_or(self.name.clone(), |total| format!("{} ({:.0} GiB)", self.name, total / 1024.0))
+    }
+}
+
 impl Hardware {
     /// The model of the first GPU. Two GPUs of one model are the same hardware.
     pub fn gpu_model(&self) -> String {
-        match self.gpus.first() {
-            Some(Gpu { name, total_mb: Some(total), .. }) => format!("{name} ({:.0} GiB)", total / 1024.0),
-            Some(gpu) => gpu.name.clone(),
-            None => "no GPU".into(),
-        }
+        self.gpus.first().map_or("no GPU".into(), Gpu::model)
     }
 
     pub fn cpu_model(&self) -> String {

@@ -15,6 +15,7 @@ pub mod rank;
 pub mod record;
 pub mod results;
 pub mod search;
+pub mod shares;
 pub mod stats;
 pub mod text;
 pub mod tools;

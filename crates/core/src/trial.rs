@@ -290,6 +290,15 @@ pub struct Trial {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub gpu_uuid: Option<String>,
+    /// These four say where it ran, with several GPUs or under Slurm.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<Vec<usize>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub side_by_side: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm_job: Option<String>,
     pub facts: Facts,
     pub diverted: Vec<Diversion>,
     pub warnings: Vec<String>,

@@ -9,7 +9,7 @@ use orchestrate_core::hardware::Hardware;
 
 use crate::cgroup::Cgroup;
 use crate::gpu::Gpus;
-use crate::{MIB, field, read};
+use crate::{MIB, allocation, field, read};
 
 fn meminfo_mb(key: &str) -> Option<f64> {
     Some(field(&read("/proc/meminfo")?, key)? / 1024.0)
@@ -21,11 +21,13 @@ fn least(a: Option<f64>, b: Option<f64>) -> Option<f64> {
 
 /// What can still be taken before the machine swaps or the cgroup's limit is met.
 pub fn free_ram_mb() -> Option<f64> {
-    least(meminfo_mb("MemAvailable"), Cgroup::own().and_then(|cgroup| cgroup.free_mb()))
+    let free = least(meminfo_mb("MemAvailable"), Cgroup::own().and_then(|cgroup| cgroup.free_mb()));
+    least(free, allocation::ram_mb())
 }
 
 pub fn total_ram_mb() -> Option<f64> {
-    least(meminfo_mb("MemTotal"), Cgroup::own().and_then(|cgroup| cgroup.limit_mb()))
+    let total = least(meminfo_mb("MemTotal"), Cgroup::own().and_then(|cgroup| cgroup.limit_mb()));
+    least(total, allocation::ram_mb())
 }
 
 /// A running count of the OOM killer's victims: in our cgroup, or else on the whole machine.
@@ -33,9 +35,10 @@ pub fn oom_kills() -> Option<f64> {
     Cgroup::own().and_then(|cgroup| cgroup.oom_kills()).or_else(|| field(&read("/proc/vmstat")?, "oom_kill"))
 }
 
-/// What affinity and the cgroup's quota leave.
+/// What affinity, the cgroup's quota and a Slurm allocation leave.
 pub fn usable_cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    allocation::cores().map_or(cores, |granted| granted.min(cores))
 }
 
 pub fn hardware(gpus: &Gpus) -> Hardware {

@@ -1,7 +1,9 @@
 //! What `orchestrate` reads from the machine. Nothing here changes a setting of it, and whatever
 //! cannot be read is `None`.
 
+pub mod allocation;
 mod cgroup;
+pub mod cores;
 pub mod gpu;
 pub mod host;
 pub mod monitor;

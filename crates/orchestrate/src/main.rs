@@ -7,6 +7,7 @@ mod launch;
 mod render;
 mod run;
 mod settings;
+mod slurm;
 mod store;
 mod supervise;
 
@@ -18,10 +19,15 @@ fn main() -> ExitCode {
         return code;
     }
     render::say::honour_no_color();
-    let cli = settings::parse(args);
+    let work = async {
+        match &args[..] {
+            [_, role, round] if role == slurm::job::ROLE => slurm::job::run(round.into()).await,
+            _ => commands::dispatch(settings::parse(args).command).await,
+        }
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = match runtime {
-        Ok(runtime) => runtime.block_on(commands::dispatch(cli.command)),
+        Ok(runtime) => runtime.block_on(work),
         Err(cause) => Err(error::Error::system("start the event loop", &cause)),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -1,6 +1,7 @@
 //! Chooses the next trial from the results so far. It keeps no state of its own, so a resumed run
 //! goes on exactly where the interrupted one would have.
 
+mod beside;
 mod forks;
 mod grid;
 mod ladder;
@@ -8,8 +9,11 @@ mod mistakes;
 mod proof;
 mod tune;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
+pub use beside::{beside, first_open, together};
 pub use forks::forks_disagree;
 pub use mistakes::worth_another_try;
 
@@ -43,13 +47,15 @@ struct View<'a> {
     eligible: Vec<&'a Standing>,
     /// By every cell's present rate, confirmed or not.
     leaders: Option<Choice<'a>>,
+    /// Cells that are being measured, and so are not open.
+    in_flight: BTreeSet<&'a Cell>,
 }
 
 impl<'a> View<'a> {
     fn new(results: &'a Results, plan: &'a Plan) -> Self {
         let eligible = eligible(results, plan, |standing| plan.space.contains(&standing.cell));
         let leaders = Choice::among(&eligible, plan.tolerance, |standing| standing.outcome.ips);
-        Self { results, plan, eligible, leaders }
+        Self { results, plan, eligible, leaders, in_flight: BTreeSet::new() }
     }
 
     /// The measured cells of the plan's space.
@@ -58,7 +64,9 @@ impl<'a> View<'a> {
     }
 
     fn is_open(&self, cell: &Cell) -> bool {
-        self.results.get(cell).is_none() && !(self.plan.prune && self.results.ruled_out_by(cell).is_some())
+        self.results.get(cell).is_none()
+            && !self.in_flight.contains(cell)
+            && !(self.plan.prune && self.results.ruled_out_by(cell).is_some())
     }
 
     fn open_cells(&self) -> impl Iterator<Item = Cell> + '_ {

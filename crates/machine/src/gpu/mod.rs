@@ -3,6 +3,8 @@
 mod visible;
 mod watch;
 
+use std::ffi::c_ulong;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
@@ -30,7 +32,7 @@ pub struct Reading {
 }
 
 pub struct Gpus {
-    nvml: Option<Nvml>,
+    nvml: Option<Arc<Nvml>>,
     visible: Vec<Gpu>,
     /// Why there is none.
     absence: Option<String>,
@@ -72,7 +74,20 @@ impl Gpus {
             if all.is_empty() { "the driver sees none" } else { "CUDA_VISIBLE_DEVICES hides them all" };
         let visible =
             visible::select(all, list.as_deref(), by_bus, |uuid| describe(&nvml.device_by_uuid(uuid).ok()?));
-        Self { absence: visible.is_empty().then(|| absence.into()), nvml: Some(nvml), visible }
+        Self { absence: visible.is_empty().then(|| absence.into()), nvml: Some(Arc::new(nvml)), visible }
+    }
+
+    /// What a process sees that is shown only these GPUs.
+    pub fn only(&self, gpus: &[Gpu]) -> Self {
+        Self { nvml: self.nvml.clone(), visible: gpus.to_vec(), absence: None }
+    }
+
+    /// The cores that are closest to the GPU. Empty where the driver does not say.
+    pub fn near_cores(&self, gpu: &Gpu) -> Vec<usize> {
+        const BITS: usize = c_ulong::BITS as usize;
+        let words = nix::sched::CpuSet::count() / BITS;
+        let mask = self.device(gpu).and_then(|device| device.cpu_affinity(words).ok()).unwrap_or_default();
+        (0..mask.len() * BITS).filter(|core| mask[core / BITS] >> (core % BITS) & 1 == 1).collect()
     }
 
     /// In CUDA's order.

@@ -6,6 +6,7 @@ mod invocation;
 mod job;
 pub mod placeholders;
 pub mod python;
+mod seat;
 pub mod secrets;
 pub mod sources;
 pub mod worker;
@@ -19,6 +20,7 @@ pub use invocation::{Invocation, loader_option};
 pub use job::{Job, shell_line};
 use orchestrate_core::cell::Space;
 use orchestrate_core::trial::{Cause, Facts, Outcome};
+pub use seat::Seat;
 use sha2::{Digest, Sha256};
 use sources::Sources;
 use tokio::net::unix::pipe::Receiver;
@@ -33,6 +35,7 @@ pub fn digest(bytes: &[u8]) -> String {
 /// A job that has been checked, and all that it takes to start it.
 pub struct Launcher {
     pub job: Job,
+    pub seat: Seat,
     sources: Sources,
     worker: Option<worker::Worker>,
     /// Where the probe was unpacked.
@@ -60,7 +63,13 @@ impl Launcher {
         if !job.is_worker() {
             invocation::check(&job, &sources, space)?;
         }
-        Ok(Self { job, sources, worker, probe: None, fork_server: None })
+        Ok(Self { job, seat: Seat::default(), sources, worker, probe: None, fork_server: None })
+    }
+
+    /// A launcher of the same job, whose trials keep to this seat.
+    pub fn at(&self, seat: Seat) -> Self {
+        let (job, sources, worker) = (self.job.clone(), self.sources.clone(), self.worker.clone());
+        Self { job, seat, sources, worker, probe: None, fork_server: None }
     }
 
     pub fn unpack_probe(&mut self, run_dir: &Path) -> Result<()> {
@@ -101,6 +110,7 @@ impl Launcher {
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.job.cwd);
+        self.seat.apply(&mut command);
         if let Some(probe) = &self.probe {
             // Trials end by SIGKILL, which would lose whatever output is still buffered.
             command.env("PYTHONPATH", python::prepended("PYTHONPATH", probe)).env("PYTHONUNBUFFERED", "1");

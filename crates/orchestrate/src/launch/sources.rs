@@ -12,7 +12,7 @@ const MAX_BYTES: u64 = 4 * 1024 * 1024;
 const CODE: [&str; 10] = ["py", "sh", "bash", "zsh", "rb", "pl", "js", "jl", "lua", "R"];
 const CONFIG: [&str; 9] = ["toml", "yaml", "yml", "json", "jsonnet", "cfg", "conf", "ini", "gin"];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// A digest for each path, which is relative to the job's folder where it lies within it.
     pub digests: BTreeMap<String, String>,

@@ -13,7 +13,7 @@ use crate::install::{SETUP, build, libtorch};
 pub const NAME: &str = "orchestrate-worker";
 pub const VARIABLE: &str = "ORCHESTRATE_WORKER";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Worker {
     pub path: PathBuf,
     /// `LD_LIBRARY_PATH`, unless the worker finds its libraries by itself.

@@ -1,5 +1,6 @@
 //! What a run shows while it works: one line for each finished trial and, on a terminal, a live bar.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -13,6 +14,7 @@ use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
 
 use super::{figures, say};
+use crate::run::News;
 use crate::store::{Folder, shorten};
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -25,6 +27,7 @@ pub struct Progress {
     best: String,
     expected_end: Option<Instant>,
     drawn_at: Instant,
+    noted: BTreeSet<String>,
 }
 
 fn title(cell: impl std::fmt::Display, purpose: Purpose) -> String {
@@ -47,6 +50,7 @@ impl Progress {
             best: String::new(),
             expected_end: None,
             drawn_at: Instant::now(),
+            noted: BTreeSet::new(),
         }
     }
 
@@ -57,12 +61,25 @@ impl Progress {
         plan: &Plan,
         budget_left: Option<f64>,
     ) {
+        self.begin_many(&title(&assignment.cell, assignment.purpose), 1, results, plan, budget_left);
+        self.draw("starting");
+    }
+
+    /// For `at_once` trials under one title.
+    pub fn begin_many(
+        &mut self,
+        title: &str,
+        at_once: usize,
+        results: &Results,
+        plan: &Plan,
+        budget_left: Option<f64>,
+    ) {
         let (done, left) = (results.trials().count(), trials_left(results, plan).max(1));
         self.place = (done + 1, done + left);
         if self.bar.is_hidden() {
             return;
         }
-        self.title = title(&assignment.cell, assignment.purpose);
+        self.title = title.to_owned();
         let choice = Choice::of(
             &eligible(results, plan, |standing| {
                 plan.mode.tool().is_none() && plan.space.contains(&standing.cell)
@@ -80,7 +97,8 @@ impl Progress {
         let usual = mean(
             results.trials().filter(|trial| trial.purpose != Purpose::Soak).map(|trial| trial.wall_seconds),
         );
-        let needed = usual.map(|usual| usual * left as f64 + plan.soak_seconds.unwrap_or(0.0));
+        let needed = usual
+            .map(|usual| usual * left.div_ceil(at_once.max(1)) as f64 + plan.soak_seconds.unwrap_or(0.0));
         self.expected_end = needed
             .into_iter()
             .chain(budget_left)
@@ -88,10 +106,23 @@ impl Progress {
             .map(|seconds| Instant::now() + Duration::from_secs_f64(seconds));
         self.bar.set_length(self.place.1 as u64);
         self.bar.set_position(done as u64);
-        self.draw("starting");
     }
 
-    pub fn update(&mut self, meter: &Meter) {
+    pub fn show(&mut self, news: News) {
+        match news {
+            News::Steps(meter) => self.update(meter),
+            News::Note(note) => self.note(note),
+        }
+    }
+
+    /// Says it once, however many slots have it to say.
+    pub fn note(&mut self, note: String) {
+        if self.noted.insert(note.clone()) {
+            self.aside(|| say::note(&note));
+        }
+    }
+
+    fn update(&mut self, meter: &Meter) {
         if !self.bar.is_hidden() && self.drawn_at.elapsed() >= REDRAW {
             let phase = if meter.is_measuring() { "measuring" } else { "warming up" };
             self.draw(
@@ -102,7 +133,7 @@ impl Progress {
         }
     }
 
-    fn draw(&mut self, state: &str) {
+    pub fn draw(&mut self, state: &str) {
         self.drawn_at = Instant::now();
         let left =
             self.expected_end.map(|end| end.saturating_duration_since(self.drawn_at).as_secs_f64().max(1.0));
@@ -150,8 +181,8 @@ impl Progress {
     }
 
     /// Prints above the bar.
-    pub fn aside(&self, print: impl FnOnce()) {
-        self.bar.suspend(print);
+    pub fn aside<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.bar.suspend(print)
     }
 }
 

@@ -1,26 +1,28 @@
 //! One sitting of a run: ask the search for a trial, have it supervised, store it, and again.
 
 mod open;
+mod side_by_side;
+mod slots;
+mod station;
 
 use std::path::PathBuf;
 
 use orchestrate_core::cell::Cell;
-use orchestrate_core::failure::Patience;
 use orchestrate_core::results::Results;
 use orchestrate_core::search::{self, Assignment, Next};
 use orchestrate_core::text;
-use orchestrate_core::trial::{Purpose, Trial};
-use orchestrate_machine::gpu::Gpus;
-use orchestrate_machine::monitor::Monitor;
+use orchestrate_core::trial::Trial;
+use slots::Slots;
+pub use station::{News, Station, Ticket};
 
 use crate::error::{Error, Result};
-use crate::launch::Launcher;
 use crate::launch::sources::{self, Sources};
 use crate::render::progress::Progress;
 use crate::render::say;
 use crate::settings::Options;
+use crate::slurm::Submitter;
 use crate::store::{Folder, Lock, Manifest};
-use crate::supervise::{self, Ending, Interruption, Orders, Signals};
+use crate::supervise::{Ending, Interruption, Signals};
 
 /// How a sitting ended.
 #[derive(Debug, PartialEq)]
@@ -32,13 +34,23 @@ pub enum Finish {
     Signal(u8),
 }
 
+/// Where trials run, beyond one at a time on this machine.
+#[derive(Default)]
+enum Venue {
+    #[default]
+    Here,
+    Slots(Slots),
+    Slurm(Submitter),
+}
+
 pub struct Run {
     pub folder: Folder,
     pub manifest: Manifest,
     pub results: Results,
     pub options: Options,
-    launcher: Launcher,
-    gpus: Gpus,
+    /// Where trials run that have this machine to themselves.
+    station: Station,
+    venue: Venue,
     signals: Signals,
     next_sequence: u64,
     /// The sizes and times of the job's files when their contents were last compared.
@@ -49,7 +61,10 @@ pub struct Run {
 impl Run {
     pub async fn go(&mut self) -> Result<Finish> {
         let mut progress = Progress::new();
-        let mut is_first = true;
+        let mut venue = std::mem::take(&mut self.venue);
+        if let Venue::Slurm(submitter) = &mut venue {
+            submitter.pick_up(self, &mut progress)?;
+        }
         let finish = loop {
             self.signals.pause_if_asked();
             self.distrust_contradicted_forks(&progress)?;
@@ -58,22 +73,27 @@ impl Run {
                 Next::Done => break Finish::Done,
                 Next::Hopeless(cell) => break Finish::Hopeless(cell),
             };
-            if std::mem::take(&mut is_first) {
-                self.prepare()?;
-            }
-            self.check_sources()?;
-            progress.begin(&assignment, &self.results, &self.manifest.plan, self.signals.seconds_left());
-            match self.attempt(&assignment, &mut progress).await? {
-                Ending::Finished(trial) => {
-                    progress.finish(&trial, &self.folder);
-                    self.results.add(*trial);
+            let interruption = match &mut venue {
+                Venue::Slurm(submitter) => {
+                    if self.signals.interruption().is_none() {
+                        self.check_sources(self.options.cluster.jobs_at_once())?;
+                        submitter.run_round(self, &mut progress)?;
+                    }
+                    self.signals.interruption()
                 }
-                Ending::Interrupted(Interruption::Pause) => {}
-                Ending::Interrupted(Interruption::Budget) => break Finish::OutOfBudget,
-                Ending::Interrupted(Interruption::Signal(number)) => break Finish::Signal(number),
+                Venue::Slots(slots) if self.may_run_beside_others(&assignment, slots) => {
+                    self.side_by_side(slots, &mut progress).await?;
+                    self.signals.interruption()
+                }
+                _ => self.alone(assignment, &mut progress).await?,
+            };
+            match interruption {
+                None | Some(Interruption::Pause) => {}
+                Some(Interruption::Budget) => break Finish::OutOfBudget,
+                Some(Interruption::Signal(number)) => break Finish::Signal(number),
             }
         };
-        self.launcher.stop_forking();
+        self.station.launcher.stop_forking();
         if finish == Finish::OutOfBudget {
             self.manifest.out_of_budget = true;
             self.folder.save_manifest(&self.manifest)?;
@@ -81,72 +101,56 @@ impl Run {
         Ok(finish)
     }
 
-    fn prepare(&mut self) -> Result<()> {
-        self.launcher.unpack_probe(&self.folder.path)?;
-        if !self.options.no_fork
-            && !self.manifest.forks_distrusted
-            && self.manifest.plan.space.size() > 2
-            && !self.launcher.reports_itself()
-        {
-            self.launcher.prepare_forks();
-        }
-        Ok(())
+    fn may_run_beside_others(&self, assignment: &Assignment, slots: &Slots) -> bool {
+        let fits = |cell: &Cell| slots.share.fits(cell);
+        search::beside(&self.results, &self.manifest.plan, &[], &fits).as_ref() == Some(assignment)
     }
 
-    /// Runs one trial, and stores it if it finishes.
-    async fn attempt(&mut self, assignment: &Assignment, progress: &mut Progress) -> Result<Ending> {
-        // Forking is trusted only for a job that has been seen to work without it.
-        let may_fork = self.results.has_success()
-            && !matches!(
-                assignment.purpose,
-                Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile
-            );
-        tokio::select! {
-            biased;
-            interruption = self.signals.wait() => return Ok(Ending::Interrupted(interruption)),
-            ready = async { if may_fork { self.launcher.await_forks().await } else { Ok(()) } } => if let Err(why) = ready {
-                progress.aside(|| say::note(&format!("each trial starts a new interpreter: {why}")));
-            },
-        }
-        let files = self.folder.begin_trial(&assignment.cell)?;
-        let successes = self.results.trials().filter(|trial| trial.outcome.succeeded());
-        let orders = Orders {
-            assignment,
-            files: &files,
-            accumulate: self.manifest.plan.accumulation(assignment.cell.batch_size),
-            may_fork,
-            timeout: self.options.timeout,
-            max_ram_mb: self.manifest.plan.max_ram_mb,
-            patience: Patience {
-                stall_timeout: self.options.stall_timeout,
-                known_startup: successes
-                    .map(|trial| trial.startup_seconds.unwrap_or(trial.wall_seconds))
-                    .reduce(f64::max),
-                may_be_silent: self.manifest.job.has_placeholder("output"),
-            },
-        };
-        let mut machine = (assignment.purpose == Purpose::Epochs).then(|| Monitor::new(&self.gpus));
-        let ending = supervise::run(&mut self.launcher, &self.gpus, &self.signals, &orders, &mut |meter| {
-            if let Some(machine) =
-                machine.as_mut().filter(|machine| meter.is_over() || machine.is_older_than(0.25))
-            {
-                machine.sample();
+    /// Runs one trial with nothing beside it, and stores it if it finishes.
+    async fn alone(
+        &mut self,
+        assignment: Assignment,
+        progress: &mut Progress,
+    ) -> Result<Option<Interruption>> {
+        self.station.prepare(&self.folder, &self.manifest, &self.options)?;
+        self.check_sources(1)?;
+        progress.begin(&assignment, &self.results, &self.manifest.plan, self.signals.seconds_left());
+        let ticket = Ticket::new(assignment, &self.manifest, &self.options, &self.results);
+        let number = |trial: &mut Trial| trial.sequence = self.next_sequence;
+        let show = &mut |news: News| progress.show(news);
+        match self.station.attempt(&ticket, &self.folder, &self.signals, show, number).await? {
+            Ending::Finished(trial) => {
+                self.take_sequence();
+                progress.finish(&trial, &self.folder);
+                self.results.add(*trial);
+                Ok(None)
             }
-            progress.update(meter)
-        })
-        .await;
-        let Ok(Ending::Finished(mut trial)) = ending else {
-            files.discard();
-            return ending;
-        };
-        trial.footprint = machine.map(|machine| machine.footprint(trial.gpu_uuid.as_deref()));
-        trial.sequence = self.next_sequence;
-        self.next_sequence += 1;
-        let saved = self.folder.save_trial(&trial);
-        if !self.options.keep_scratch {
-            files.remove_scratch();
+            Ending::Interrupted(interruption) => Ok(Some(interruption)),
         }
-        saved.map(|()| Ending::Finished(trial))
+    }
+
+    fn take_sequence(&mut self) -> u64 {
+        self.next_sequence += 1;
+        self.next_sequence - 1
+    }
+
+    /// The trials that Slurm jobs have stored meanwhile.
+    pub fn new_trials(&self) -> Result<Vec<Trial>> {
+        let mut known = self.manifest.set_aside.clone();
+        known.extend(self.results.trials().map(|trial| trial.id.clone()));
+        self.folder.further_trials(&known)
+    }
+
+    /// Adds them to the results, and shows them. True if there were any.
+    pub fn take_in_new_trials(&mut self, progress: &mut Progress, at_once: usize) -> Result<bool> {
+        let new = self.new_trials()?;
+        let (has_news, budget_left) = (!new.is_empty(), self.signals.seconds_left());
+        for trial in new {
+            progress.begin_many("Slurm", at_once, &self.results, &self.manifest.plan, budget_left);
+            progress.finish(&trial, &self.folder);
+            self.results.add(trial);
+        }
+        Ok(has_news)
     }
 
     /// Takes these trials out of the results, so that their cells run again.
@@ -160,14 +164,14 @@ impl Run {
     fn distrust_contradicted_forks(&mut self, progress: &Progress) -> Result<()> {
         let Some(cell) = search::forks_disagree(&self.results) else { return Ok(()) };
         progress.aside(|| say::warning(&format!("a plain start of {cell} contradicts the forked one, so forking is off and forked trials run again")));
-        self.launcher.stop_forking();
+        self.station.launcher.stop_forking();
         self.manifest.forks_distrusted = true;
         self.set_aside(|trial| trial.forked);
         self.folder.save_manifest(&self.manifest)
     }
 
-    /// Stops the run when the job's files are edited under it.
-    fn check_sources(&mut self) -> Result<()> {
+    /// Stops the run when the job's files are edited under it. `at_once` trials start together.
+    fn check_sources(&mut self, at_once: usize) -> Result<()> {
         let Manifest { job, identity, .. } = &mut self.manifest;
         let stamp =
             |path: PathBuf| path.metadata().ok().and_then(|meta| Some((meta.len(), meta.modified().ok()?)));
@@ -185,7 +189,9 @@ impl Run {
         if changed.is_empty() {
             return Ok(());
         }
-        if self.results.trials().count() == 1 && changed.iter().all(|path| sources::is_config(path)) {
+        if (1..=at_once).contains(&self.results.trials().count())
+            && changed.iter().all(|path| sources::is_config(path))
+        {
             identity.outputs.extend(changed);
         } else if self.results.has_success() {
             let message = format!(

@@ -8,11 +8,13 @@ use orchestrate_core::{search, text};
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::host;
 
-use super::Run;
+use super::slots::{self, Slots};
+use super::{Run, Station, Venue};
 use crate::error::{Error, Result};
-use crate::launch::{Launcher, shell_line};
+use crate::launch::{Launcher, Seat, shell_line};
 use crate::render::say;
 use crate::settings::{Request, Settings};
+use crate::slurm::{self, Submitter};
 use crate::store::{Folder, Identity, Manifest, shorten};
 use crate::supervise::Signals;
 
@@ -25,18 +27,31 @@ pub(super) fn ways_on(folder: &Folder) -> String {
 
 impl Run {
     pub fn open(request: Request) -> Result<Self> {
-        let gpus = Gpus::open();
-        let hardware = host::hardware(&gpus);
-        let Settings { options, job, plan, dir } = request.settle(&hardware)?;
+        let mut gpus = Gpus::open();
+        let mut hardware = host::hardware(&gpus);
+        let Settings { options, job, mut plan, dir } = request.settle(&hardware)?;
         let signals = Signals::listen(options.budget)?;
-        let launcher = Launcher::new(job.clone(), &plan.space)?;
+        let mut launcher = Launcher::new(job.clone(), &plan.space)?;
+        let groups = slots::groups(&options.cluster, &gpus)?;
         let (folder, lock) = Folder::claim(&dir)?;
+        let has_jobs = slurm::clear_the_way(&folder, &options)?;
+        let mut venue = Slots::new(&groups, &launcher, &gpus).map_or(Venue::Here, Venue::Slots);
+        if let Some(first) = groups.first() {
+            (gpus, launcher.seat, hardware.gpus) = (gpus.only(first), Seat::on(first), first.clone());
+            plan = request.settle(&hardware)?.plan;
+        } else if options.cluster.slurm {
+            let mut submitter = Submitter::new(&folder, &options, &signals, has_jobs)?;
+            (gpus, hardware) = (gpus.only(&[]), submitter.survey(options.fresh)?);
+            (plan, venue) = (request.settle(&hardware)?.plan, Venue::Slurm(submitter));
+        }
         let (mut stored, mut trials) = (folder.try_manifest()?, folder.trials()?);
         if options.fresh && !trials.is_empty() {
             say::note(&format!("the earlier results are now in {}", shorten(&folder.put_away()?)));
             (stored, trials) = (Err(String::new()), Vec::new());
         }
-        folder.tidy();
+        if !has_jobs {
+            folder.tidy();
+        }
 
         let mut identity = Identity::of(&job, &plan, &hardware);
         let changes = match &stored {
@@ -76,8 +91,8 @@ impl Run {
             manifest,
             results,
             options,
-            launcher,
-            gpus,
+            station: Station::new(launcher, gpus),
+            venue,
             signals,
             next_sequence,
             source_stamps: Vec::new(),
@@ -89,10 +104,16 @@ impl Run {
         Ok(run)
     }
 
-    /// Who holds or uses the GPU that trials will run on.
+    /// Who holds or uses a GPU that trials will run on.
     fn neighbours(&self) -> Option<String> {
-        let gpu = self.gpus.visible().first()?;
-        self.gpus.read(gpu).neighbours(gpu)
+        let others = match &self.venue {
+            Venue::Slots(slots) => &slots.idle[1..],
+            _ => &[],
+        };
+        [&self.station].into_iter().chain(others).find_map(|Station { gpus, .. }| {
+            let gpu = gpus.visible().first()?;
+            gpus.read(gpu).neighbours(gpu)
+        })
     }
 
     fn choose_reruns(&mut self, job_changed: bool) {
@@ -117,7 +138,19 @@ impl Run {
             self.folder.shown(),
             text::count(plan.space.size(), "cell")
         ));
-        if let Some(why) = self.gpus.absence() {
+        match &self.venue {
+            Venue::Slots(slots) if plan.mode.tool().is_none() => say::status(&slots.describe()),
+            Venue::Slurm(_) if plan.space.workers.last() > Some(&hardware.usable_cores) => {
+                say::warning(&format!(
+                    "a job has {}, fewer than some cells have workers; --slurm-cpus should be what the real run will get",
+                    text::count(hardware.usable_cores, "core")
+                ))
+            }
+            _ => {}
+        }
+        let absence =
+            hardware.gpus.is_empty().then(|| self.station.gpus.absence().unwrap_or("the jobs see none"));
+        if let Some(why) = absence {
             say::note(&format!("no GPU found ({why}), so host memory is shown where VRAM would be"));
         }
         if let Some(neighbours) = self.neighbours() {
@@ -125,7 +158,7 @@ impl Run {
                 "another process is on the GPU ({neighbours}); trials that it disturbs are marked and measured again"
             ));
         }
-        if plan.effective_batch.is_some() && !job.is_worker() && !self.launcher.takes("accumulate") {
+        if plan.effective_batch.is_some() && !job.is_worker() && !self.station.launcher.takes("accumulate") {
             say::warning(
                 "the command has no {accumulate}, so trials run without accumulation; pass it to your script's option to measure the real job",
             );

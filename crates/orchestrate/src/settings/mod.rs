@@ -1,6 +1,7 @@
 //! From flags, the config file and defaults to the job and the plan of a run.
 
 mod cli;
+mod cluster;
 mod config;
 mod help;
 mod options;
@@ -12,6 +13,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 pub use cli::{Cli, Command, Format, ReportArgs, ResumeArgs, RunArgs};
+pub use cluster::ClusterOptions;
 pub use help::parse;
 pub use options::Options;
 use orchestrate_core::hardware::Hardware;
@@ -86,6 +88,7 @@ impl Request {
     pub fn settle(&self, hardware: &Hardware) -> Result<Settings> {
         let config = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
         let options = self.options.clone().over(config.options);
+        options.cluster.check(&self.options.cluster)?;
         let (command, cwd) = match self.config.as_deref().and_then(Path::parent) {
             Some(folder) if self.command.is_empty() && !config.command.is_empty() => {
                 (secrets::conceal(&config.command), folder)

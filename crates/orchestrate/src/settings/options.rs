@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::cli::Format;
+use super::cluster::ClusterOptions;
 use super::tools::ToolOptions;
 
 // The alias keeps clap from reading the list as several arguments.
@@ -120,6 +121,9 @@ pub struct Options {
     #[command(flatten)]
     #[serde(flatten)]
     pub tools: ToolOptions,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub cluster: ClusterOptions,
 }
 
 pub(super) fn setting(text: &str) -> Result<(String, String), String> {
@@ -150,6 +154,10 @@ impl Options {
     /// These options, with `lower` filling in what they leave open.
     pub fn over(self, lower: Self) -> Self {
         let (axis, set) = ([&lower.axis[..], &self.axis].concat(), [&lower.set[..], &self.set].concat());
+        // The last of two flags wins with sbatch too. Each is kept once, however often a run is resumed.
+        let mut sbatch = lower.cluster.sbatch.clone();
+        sbatch.retain(|flag| !self.cluster.sbatch.contains(flag));
+        sbatch.extend(self.cluster.sbatch.iter().cloned());
         let as_map = |options: Self| match serde_json::to_value(options) {
             Ok(Value::Object(map)) => map,
             _ => unreachable!("options are a struct of plain values"),
@@ -158,11 +166,8 @@ impl Options {
         merged.extend(
             as_map(self).into_iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))),
         );
-        Self {
-            axis,
-            set,
-            ..serde_json::from_value(merged.into()).expect("options read back what they wrote")
-        }
+        let merged: Self = serde_json::from_value(merged.into()).expect("options read back what they wrote");
+        Self { axis, set, cluster: ClusterOptions { sbatch, ..merged.cluster }, ..merged }
     }
 
     /// Makes paths absolute, as seen from `base`, and folds `--model` and its like into the worker's settings.

@@ -64,6 +64,7 @@ pub fn help_for(mode: Mode) -> impl Fn(Arg) -> Arg {
             ("batch", Mode::Vram) => arg.help("Batch sizes: 1..512 doubles; also 48,96 [default: 1..512]"),
             ("workers", Mode::Vram) => arg.value_name("N").help("Loader workers [default: 0]"),
             ("workers", _) => arg.value_name("N").help("Loader workers [default: a core each, up to 8]"),
+            ("gpus" | "slurm", _) => arg.hide_short_help(true),
             ("format", _) => arg.help("What to print on stdout: table or json").hide_possible_values(true),
             ("precision" | "seq_len", Mode::Vram) | ("model", _) => arg.hide_short_help(false),
             ("batch" | "axis" | "budget" | "timeout" | "max_vram" | "retry_failed" | "config", _) => {

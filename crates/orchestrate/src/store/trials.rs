@@ -1,5 +1,6 @@
 //! The files of each trial: its result, its log and its events.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,9 @@ use crate::render::say;
 
 /// No trial file comes near this size.
 const MAX_BYTES: u64 = 1024 * 1024;
+
+/// A file, and what is wrong with it.
+type Damaged = (PathBuf, String);
 
 /// Where one trial writes.
 #[derive(Clone, Debug)]
@@ -87,7 +91,8 @@ impl Folder {
             };
             File::create(&events).on("create", &events)?;
             let record = scratch.join("record.json");
-            fs::create_dir_all(&scratch).on("create", &scratch)?;
+            // Another job that ends a trial just now may remove the parent, which it finds empty.
+            fs::create_dir_all(&scratch).or_else(|_| fs::create_dir_all(&scratch)).on("create", &scratch)?;
             return Ok(TrialFiles { id, run_dir: self.path.clone(), log, events, scratch, record });
         }
     }
@@ -98,9 +103,26 @@ impl Folder {
 
     /// Every whole trial, in the order in which they ran. A damaged one gives a warning.
     pub fn trials(&self) -> Result<Vec<Trial>> {
+        let (trials, damaged) = self.read_trials(&BTreeSet::new())?;
+        for (path, damage) in damaged.iter().filter(|(path, _)| !self.is_made_up_for(path, &trials)).take(20)
+        {
+            say::warning(&format!(
+                "{} is damaged ({damage}) and does not count; resuming runs it again",
+                shorten(path)
+            ));
+        }
+        Ok(trials)
+    }
+
+    /// The whole trials whose ids are not yet known. The others' files are not opened.
+    pub fn further_trials(&self, known: &BTreeSet<String>) -> Result<Vec<Trial>> {
+        self.read_trials(known).map(|(trials, _)| trials)
+    }
+
+    fn read_trials(&self, known: &BTreeSet<String>) -> Result<(Vec<Trial>, Vec<Damaged>)> {
         let folder = self.path.join(TRIALS);
         let entries = match fs::read_dir(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Default::default()),
             entries => entries.on("list", &folder)?,
         };
         let (mut trials, mut damaged) = (Vec::new(), Vec::new());
@@ -109,7 +131,7 @@ impl Folder {
             let Some(id) = path
                 .file_name()
                 .and_then(|name| name.to_str()?.strip_suffix(".json"))
-                .filter(|id| !id.starts_with('.'))
+                .filter(|id| !id.starts_with('.') && !known.contains(*id))
             else {
                 continue;
             };
@@ -119,14 +141,7 @@ impl Folder {
             }
         }
         trials.sort_unstable_by(|a, b| (a.sequence, &a.id).cmp(&(b.sequence, &b.id)));
-        for (path, damage) in damaged.iter().filter(|(path, _)| !self.is_made_up_for(path, &trials)).take(20)
-        {
-            say::warning(&format!(
-                "{} is damaged ({damage}) and does not count; resuming runs it again",
-                shorten(path)
-            ));
-        }
-        Ok(trials)
+        Ok((trials, damaged))
     }
 
     /// Whether the damaged file's cell has been run since.

@@ -38,6 +38,8 @@ pub struct Orders<'a> {
     pub timeout: Option<f64>,
     /// The user's own limit, if they set one.
     pub max_ram_mb: Option<f64>,
+    /// The limit otherwise, for a trial that has others beside it.
+    pub ram_share_mb: Option<f64>,
     pub patience: Patience,
 }
 
@@ -86,7 +88,8 @@ pub async fn run(
     // The margin is for the page cache that programs run from, and for growth between two samples.
     let most_of_free =
         || host::free_ram_mb().map(|free| free - (0.1 * free).clamp(64.0_f64.min(free / 2.0), 4096.0));
-    let ram_limit_mb = orders.max_ram_mb.or_else(most_of_free).unwrap_or(f64::INFINITY);
+    let ram_limit_mb =
+        orders.max_ram_mb.or(orders.ram_share_mb).or_else(most_of_free).unwrap_or(f64::INFINITY);
 
     let began = Instant::now();
     let mut running = launcher

@@ -19,7 +19,7 @@ pub enum Interruption {
     Pause,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Signals {
     stop: Arc<AtomicUsize>,
     pause: Arc<AtomicBool>,

@@ -1,0 +1,106 @@
+//! Divides a machine's cores among trials that run side by side, and says when a share was too small.
+
+use std::collections::BTreeSet;
+
+use crate::cell::Cell;
+use crate::trial::{Cause, Outcome};
+
+/// A trial that used this much of its share may have wanted more.
+const EXHAUSTED: f64 = 0.85;
+
+/// What each of several equal slots can count on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    /// A fraction where there are fewer cores than slots.
+    cores: f64,
+    /// Each rank has loader workers of its own.
+    ranks: u32,
+}
+
+impl Share {
+    pub fn new(usable_cores: u32, slots: usize, ranks: u32) -> Self {
+        let each = f64::from(usable_cores) / slots as f64;
+        Self { cores: if each >= 1.0 { each.floor() } else { each }, ranks }
+    }
+
+    /// None if there are too few cores for each slot to have one.
+    pub fn own_cores(self) -> Option<usize> {
+        (self.cores >= 1.0).then_some(self.cores as usize)
+    }
+
+    /// A core for each worker. Less than a core still passes for one, since `crowding` catches what that costs.
+    pub fn most_workers(self) -> u32 {
+        self.cores.ceil() as u32 / self.ranks
+    }
+
+    pub fn fits(self, cell: &Cell) -> bool {
+        cell.num_workers <= self.most_workers()
+    }
+
+    /// Why a trial that ran beside others may have fared worse than it would alone.
+    pub fn crowding(self, outcome: &Outcome) -> Option<String> {
+        let processes = f64::from(outcome.num_workers + 1) * f64::from(self.ranks);
+        let why = match outcome.cause {
+            Some(Cause::HostOom | Cause::Shm | Cause::Killed) => "it shared host memory with other trials",
+            Some(Cause::TooSlow) => "it shared the cores with other trials",
+            None if processes > self.cores && outcome.avg_cpu_pct >= Some(100.0 * EXHAUSTED * self.cores) => {
+                "it used up its share of the cores"
+            }
+            _ => return None,
+        };
+        Some(why.into())
+    }
+
+    /// The cores of each slot. `near` has those that are close to each slot's GPUs, where known.
+    /// With too few cores, every slot gets them all.
+    pub fn deal(self, cores: &[usize], near: &[BTreeSet<usize>]) -> Vec<Vec<usize>> {
+        let Some(each) = self.own_cores() else { return vec![cores.to_vec(); near.len()] };
+        let mut free = cores.to_vec();
+        let mut hands = vec![Vec::new(); near.len()];
+        // No slot takes a far core before every slot has had its near ones.
+        for only_near in [true, false] {
+            for (hand, near) in hands.iter_mut().zip(near) {
+                let wanted = free.iter().filter(|core| !only_near || near.contains(core));
+                let taken: Vec<usize> = wanted.take(each - hand.len()).copied().collect();
+                free.retain(|core| !taken.contains(core));
+                hand.extend(taken);
+                hand.sort_unstable();
+            }
+        }
+        hands
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn near_cores_go_first_and_no_core_goes_twice() {
+        let cores: Vec<usize> = (0..9).collect();
+        let (low, high) = (BTreeSet::from([0, 1, 2]), BTreeSet::from([6, 7, 8]));
+        let hands = Share::new(9, 4, 1).deal(&cores, &[BTreeSet::new(), high.clone(), high, low]);
+        assert_eq!(hands, [[2, 3], [6, 7], [4, 8], [0, 1]]);
+    }
+
+    #[test]
+    fn too_few_cores_are_shared() {
+        let share = Share::new(2, 4, 1);
+        assert_eq!(share.deal(&[4, 5], &vec![BTreeSet::new(); 4]), [[4, 5]; 4]);
+        assert!(share.fits(&Cell::new(8, 1)) && !share.fits(&Cell::new(8, 2)));
+    }
+
+    #[test]
+    fn the_workers_of_every_rank_count() {
+        assert_eq!(Share::new(32, 2, 4).most_workers(), 4);
+    }
+
+    #[test]
+    fn only_a_trial_that_could_have_used_more_cores_is_crowded() {
+        let crowded = |workers, cpu| {
+            let outcome = Outcome { avg_cpu_pct: Some(cpu), ..Outcome::of(&Cell::new(8, workers)) };
+            Share::new(16, 4, 1).crowding(&outcome).is_some()
+        };
+        assert_eq!([crowded(4, 395.0), crowded(4, 200.0), crowded(3, 395.0)], [true, false, false]);
+    }
+}

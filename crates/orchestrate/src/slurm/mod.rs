@@ -1,0 +1,14 @@
+//! Runs a run's trials as Slurm jobs. `docs/clusters.md` describes it from outside.
+//!
+//! The submitter holds the folder's lock, and hands out work in rounds. A round is one job array, with an
+//! order in the folder that says what each job is to do. Jobs need nothing more from the submitter, and
+//! are found again by their name, so it can die at any moment.
+
+mod client;
+mod follow;
+pub mod job;
+mod request;
+mod round;
+mod submitter;
+
+pub use submitter::{Submitter, clear_the_way};

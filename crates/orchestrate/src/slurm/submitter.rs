@@ -1,0 +1,282 @@
+//! The login node's side: makes rounds of what the search asks for, and takes in their results.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use orchestrate_core::cell::Cell;
+use orchestrate_core::hardware::Hardware;
+use orchestrate_core::plan::Mode;
+use orchestrate_core::search::{self, Next};
+use orchestrate_core::text;
+
+use super::client::Client;
+use super::follow::{Follower, Sighting};
+use super::round::{Order, Receipt, Round, Work};
+use super::{job, request};
+use crate::error::{Error, NO_RECOMMENDATION, Result};
+use crate::launch::{secrets, shell_line};
+use crate::render::progress::Progress;
+use crate::render::say;
+use crate::run::Run;
+use crate::settings::Options;
+use crate::store::{Folder, shorten};
+use crate::supervise::{Interruption, Signals};
+
+/// After so many rounds in a row without a result, the next would fare no better.
+const MOST_BARREN_ROUNDS: u32 = 3;
+/// Jobs in an array, for each that may run at once. Sites limit both the queue and an array's size.
+const DEPTH: usize = 16;
+const LARGEST_ARRAY: usize = 1000;
+
+pub struct Submitter {
+    client: Client,
+    folder: Folder,
+    signals: Signals,
+    /// Read at the start: once the file is replaced, the kernel no longer gives its path.
+    program: PathBuf,
+    flags: Vec<String>,
+    jobs_at_once: usize,
+    /// A round of an earlier sitting whose jobs are still in the queue.
+    inherited: Option<Round>,
+    unlike_nodes: BTreeSet<String>,
+    barren_rounds: u32,
+}
+
+/// Deals with jobs of an earlier sitting before the folder is touched. True if some are left to go on.
+pub fn clear_the_way(folder: &Folder, options: &Options) -> Result<bool> {
+    // A folder may have been copied off the cluster.
+    if Round::latest_first(folder).next().is_none() || which::which("squeue").is_err() {
+        return Ok(false);
+    }
+    let client = Client::new(folder);
+    if client.queue()?.is_empty() {
+        return Ok(false);
+    }
+    match (options.fresh, options.cluster.slurm) {
+        (true, _) => end_jobs(&client).map(|()| false),
+        (false, true) => Ok(true),
+        (false, false) => Err(Error::input(
+            format!("Slurm jobs are still at work on {}", folder.shown()),
+            format!("`orchestrate resume` picks them up, and `scancel --name {}` ends them", client.job_name),
+        )),
+    }
+}
+
+/// Cancels our jobs, and waits until they can no longer write to the folder.
+fn end_jobs(client: &Client) -> Result<()> {
+    client.cancel_all()?;
+    for _ in 0..60 {
+        if client.queue()?.is_empty() {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_secs(2));
+    }
+    Err(Error::input(
+        "the folder's cancelled Slurm jobs have not ended",
+        "try again once `squeue` shows none",
+    ))
+}
+
+/// Hands the cells round in equal hands, to a number of jobs that keeps all places busy to the end.
+fn deal(cells: Vec<Cell>, at_once: usize, per_job: usize) -> Vec<Vec<Cell>> {
+    let jobs = cells.len().div_ceil(per_job).next_multiple_of(at_once).min(cells.len()).min(LARGEST_ARRAY);
+    (0..jobs).map(|job| cells.iter().skip(job).step_by(jobs).cloned().collect()).collect()
+}
+
+impl Submitter {
+    pub fn new(folder: &Folder, options: &Options, signals: &Signals, has_jobs: bool) -> Result<Self> {
+        Ok(Self {
+            client: Client::new(folder),
+            folder: folder.clone(),
+            signals: signals.clone(),
+            program: std::env::current_exe().map_err(|cause| Error::system("find this program", &cause))?,
+            flags: request::flags(&options.cluster)?,
+            jobs_at_once: options.cluster.jobs_at_once(),
+            inherited: Round::latest_first(folder).next().filter(|_| has_jobs),
+            unlike_nodes: BTreeSet::new(),
+            barren_rounds: 0,
+        })
+    }
+
+    /// The facts of a compute node: from an earlier job that asked for the same, or else from a short one.
+    pub fn survey(&mut self, afresh: bool) -> Result<Hardware> {
+        let mut flags = secrets::conceal(&self.flags);
+        flags.retain(|flag| !flag.starts_with("--time="));
+        let mut round = None;
+        if let Some(inherited) = &self.inherited {
+            match inherited.order()? {
+                Order::Trials(work) => return Ok(work.manifest.hardware),
+                Order::Survey { .. } => round = self.inherited.take(),
+            }
+        }
+        let hardware = |round: &Round| match round.receipt(0)? {
+            Receipt::Surveyed(hardware) => Some(*hardware),
+            _ => None,
+        };
+        let is_alike =
+            |round: &Round| matches!(round.order(), Ok(Order::Survey { flags: old }) if old == flags);
+        let known = Round::latest_first(&self.folder).filter(is_alike).find_map(|round| hardware(&round));
+        if let Some(known) = known.filter(|_| !afresh && round.is_none()) {
+            return Ok(known);
+        }
+        loop {
+            let round = match round.take() {
+                Some(round) => round,
+                None => {
+                    self.submit(&Order::Survey { flags: flags.clone() }, "to learn the nodes' hardware")?
+                }
+            };
+            if let Some(interruption) = self.follower().follow(&round, &mut |_| Ok(Sighting::default()))? {
+                let exit_code = match interruption {
+                    Interruption::Signal(number) => 128 + number,
+                    _ => NO_RECOMMENDATION,
+                };
+                let hint = "the same command goes on".into();
+                return Err(Error { message: "stopped before any job had run".into(), hint, exit_code });
+            }
+            self.take_stock(&round, hardware(&round).is_some())?;
+            if let Some(hardware) = hardware(&round) {
+                return Ok(hardware);
+            }
+        }
+    }
+
+    /// Follows the jobs of an earlier sitting to their end, or cancels them if they measure another job.
+    pub fn pick_up(&mut self, run: &mut Run, progress: &mut Progress) -> Result<()> {
+        let Some(round) = self.inherited.take() else { return Ok(()) };
+        match round.order()? {
+            Order::Trials(work) if work.manifest.identity.changes(&run.manifest.identity).is_empty() => {
+                say::status("Picking up the Slurm jobs that are still in the queue");
+                self.gather(&round, &work.hands, run, progress)
+            }
+            _ => {
+                end_jobs(&self.client)?;
+                // What they stored in their last moments is of the old job too.
+                run.manifest.set_aside.extend(run.new_trials()?.into_iter().map(|trial| trial.id));
+                self.folder.save_manifest(&run.manifest)
+            }
+        }
+    }
+
+    /// Submits what can run next, and adds the results to the run as they land.
+    pub fn run_round(&mut self, run: &mut Run, progress: &mut Progress) -> Result<()> {
+        let (plan, per_job) = (&run.manifest.plan, run.options.cluster.trials_per_job());
+        let most = match plan.mode {
+            Mode::Grid => (DEPTH * self.jobs_at_once).min(LARGEST_ARRAY) * per_job,
+            _ => self.jobs_at_once,
+        };
+        let cells = Some(search::together(&run.results, plan, most)).filter(|cells| cells.len() > 1);
+        let purpose = cells
+            .as_ref()
+            .map_or("for trials that run alone".into(), |cells| format!("for {} cells", cells.len()));
+        let hands = deal(cells.unwrap_or_default(), self.jobs_at_once, per_job);
+        let work =
+            Work { manifest: run.manifest.clone(), options: run.options.clone(), hands: hands.clone() };
+        let round = progress.aside(|| self.submit(&Order::Trials(Box::new(work)), &purpose))?;
+        self.gather(&round, &hands, run, progress)
+    }
+
+    fn submit(&self, order: &Order, purpose: &str) -> Result<Round> {
+        let round = Round::create(&self.folder, order)?;
+        let words = [self.program.display().to_string(), job::ROLE.into(), round.path.display().to_string()];
+        // With `exec`, Slurm's signals reach the supervisor, and no shell dies of them first.
+        let script = format!("#!/bin/sh\nexec {}\n", shell_line(&words));
+        let mut flags = self.flags.clone();
+        if !self.unlike_nodes.is_empty() {
+            let theirs = self.flags.iter().rev().find_map(|flag| flag.strip_prefix("--exclude="));
+            let nodes: Vec<&str> = self.unlike_nodes.iter().map(String::as_str).chain(theirs).collect();
+            flags.push(format!("--exclude={}", nodes.join(",")));
+        }
+        let logs = Round { path: round.path.display().to_string().replace('%', "%%").into() }.log("%a");
+        flags.extend([
+            format!("--array=0-{}%{}", order.jobs() - 1, self.jobs_at_once),
+            format!("--output={}", logs.display()),
+            "--open-mode=append".into(),
+        ]);
+        let id = self.client.submit(&flags, &script)?;
+        say::status(&format!("Submitted Slurm array {id}: {} {purpose}", text::count(order.jobs(), "job")));
+        Ok(round)
+    }
+
+    fn gather(
+        &mut self,
+        round: &Round,
+        hands: &[Vec<Cell>],
+        run: &mut Run,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let before = run.results.trials().count();
+        let width = self.jobs_at_once.min(hands.len().max(1));
+        progress.begin_many("Slurm", width, &run.results, &run.manifest.plan, self.signals.seconds_left());
+        let interruption = self.follower().follow(round, &mut |queue| {
+            let has_news = run.take_in_new_trials(progress, width)?;
+            let (results, plan) = (&run.results, &run.manifest.plan);
+            let waiting: Vec<&String> = queue.iter().filter_map(|job| job.waits_for.as_ref()).collect();
+            let why = waiting.first().map_or(String::new(), |why| format!(" ({why})"));
+            progress.draw(&format!(
+                "{} running, {} waiting{why}",
+                queue.len() - waiting.len(),
+                waiting.len()
+            ));
+            let is_hopeless = has_news && matches!(search::next(results, plan), Next::Hopeless(_));
+            // A job that has measured all its cells is about to end by itself.
+            let is_needless = |task: &usize| {
+                hands[*task].iter().any(|cell| results.get(cell).is_none())
+                    && (is_hopeless || search::first_open(results, plan, &hands[*task]).is_none())
+            };
+            let needless = (0..hands.len()).filter(|_| has_news).filter(is_needless).collect();
+            Ok(Sighting { has_news, needless })
+        })?;
+        if interruption.is_some() {
+            return Ok(());
+        }
+        self.take_stock(round, run.results.trials().count() > before)
+    }
+
+    fn follower(&self) -> Follower<'_> {
+        Follower { client: &self.client, signals: &self.signals }
+    }
+
+    /// After a round: leaves out the nodes that proved unlike, and stops a run that gets nowhere.
+    fn take_stock(&mut self, round: &Round, was_fruitful: bool) -> Result<()> {
+        let known = self.unlike_nodes.len();
+        let jobs = round.order()?.jobs();
+        for receipt in (0..jobs).filter_map(|task| round.receipt(task)) {
+            if let Receipt::Unlike { node, has } = receipt
+                && self.unlike_nodes.insert(node.clone())
+            {
+                say::warning(&format!(
+                    "node {node} has {has}, so it is left out; --slurm-gpus TYPE:N or --sbatch=--constraint=NAME picks one kind"
+                ));
+            }
+        }
+        self.barren_rounds =
+            if was_fruitful || self.unlike_nodes.len() > known { 0 } else { self.barren_rounds + 1 };
+        if self.barren_rounds < MOST_BARREN_ROUNDS {
+            return Ok(());
+        }
+        let log = round.log(0);
+        let (said, hint) = match std::fs::read(&log) {
+            Ok(bytes) => (
+                format!(
+                    "{}: {}",
+                    shorten(&log),
+                    String::from_utf8_lossy(&bytes).lines().last().unwrap_or("empty")
+                ),
+                "a trial must fit in --slurm-time and --slurm-mem, and the nodes must see orchestrate at this path",
+            ),
+            Err(_) => (
+                "the last one wrote no log".into(),
+                "keep the run folder on a file system that the compute nodes share",
+            ),
+        };
+        Err(Error {
+            message: format!(
+                "{MOST_BARREN_ROUNDS} rounds of Slurm jobs in a row ended without a result\n  {said}"
+            ),
+            hint: hint.into(),
+            exit_code: NO_RECOMMENDATION,
+        })
+    }
+}
