@@ -113,7 +113,8 @@ def test_kill_9_leaves_neither_a_forked_trial_nor_its_server(here, train):
 def test_a_forked_trial_keeps_to_its_slots_gpu_and_cores(here, nvml, train):
     seat = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], sorted(os.sched_getaffinity(0)))"
     here.run("grid", "--gpus=all", "--batch=8..64", "--workers=0", *FIXED, *train(body=seat))
-    beside = [trial for trial in here.trials() if trial.get("side_by_side")]
+    # Ten such short steps are noisy enough for a plain start to contradict them, which brings reruns.
+    beside = [trial for trial in here.trials() if trial.get("side_by_side") and trial["purpose"] == "search"]
     assert len(beside) == 4 and any(trial["forked"] for trial in beside)
     seats = set()
     for trial in beside:
