@@ -2,8 +2,9 @@
 
     python benchmarks/time_to_answer.py --photos DIR --out DIR [--jobs gpt,tiny] [--tuners tune,lightning]
 
-The truth is one long run of each pick and of the fastest cells. The usual method's time is computed, not
-run: for each of the 54 cells of the headline grid, a plain start and 400 steps at the nearest measured rate.
+The truth is a long run of each pick and of the fastest cells, by answer/truth.py. The usual method's time
+is computed, not run: for each of the 54 cells of the headline grid, a plain start and 400 steps at its
+measured rate, or else at the rate that the loader's and the GPU's measured curves give it.
 Whatever is in --out is reused, so the work can be split into parts. `pip install loadtune` first.
 """
 
@@ -11,10 +12,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
+
+import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -33,22 +36,19 @@ class Bench:
         self.name, self.args, self.folder = name, args, args.out / name
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def orchestrate(self, words: str, out: str) -> dict[str, Any]:
-        script = [sys.executable, HERE / "jobs.py", self.name, self.args.photos]
-        done = subprocess.run(
-            command(f"{words} --format json --out", self.folder / out, "--", *script), stdout=subprocess.PIPE
-        )
-        return dict(json.loads(done.stdout)["best"] or {})
-
     def ask(self, tuner: str) -> Cell | None:
+        job = [self.name, str(self.args.photos)]
         if tuner in ("grid", "tune"):
-            best = self.orchestrate(f"{tuner} --fresh", tuner)
+            script = ["--", sys.executable, HERE / "jobs.py", *job]
+            words = command(f"{tuner} --fresh --format json --out", self.folder / tuner, *script)
+            best = json.loads(subprocess.run(words, stdout=subprocess.PIPE).stdout)["best"]
             return (best["batch_size"], best["num_workers"]) if best else None
-        words = [sys.executable, str(HERE / "peers.py"), tuner, self.name, str(self.args.photos)]
+        words = [sys.executable, str(HERE / "peers.py"), tuner, *job]
         try:
             said = subprocess.check_output(words, cwd=self.folder, text=True, timeout=self.args.peer_seconds)
         except subprocess.SubprocessError:
             return None
+        (self.folder / f"{tuner}.log").write_text(said)
         batch, workers = said.split()[-2:]
         return int(batch), int(workers)
 
@@ -64,46 +64,64 @@ class Bench:
     def measured(self) -> list[dict[str, Any]]:
         return [trial for tuner in ("grid", "tune") for trial in trials(self.folder / tuner) if trial["ips"]]
 
-    def nearest_rate(self, cell: Cell) -> float:
-        def distance(trial: dict[str, Any]) -> float:
-            return abs(math.log(trial["batch_size"] / cell[0])) + abs(
-                math.log((trial["num_workers"] + 1) / (cell[1] + 1))
-            )
+    def rates(self) -> dict[Cell, float]:
+        runs = defaultdict(list)
+        for trial in self.measured():
+            runs[trial["batch_size"], trial["num_workers"]].append(trial["ips"])
+        return {cell: statistics.mean(rates) for cell, rates in runs.items()}
 
-        return float(min(self.measured(), key=distance)["ips"])
-
-    def true_rate(self, cell: Cell) -> float:
-        """Zero for a cell that fails."""
-        batch, workers = cell
-        cycle = max(workers, 1)
-        cycles = max(3, round(self.args.truth_seconds * self.nearest_rate(cell) / batch / cycle))
-        options = f"grid --batch {batch} --workers {workers} --max-vram 100% --accept-changes"
-        steps = f"--warmup-steps {3 * cycle + 2} --measure-steps {cycles * cycle}"
-        return float(self.orchestrate(f"{options} {steps}", f"truth-{batch}-{workers}").get("ips") or 0)
+    def likely_rate(self, batch: int, workers: int) -> float:
+        """It errs on the fast side, which is against us."""
+        if known := self.rates().get((batch, workers)):
+            return known
+        unhindered = [(t["batch_size"], t["ips"] / (1 - (t["reader_ratio"] or 0))) for t in self.measured()]
+        nearest = min((size for size, _ in unhindered if size >= batch), default=0)
+        gpu = max(rate for size, rate in unhindered if size == nearest or not nearest)
+        starved = [t for t in self.measured() if t["num_workers"] and (t["reader_ratio"] or 0) > 0.15]
+        each = max((t["ips"] / t["num_workers"] for t in starved), default=float("inf"))
+        return float(min(gpu, each * max(workers, 1)))
 
     def usual_seconds(self) -> float:
         start = min(trial["startup_seconds"] for trial in self.measured() if not trial["forked"])
         ooms = [trial["batch_size"] for trial in trials(self.folder / "tune") if trial["cause"] == "gpu_oom"]
         cells = [(8 << doublings, workers) for doublings in range(6) for workers in range(9)]
         fitting = [cell for cell in cells if all(cell[0] < batch for batch in ooms)]
-        return float(len(cells) * start + sum(400 * cell[0] / self.nearest_rate(cell) for cell in fitting))
+        return float(len(cells) * start + sum(400 * cell[0] / self.likely_rate(*cell) for cell in fitting))
+
+    def true_rates(self, contenders: set[Cell], others: set[Cell]) -> dict[Cell, float]:
+        """The others are not expected to come close, and get half the time."""
+        kept = self.folder / "truth.jsonl"
+        kept.touch()
+        known = {tuple(json.loads(line)["cell"]) for line in kept.read_text().splitlines()}
+        cells = [f"{b},{w},once" for b, w in sorted(others - contenders - known)]
+        cells += [f"{b},{w}" for b, w in sorted(contenders - known)]
+        if cells:
+            words = [HERE / "truth.py", self.name, self.args.photos, self.args.truth_seconds, *cells]
+            with kept.open("a") as out:
+                subprocess.run([sys.executable, *map(str, words)], stdout=out, check=True)
+        turns = defaultdict(list)
+        for turn in map(json.loads, kept.read_text().splitlines()):
+            turns[tuple(turn["cell"])].append(turn["samples"] / turn["seconds"])
+        return {(batch, workers): statistics.mean(rates) for (batch, workers), rates in turns.items()}
 
     def rows(self, tuners: list[str]) -> list[str]:
         answers = {tuner: self.answer(tuner) for tuner in tuners}
-        by_rate = sorted(self.measured(), key=lambda trial: -trial["ips"])
-        fastest = list(dict.fromkeys((trial["batch_size"], trial["num_workers"]) for trial in by_rate))[:2]
-        truth = {
-            cell: self.true_rate(cell) for cell in {*fastest, *(pick for _, pick in answers.values() if pick)}
-        }
+        picks = {tuner: pick for tuner, (_, pick) in answers.items() if pick}
+        fastest = sorted(self.rates(), key=self.rates().__getitem__, reverse=True)
+        in_grid = [cell for cell in fastest if cell[0] <= 256 and cell[1] <= 8 and "grid" in tuners]
+        ours = [pick for tuner, pick in picks.items() if tuner in ("grid", "tune")]
+        truth = self.true_rates({*fastest[:2], *in_grid[:2], *ours}, set(picks.values()))
         rows = []
         for tuner, (seconds, pick) in answers.items():
+            # A grid can only answer from its own cells.
+            best = max(rate for cell, rate in truth.items() if tuner != "grid" or cell in in_grid)
             timing = f"{seconds:.0f} s | {self.usual_seconds() / seconds:.1f}"
             rate = (
-                f"{pick} | {truth[pick]:,.0f} | {truth[pick] / max(truth.values()):.1%}"
+                f"{pick[0]}, {pick[1]} | {truth[pick]:,.0f} | {truth[pick] / best:.1%}"
                 if pick
                 else "none | |"
             )
-            rows.append(f"| {self.name} | {tuner} | {timing} | {rate} |")
+            rows.append(f"| {self.name} | {self.usual_seconds():.0f} s | {tuner} | {timing} | {rate} |")
         return rows
 
 
@@ -125,8 +143,10 @@ def main() -> None:
         parser.error(
             f"the jobs are {', '.join(JOBS)}; the tuners are {', '.join(TUNERS)}, and tune is needed"
         )
-    print("| Job | Tuner | Time | Times less than usual | Pick | Its true rate | Of the best |")
-    print("|---|---|--:|--:|---|--:|--:|")
+    print(
+        "| Job | Usual method | Tuner | Time | Times less than usual | Pick | Its true rate | Of the best |"
+    )
+    print("|---|--:|---|--:|--:|---|--:|--:|")
     for job in jobs:
         chosen = [tuner for tuner in tuners if tuner != "grid" or job == "loader-bound"]
         print("\n".join(Bench(job, args).rows(chosen)), flush=True)

@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, TensorDataset
 from torchvision import datasets, models, transforms
 
 # The GPT's allocator is capped, so that it runs out of memory within its range on any large GPU.
 GPT_CAP_GIB = 24
+# The photographs are repeated up to this many, so that an epoch is long, as it is on ImageNet.
+EPOCH_IMAGES = 500_000
 
 
 @dataclass
@@ -54,23 +56,27 @@ def build(name: str, photos: str) -> Job:
             transforms.ToTensor(),
             transforms.Normalize(0.45, 0.23),
         ]
+        folder = datasets.ImageFolder(photos, transforms.Compose(steps))
         large = models.resnet50 if name == "loader-bound" else models.vit_l_16
-        model = large() if gpu else nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 1000))
-        return Job(
-            model.to(memory_format=torch.channels_last),
-            datasets.ImageFolder(photos, transforms.Compose(steps)),
-        )
+        with torch.device(device()):
+            model = large() if gpu else nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 1000))
+        repeated: Any = ConcatDataset([folder] * max(1, EPOCH_IMAGES // len(folder)))
+        return Job(model.to(memory_format=torch.channels_last), repeated)
     if name == "gpt":
         if gpu:
             total = torch.cuda.get_device_properties(0).total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, GPT_CAP_GIB * 2**30 / total))
         layers, width, length, vocabulary = (12, 768, 512, 50304) if gpu else (1, 64, 16, 256)
         ids = torch.randint(vocabulary, (20_000, length + 1))
-        return Job(Gpt(layers, width, length, vocabulary), TensorDataset(ids[:, :-1], ids[:, 1:]))
-    layers_ = [part for _ in range(6) for part in (nn.Linear(64, 64), nn.ReLU())]
-    return Job(
-        nn.Sequential(*layers_), TensorDataset(torch.randn(1_000_000, 64), torch.randint(10, (1_000_000,)))
-    )
+        with torch.device(device()):
+            return Job(Gpt(layers, width, length, vocabulary), TensorDataset(ids[:, :-1], ids[:, 1:]))
+    model = nn.Sequential(*(part for _ in range(6) for part in (nn.Linear(64, 64), nn.ReLU())))
+    rows = TensorDataset(torch.randn(1_000_000, 64), torch.randint(10, (1_000_000,)))
+    return Job(model.to(device()), rows)
+
+
+def loader_of(data: Any, batch: int, workers: int) -> Any:
+    return DataLoader(data, batch, shuffle=True, num_workers=workers, drop_last=True, pin_memory=True)
 
 
 def loss_of(model: Any, batch: Any) -> torch.Tensor:
@@ -93,12 +99,11 @@ def train_step(model: Any, optimizer: Any, batch: Any, _device: object = None) -
 
 def main() -> None:
     job = build(*sys.argv[1:3])
-    model = job.model.to(device())
-    optimizer = optimizer_of(model)
-    loader = DataLoader(job.data, batch_size=32, num_workers=2, shuffle=True, drop_last=True, pin_memory=True)
+    optimizer = optimizer_of(job.model)
+    train_loader = loader_of(job.data, 32, 2)
     while True:
-        for batch in loader:
-            train_step(model, optimizer, batch)
+        for batch in train_loader:
+            train_step(job.model, optimizer, batch)
 
 
 if __name__ == "__main__":

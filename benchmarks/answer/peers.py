@@ -9,7 +9,6 @@ import sys
 from typing import Any
 
 import jobs
-from torch.utils.data import DataLoader
 
 
 def by_lightning(name: str, photos: str) -> tuple[int, int]:
@@ -31,7 +30,7 @@ def by_lightning(name: str, photos: str) -> tuple[int, int]:
             return jobs.optimizer_of(self.model)
 
         def train_dataloader(self) -> Any:
-            return DataLoader(job.data, self.batch_size, shuffle=True, num_workers=2, pin_memory=True)
+            return jobs.loader_of(job.data, self.batch_size, 2)
 
     trainer = lightning.Trainer(devices=1, max_epochs=1, logger=False, enable_checkpointing=False)
     # On the CPU no OOM would stop it before the machine's memory did.

@@ -4,7 +4,8 @@
 
 DIR holds three public scripts, unedited: examples/mnist/main.py and examples/imagenet/main.py from
 pytorch/examples, and pytorch-image-models/train.py from huggingface/pytorch-image-models. The data is
-generated. A plain run's rate comes from the times at which its own progress lines arrive.
+generated. A plain run's rate comes from the times at which its own progress lines arrive. There is one
+before the grid and one after it, so that drift cancels and their difference shows the machine's noise.
 """
 
 from __future__ import annotations
@@ -16,7 +17,6 @@ import os
 import random
 import re
 import signal
-import socket
 import struct
 import subprocess
 import sys
@@ -24,13 +24,17 @@ import tempfile
 import threading
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 OWN_PROGRESS = r"progress (\d+) (\d+)"
+# Port 0 gives each run a free one.
+TORCHRUN = (
+    "torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 "
+    "--local-addr=127.0.0.1"
+)
 
 
 @dataclass
@@ -55,10 +59,6 @@ def jobs(device: str, scripts: Path, images: Path) -> list[Job]:
     def python(script: Path | str, arguments: str = "", *paths: Path) -> list[str]:
         return [sys.executable, str(script), *arguments.split(), *map(str, paths)]
 
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
-    torchrun = f"torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}"
     timm = "--model resnet50 --amp --amp-dtype bfloat16" if gpu else "--model resnet18"
     timm += f" --device {device} --img-size {size} --lr 0.01 --log-interval 4 --data-dir"
     return [
@@ -90,7 +90,7 @@ def jobs(device: str, scripts: Path, images: Path) -> list[Job]:
         ),
         Job("lightning", python(HERE / "jobs/lightning_job.py", f"--size {size}", images), batch, workers),
         Job("trainer", python(HERE / "jobs/trainer_job.py", "" if gpu else "--layers 2 --length 64"), 16, 1),
-        Job("torchrun", python("-m", torchrun, HERE / "jobs/ranks_job.py"), 128, 0, ranks=2),
+        Job("torchrun", python("-m", TORCHRUN, HERE / "jobs/ranks_job.py"), 128, 0, ranks=2),
     ]
 
 
@@ -171,6 +171,9 @@ class PlainRun:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(warm_up + seconds)
         self.signal(signal.SIGKILL)
+        # The GPU's utilisation looks back a second, and the next run must find it idle.
+        self._process.wait()
+        time.sleep(1)
         marks = [mark for mark in self._marks if mark[0] >= start]
         spans = [(b[0] - a[0], b[2] - a[2]) for a, b in zip(marks, marks[1:]) if a[1] == b[1]]
         if not spans:
@@ -196,40 +199,34 @@ def compare(chosen: list[Job], work: Path, args: argparse.Namespace) -> bool:
         environment["CUDA_VISIBLE_DEVICES"] = ""
     for job in chosen:
         (work / job.name).mkdir()
-    runs = {job.name: PlainRun(job, work / job.name, environment) for job in chosen}
+    runs = {job.name: [PlainRun(job, work / job.name, environment) for _ in range(2)] for job in chosen}
+    every_run = [run for pair in runs.values() for run in pair]
 
-    def plain(job: Job) -> float:
-        rate = runs[job.name].rate(args.warm_up, args.seconds)
-        print(f"{job.name}: {rate:,.1f} samples/s without the probe", file=sys.stderr, flush=True)
-        return rate
+    def row(job: Job) -> bool:
+        cell = f"| {job.name} | {args.device if job.ranks == 1 else 'cpu'} | {job.batch}, {job.workers} |"
+        try:
+            before = runs[job.name][0].rate(args.warm_up, args.seconds)
+            reported = reported_rate(job, work / job.name, environment, args)
+            after = runs[job.name][1].rate(args.warm_up, args.seconds)
+        except (OSError, RuntimeError, ValueError) as error:
+            print(f"{job.name}: {error}", file=sys.stderr)
+            print(f"{cell} failed | | | |", flush=True)
+            return False
+        error_share = 2 * reported / (before + after) - 1
+        print(f"{cell} {reported:,.1f} | {before:,.1f} | {after:,.1f} | {error_share:+.1%} |", flush=True)
+        return True
 
     try:
         deadline = time.monotonic() + args.timeout
-        for run in runs.values():
+        for run in every_run:
             if not run.settled.wait(max(0, deadline - time.monotonic())):
                 run.signal(signal.SIGKILL)
-        with ThreadPoolExecutor(args.parallel) as pool:
-            truths = {job.name: pool.submit(plain, job) for job in chosen}
+        print("| Job | Device | Batch, workers | Reported (samples/s) | Plain, before | After | Error |")
+        print("|---|---|---|--:|--:|--:|--:|", flush=True)
+        return all([row(job) for job in chosen])
     finally:
-        for run in runs.values():
+        for run in every_run:
             run.signal(signal.SIGKILL)
-
-    def row(job: Job) -> bool:
-        cell = f"| {job.name} | {args.device if job.ranks == 1 else 'cpu'} | {job.batch} | {job.workers} |"
-        try:
-            truth = truths[job.name].result()
-            reported = reported_rate(job, work / job.name, environment, args)
-        except (OSError, RuntimeError, ValueError) as error:
-            print(f"{job.name}: {error}", file=sys.stderr)
-            print(f"{cell} failed | | |", flush=True)
-            return False
-        print(f"{cell} {reported:,.1f} | {truth:,.1f} | {reported / truth - 1:+.1%} |", flush=True)
-        return True
-
-    print("| Job | Device | Batch | Workers | Reported (samples/s) | Plain run | Error |")
-    print("|---|---|--:|--:|--:|--:|--:|", flush=True)
-    with ThreadPoolExecutor(args.parallel) as pool:
-        return all(list(pool.map(row, chosen)))
 
 
 def main() -> int:
@@ -242,8 +239,7 @@ def main() -> int:
     parser.add_argument("--jobs", help="some of mnist,imagenet,timm,lightning,trainer,torchrun")
     parser.add_argument("--seconds", type=float, default=15, help="of each plain run, after its warm-up")
     parser.add_argument("--warm-up", type=float, default=3, help="seconds of each plain run to leave out")
-    parser.add_argument("--parallel", type=int, default=1, help="jobs at once; they then disturb each other")
-    parser.add_argument("--timeout", type=int, default=120, help="seconds for a start, or for a trial")
+    parser.add_argument("--timeout", type=int, default=300, help="seconds for a start, or for a trial")
     parser.add_argument("--orchestrate", type=absolute, default=ROOT / "target/release/orchestrate")
     parser.add_argument("--out", type=absolute, help="a new folder in which to keep the runs")
     args = parser.parse_args()

@@ -30,7 +30,7 @@ impl Effort {
     /// One of several runs that a recommendation rests on.
     pub const CONFIRM: Self = Self { precision: 0.015, min_seconds: 2.5, max_seconds: 5.0 };
     /// The only run that a figure rests on.
-    pub const THOROUGH: Self = Self { precision: 0.02, min_seconds: 5.0, max_seconds: 15.0 };
+    pub const THOROUGH: Self = Self { precision: 0.01, min_seconds: 5.0, max_seconds: 20.0 };
 }
 
 /// What a trial is there to find out.
@@ -101,7 +101,7 @@ impl Rule {
             if shape.long_cycle { cycles >= 3 || timed_out } else { cycles >= 4 || timed_out && cycles >= 3 };
         let enough_steps = window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
         let settled = match shape.queue {
-            Queue::Steady | Queue::Dry => true,
+            Queue::Steady | Queue::Tight | Queue::Dry => true,
             Queue::Draining => window.seconds >= 3.0 * max_seconds,
             // A loader that is a little too slow takes many times its stock to show.
             Queue::Unknown => window.ticks >= 10 * shape.stock || timed_out,

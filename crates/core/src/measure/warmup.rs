@@ -11,6 +11,8 @@ use crate::stats::{mean, median, scatter};
 const SHORTEST_STALL: f64 = 0.3;
 /// More stalls than this are how the job runs, and belong in its rate.
 const MOST_STALLS: usize = 12;
+/// A loader has time to spare while no more than this share of its workers is at work.
+const BUSY_WORKERS: f64 = 0.75;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Loader {
@@ -22,8 +24,10 @@ pub struct Loader {
 /// What is known of the loader's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
-    /// There is none, or it keeps its level.
+    /// There is none, or its workers have time to spare.
     Steady,
+    /// It keeps its level, but only just: a little less from the workers, and steps would wait.
+    Tight,
     /// A step has had to wait, so the stock is gone.
     Dry,
     /// It is shrinking, so the steps still run faster than the loader can feed them.
@@ -72,7 +76,7 @@ pub fn find(ticks: &[Tick], loader: Loader, rule: &Rule, has_epochs: bool) -> Sh
         return shape;
     }
     if loader.workers > 0 {
-        pass_stock(ticks, f64::from(loader.workers) * f64::from(loader.prefetch), &mut shape);
+        pass_stock(ticks, loader, &mut shape);
     }
     // Workers restart with each epoch. Where that is frequent, it is a large part of the rate.
     let epoch =
@@ -124,7 +128,7 @@ fn pass_stalls(ticks: &[Tick], shape: &mut Shape) {
 }
 
 /// Moves the start past the batches that were loaded while nothing was being trained.
-fn pass_stock(ticks: &[Tick], stock_batches: f64, shape: &mut Shape) {
+fn pass_stock(ticks: &[Tick], loader: Loader, shape: &mut Shape) {
     let after = ticks.get(shape.start..).unwrap_or_default();
     // Taking a batch that is ready has a cost of its own.
     let handover = after.iter().filter_map(|tick| tick.wait).fold(f64::INFINITY, f64::min);
@@ -138,10 +142,7 @@ fn pass_stock(ticks: &[Tick], stock_batches: f64, shape: &mut Shape) {
         return;
     }
     let levels: Vec<f64> = after.iter().filter_map(|tick| tick.ready).collect();
-    if levels.len() >= 4
-        && levels.iter().skip(1).all(|&level| level >= (stock_batches - 1.0).max(0.9 * stock_batches))
-    {
-        // Each batch is replaced before the next is taken, so the loader plays no part.
+    if has_idle_workers(&levels, loader) {
         (shape.start, shape.cycle) = (shape.start + 1, 1);
         return;
     }
@@ -151,8 +152,21 @@ fn pass_stock(ticks: &[Tick], stock_batches: f64, shape: &mut Shape) {
     shape.queue = match level(1).zip(level(0)) {
         None => Queue::Unknown,
         Some((before, now)) if before - now > (0.01 * third as f64).max(0.5) => Queue::Draining,
-        Some(_) => Queue::Steady,
+        Some(_) => Queue::Tight,
     };
+}
+
+/// Whether the queue's levels show that a batch is replaced before its worker's turn comes again.
+/// The loader then plays no part, and its stock need not be used up.
+fn has_idle_workers(levels: &[f64], loader: Loader) -> bool {
+    let workers = f64::from(loader.workers);
+    let least = workers * f64::from(loader.prefetch) - (BUSY_WORKERS * workers).max(1.0);
+    let late = &levels[levels.len() / 2..];
+    let [first, _, .., last] = late else { return false };
+    // Until the first replacement arrives, any queue loses a batch with each step.
+    let refills = first - last < 0.5 * (late.len() - 1) as f64;
+    let short = late.iter().filter(|&&level| level < least).count();
+    refills && *last >= least && 10 * short <= late.len() && least > 0.0
 }
 
 /// Moves the start past clear shifts in the level of step times, within `patience` seconds.

@@ -3,7 +3,7 @@
 use super::growth::growth_per_minute;
 use super::rule::Rule;
 use super::series::Tick;
-use super::warmup::Shape;
+use super::warmup::{Queue, Shape};
 use crate::stats::{scatter, t95};
 
 /// Steps are correlated, so the spread is taken between this many long blocks of them.
@@ -13,6 +13,8 @@ const DRIFT: f64 = 0.6;
 /// What differs between two processes does not show at all. It is taken to be as large as the
 /// spread between steps, up to this share of the rate.
 const MOST_UNSEEN: f64 = 0.025;
+/// A queue with nothing to spare hides its loader's noise, and the steps look steadier than they will be.
+const HIDDEN_BY_QUEUE: f64 = 0.04;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
@@ -40,7 +42,12 @@ impl Window {
         };
         // Two or three long cycles are too few to compare, and each holds steps enough.
         let cycle = if shape.long_cycle && length < 4 * shape.cycle { 1 } else { shape.cycle };
-        Self::over(&after[..length], cycle, dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>())
+        let warmup_steps = dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>();
+        let mut window = Self::over(&after[..length], cycle, warmup_steps)?;
+        if matches!(shape.queue, Queue::Tight | Queue::Draining) {
+            window.unseen = HIDDEN_BY_QUEUE;
+        }
+        Some(window)
     }
 
     pub fn over(ticks: &[Tick], cycle: usize, warmup_steps: u64) -> Option<Self> {

@@ -20,7 +20,11 @@ impl<'a> Choice<'a> {
     }
 
     /// Ties go by the rates alone: a wide interval earns a cell nothing.
-    pub fn among(cells: &[&'a Standing], tolerance: f64, rate: fn(&Standing) -> Option<f64>) -> Option<Self> {
+    pub fn among(
+        cells: &[&'a Standing],
+        tolerance: f64,
+        rate: impl Fn(&Standing) -> Option<f64>,
+    ) -> Option<Self> {
         let top = cells.iter().filter_map(|standing| rate(standing)).reduce(f64::max)?;
         // The hair of slack keeps a cell that is exactly on the line from falling to rounding.
         let threshold = top * (1.0 - tolerance) * (1.0 - 1e-12);

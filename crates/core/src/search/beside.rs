@@ -14,10 +14,7 @@ pub fn beside(
     fits: &dyn Fn(&Cell) -> bool,
 ) -> Option<Assignment> {
     let view = View { in_flight: in_flight.iter().collect(), ..View::new(results, plan) };
-    if plan.mode.tool().is_some()
-        || forks::doubtful_failure(&view).is_some()
-        || mistakes::hopeless(&view).is_some()
-    {
+    if plan.mode.tool().is_some() || forks::in_doubt(&view).is_some() || mistakes::hopeless(&view).is_some() {
         return None;
     }
     let cell = mistakes::contrast(&view).or_else(|| match plan.mode {

@@ -3,14 +3,21 @@
 use super::View;
 use crate::cell::Cell;
 use crate::failure::signature;
-use crate::results::Results;
+use crate::results::{Results, Standing};
 use crate::trial::{Cause, Purpose, Trial};
 
 /// Two honest runs of one cell can differ by this much.
 const HONEST_GAP: f64 = 0.15;
 
+/// A cell that needs a plain start before its forked trials can be judged.
+pub(super) fn in_doubt(view: &View) -> Option<Cell> {
+    let needs_second_opinion =
+        |standing: &&Standing| rate_objections(standing) == (1, 1) && standing.count(Purpose::Check) < 2;
+    doubtful_failure(view).or_else(|| Some(view.standings().find(needs_second_opinion)?.cell.clone()))
+}
+
 /// A cell whose forked trial failed in a way that the fork could have caused, and no plain trial has.
-pub(super) fn doubtful_failure(view: &View) -> Option<Cell> {
+fn doubtful_failure(view: &View) -> Option<Cell> {
     let kind = |trial: &Trial| (trial.outcome.cause, trial.outcome.error.as_deref().map(signature));
     let doubtful = |trial: &&Trial| {
         trial.forked
@@ -29,32 +36,44 @@ pub(super) fn doubtful_failure(view: &View) -> Option<Cell> {
         .map(|trial| trial.outcome.cell())
 }
 
-/// A cell in which a plain start contradicts every forked one.
+/// A cell in which plain starts contradict the forked ones. A rate can be off by chance, and running
+/// every forked trial again is costly, so that takes two of them.
 pub fn forks_disagree(results: &Results) -> Option<&Cell> {
     let contradicted = results.standings().find(|standing| {
-        let quiet = || standing.trials.iter().filter(|trial| trial.outcome.disturbed.is_none());
-        let forked = || quiet().filter(|trial| trial.forked);
-        // A soak may fail for having run longer.
-        let mut checks = quiet().filter(|trial| {
-            trial.purpose == Purpose::Check || trial.purpose == Purpose::Soak && trial.outcome.succeeded()
-        });
-        forked().next().is_some()
-            && checks.any(|plain| {
-                forked().all(|fork| differ(plain, fork))
-                    || forked().any(|fork| plain.outcome.succeeded() && fork.outcome.cause.is_some())
-            })
+        let (forked, checks) = forks_and_checks(standing);
+        let objects = |plain: &&Trial| match plain.outcome.succeeded() {
+            true => forked
+                .iter()
+                .any(|fork| !fork.outcome.succeeded() || fork.outcome.ran() != plain.outcome.ran()),
+            false => forked.iter().all(|fork| fork.outcome.succeeded()),
+        };
+        checks.iter().any(objects) || rate_objections(standing).0 >= 2
     });
     contradicted.map(|standing| &standing.cell)
 }
 
-fn differ(a: &Trial, b: &Trial) -> bool {
+/// A cell's undisturbed forked trials, and the plain ones that can be held against them.
+fn forks_and_checks(standing: &Standing) -> (Vec<&Trial>, Vec<&Trial>) {
+    let quiet = standing.trials.iter().filter(|trial| trial.outcome.disturbed.is_none());
+    let (forked, mut checks): (Vec<_>, Vec<_>) = quiet.partition(|trial| trial.forked);
+    checks.retain(|trial| match trial.purpose {
+        _ if forked.is_empty() => false,
+        Purpose::Check | Purpose::Confirmation => true,
+        // A soak may fail for having run longer.
+        Purpose::Soak => trial.outcome.succeeded(),
+        _ => false,
+    });
+    (forked, checks)
+}
+
+/// How many plain starts ran at another rate than every forked one, and of how many.
+fn rate_objections(standing: &Standing) -> (usize, usize) {
     let below = |a: &Trial, b: &Trial| {
         let bounds = a.outcome.ips_bounds().zip(b.outcome.ips_bounds());
         bounds.is_some_and(|((_, high), (low, _))| high < low)
             && a.outcome.ips.map(|ips| ips * (1.0 + HONEST_GAP)) < b.outcome.ips
     };
-    a.outcome.succeeded() != b.outcome.succeeded()
-        || a.outcome.ran() != b.outcome.ran()
-        || below(a, b)
-        || below(b, a)
+    let (forked, checks) = forks_and_checks(standing);
+    let differs = |plain: &&&Trial| forked.iter().all(|fork| below(plain, fork) || below(fork, plain));
+    (checks.iter().filter(differs).count(), checks.len())
 }

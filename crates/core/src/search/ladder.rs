@@ -19,7 +19,7 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
     let cell = rung.cell.clone();
     let Some(full) = rung.full else {
         let rule = Rule { task: Task::Epochs(view.plan.epochs), ..Rule::adaptive(Effort::THOROUGH) };
-        return Some(Assignment { cell, purpose: Purpose::Epochs, rule });
+        return Some(Assignment::new(cell, Purpose::Epochs, rule));
     };
     let has_profiler = full.outcome.succeeded() && full.facts.versions.contains_key("torch");
     let asked = view.plan.profiling.filter(|_| has_profiler && rung.profiled.is_none())?;
@@ -33,7 +33,7 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
         task: Task::Profile(profiling),
         ..Rule::adaptive(Effort::SEARCH)
     };
-    Some(Assignment { cell, purpose: Purpose::Profile, rule })
+    Some(Assignment::new(cell, Purpose::Profile, rule))
 }
 
 pub(super) fn trials_left(view: &View) -> usize {

@@ -2,6 +2,7 @@
 //! goes on exactly where the interrupted one would have.
 
 mod beside;
+mod curves;
 mod forks;
 mod grid;
 mod ladder;
@@ -30,6 +31,15 @@ pub struct Assignment {
     pub cell: Cell,
     pub purpose: Purpose,
     pub rule: Rule,
+    /// Whether it must start as the real run would, and not by a fork.
+    pub plain: bool,
+}
+
+impl Assignment {
+    fn new(cell: Cell, purpose: Purpose, rule: Rule) -> Self {
+        let plain = matches!(purpose, Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile);
+        Self { cell, purpose, rule, plain }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +85,7 @@ impl<'a> View<'a> {
 
     fn assign(&self, cell: Cell, purpose: Purpose, effort: Effort) -> Assignment {
         let Plan { warmup_steps, measure_steps, .. } = *self.plan;
-        Assignment { cell, purpose, rule: Rule { warmup_steps, measure_steps, ..Rule::adaptive(effort) } }
+        Assignment::new(cell, purpose, Rule { warmup_steps, measure_steps, ..Rule::adaptive(effort) })
     }
 
     fn search(&self, cell: Cell) -> Assignment {
@@ -96,7 +106,7 @@ impl<'a> View<'a> {
 
 pub fn next(results: &Results, plan: &Plan) -> Next {
     let view = View::new(results, plan);
-    if let Some(cell) = forks::doubtful_failure(&view) {
+    if let Some(cell) = forks::in_doubt(&view) {
         return Next::Run(view.assign(cell, Purpose::Check, Effort::SEARCH));
     }
     if let Some(cell) = mistakes::hopeless(&view) {
@@ -104,6 +114,11 @@ pub fn next(results: &Results, plan: &Plan) -> Next {
     }
     if plan.mode.tool().is_some() {
         return ladder::next(&view).map_or(Next::Done, Next::Run);
+    }
+    // The user's own setting seldom has workers enough, so it shows `tune` what one of them can do.
+    let is_early = plan.mode == Mode::Tune && view.leaders.is_some() && mistakes::contrast(&view).is_none();
+    if let Some(baseline) = proof::baseline(&view).filter(|_| is_early) {
+        return Next::Run(baseline);
     }
     let unmeasured = mistakes::contrast(&view).or_else(|| match plan.mode {
         Mode::Tune => tune::next(&view),
@@ -116,7 +131,7 @@ pub fn next(results: &Results, plan: &Plan) -> Next {
 
 /// About how many more trials the run needs.
 pub fn trials_left(results: &Results, plan: &Plan) -> usize {
-    const USUAL_TUNE: usize = 12;
+    const USUAL_TUNE: usize = 9;
     let view = View::new(results, plan);
     let open = view.open_cells().count();
     let search = match plan.mode {

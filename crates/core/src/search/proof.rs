@@ -7,10 +7,12 @@ use crate::rank::{Choice, all_ran_the_same, baseline_cell};
 use crate::results::Standing;
 use crate::trial::Purpose;
 
-/// How many cells are confirmed, unless their confirmation changes the order.
-pub const FINALISTS: usize = 3;
-/// How many more may be, when it does.
-const LATECOMERS: usize = 2;
+/// How many cells go through every round of confirmation.
+pub const FINALISTS: usize = 2;
+/// The most cells that take part, if the order keeps changing.
+const MOST_CONFIRMED: usize = 5;
+/// A cell below this share of a tie is no finalist.
+const CLOSE: f64 = 0.9;
 /// A failure that is not about memory would meet every cell. So many soaks are enough to know.
 const MOST_SOAKS: usize = 4;
 
@@ -25,59 +27,51 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
         .or_else(|| soak(view, best))
 }
 
-fn finalists<'a>(view: &View<'a>, best: &'a Standing) -> Option<Vec<&'a Standing>> {
-    // The first rates do not change as confirmations come in, so neither does this list.
-    let first = Choice::among(&view.eligible, view.plan.tolerance, Standing::first_rate)?;
-    let rate = |standing: &Standing| standing.first_rate().unwrap_or(0.0);
-    let mut close: Vec<&Standing> =
-        view.eligible.iter().copied().filter(|s| rate(s) >= 0.9 * first.threshold).collect();
-    close.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
-    let mut list = vec![first.best];
-    let add = |list: &mut Vec<&'a Standing>, standing: &'a Standing| {
-        if list.iter().all(|listed| listed.cell != standing.cell) {
-            list.push(standing);
-        }
+/// The cells to confirm as things stand: the leader's closest rival, and then the leader.
+fn finalists<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
+    let entered = view.eligible.iter().filter(|standing| standing.is_confirmed()).count();
+    // The highest of many single runs is mostly luck. Once the places are taken, it takes a clear lead to get one.
+    let rate = |standing: &Standing| match standing.is_confirmed() || entered < FINALISTS {
+        true => standing.outcome.ips,
+        false => Some(standing.outcome.ips_bounds().filter(|_| entered < MOST_CONFIRMED)?.0),
     };
-    close.into_iter().take(FINALISTS).for_each(|standing| add(&mut list, standing));
-    list.truncate(FINALISTS);
-    view.eligible
-        .iter()
-        .filter(|standing| standing.is_confirmed())
-        .for_each(|standing| add(&mut list, standing));
-
-    let settled =
-        list.iter().all(|standing| standing.count(Purpose::Confirmation) >= view.plan.confirm as usize);
-    let leaders = view.leaders.as_ref()?;
-    if settled && list.len() < FINALISTS + LATECOMERS {
-        add(&mut list, leaders.fastest());
-        add(&mut list, leaders.best);
-    }
-    if settled {
-        add(&mut list, best);
-    }
-    Some(list)
+    let leaders = Choice::among(&view.eligible, view.plan.tolerance, rate)?;
+    let is_rival = |standing: &&Standing| {
+        let close = Some(CLOSE * leaders.threshold);
+        standing.cell != leaders.best.cell && (rate(standing) >= close || standing.is_confirmed())
+    };
+    let rate = |standing: &Standing| rate(standing).unwrap_or(0.0);
+    let rival = view.eligible.iter().copied().filter(is_rival).max_by(|a, b| rate(a).total_cmp(&rate(b)));
+    Some(rival.into_iter().chain([leaders.best]).collect())
 }
 
-/// The finalists take turns, so that a slow minute of the machine hits them all alike.
+/// Confirmation runs so far. A disturbed one is made up for, once.
+fn rounds_done(standing: &Standing) -> usize {
+    let runs = || standing.trials.iter().filter(|trial| trial.purpose == Purpose::Confirmation);
+    runs().count() - usize::from(runs().any(|trial| trial.outcome.disturbed.is_some()))
+}
+
+/// The finalists take turns, so that a slow minute of the machine hits them all alike. The leader's
+/// last turn starts plainly, and so is its check too.
 fn confirmation(view: &View, best: &Standing) -> Option<Assignment> {
     let wanted = view.plan.confirm as usize;
     if view.plan.space.size() == 1 {
         return None;
     }
-    let done = |standing: &&Standing| {
-        let runs = standing.trials.iter().filter(|trial| trial.purpose == Purpose::Confirmation);
-        // A disturbed run is made up for, once.
-        let (all, disturbed) = runs.fold((0, 0), |(all, disturbed), trial| {
-            (all + 1, disturbed.max(usize::from(trial.outcome.disturbed.is_some())))
-        });
-        all - disturbed
-    };
-    let due =
-        finalists(view, best)?.into_iter().min_by_key(done).filter(|standing| done(standing) < wanted)?;
-    Some(view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM))
+    let finalists = finalists(view)?;
+    let is_due = |standing: &&Standing| rounds_done(standing) < wanted;
+    let next = finalists.iter().copied().filter(is_due).min_by_key(|standing| rounds_done(standing));
+    let due = next.or(Some(best).filter(is_due))?;
+    let is_last = rounds_done(due) + 1 == wanted && finalists.last()?.cell == due.cell;
+    let plain = is_last && is_unchecked(view, due);
+    Some(Assignment { plain, ..view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM) })
 }
 
-fn baseline(view: &View) -> Option<Assignment> {
+fn is_unchecked(view: &View, standing: &Standing) -> bool {
+    standing.trials.iter().all(|trial| trial.forked) && view.plan.soak_seconds.is_none()
+}
+
+pub(super) fn baseline(view: &View) -> Option<Assignment> {
     let cell = baseline_cell(view.results, view.plan)?;
     let rough = view
         .results
@@ -87,8 +81,7 @@ fn baseline(view: &View) -> Option<Assignment> {
 }
 
 fn plain_check(view: &View, best: &Standing) -> Option<Assignment> {
-    let unchecked = best.trials.iter().all(|trial| trial.forked) && view.plan.soak_seconds.is_none();
-    unchecked.then(|| view.assign(best.cell.clone(), Purpose::Check, Effort::CONFIRM))
+    is_unchecked(view, best).then(|| view.assign(best.cell.clone(), Purpose::Check, Effort::CONFIRM))
 }
 
 /// A soak starts plainly, so it is the check too.
@@ -96,5 +89,5 @@ fn soak(view: &View, best: &Standing) -> Option<Assignment> {
     let soaks: usize = view.standings().map(|standing| standing.count(Purpose::Soak)).sum();
     let seconds = view.plan.soak_seconds.filter(|_| best.count(Purpose::Soak) == 0 && soaks < MOST_SOAKS)?;
     let rule = Rule { soak_seconds: Some(seconds), ..Rule::adaptive(Effort::THOROUGH) };
-    Some(Assignment { cell: best.cell.clone(), purpose: Purpose::Soak, rule })
+    Some(Assignment::new(best.cell.clone(), Purpose::Soak, rule))
 }

@@ -5,40 +5,43 @@
 //! where to look next. A direction is given up when measured neighbours have lost, since real
 //! jobs have cliffs and get slower with too many workers.
 
+use super::curves::{STARVED, gpu_rate_below, load_seconds, starves};
 use super::{View, grid};
 use crate::cell::Cell;
 use crate::rank::Choice;
 use crate::results::Standing;
-use crate::stats::line;
 
 /// A step that waits for less than this share of its time has workers enough.
 const FED: f64 = 0.04;
-/// A step that waits for more than this share is clearly held back by its loader.
-const STARVED: f64 = 0.15;
-/// A line is followed downwards until its rate is below this share of the best.
+/// Workers are halved until the rate is below this share of the best.
 const BEYOND_HOPE: f64 = 0.62;
-/// A batch is measured unless its predicted memory is this many times the limit.
-const MEMORY_DOUBT: f64 = 1.15;
+/// Every batch so far may lie past a cliff. A smaller one is tried if it would tie at this many times its predicted rate.
+const STEEPEST_CLIFF: f64 = 1.6;
+/// A loader that takes this many seconds for a batch gains nothing by a larger one, which is slow to measure.
+const SLOW_LOAD: f64 = 0.5;
+/// A confirmation reopens the search when it moves a rate by more than this share.
+const SURPRISE: f64 = 0.08;
+
+/// The rate that the search goes by.
+fn rate(standing: &Standing) -> Option<f64> {
+    let (first, now) = standing.first_rate().zip(standing.outcome.ips)?;
+    Some(if (now / first - 1.0).abs() > SURPRISE { now } else { first })
+}
 
 pub(super) fn next(view: &View) -> Option<Cell> {
     // The grid's order starts in the right place, and works its way out of failures.
-    let Some(leaders) = &view.leaders else { return grid::next(view) };
-    let tuner = Tuner { view, leaders };
+    let Some(leaders) = Choice::among(&view.eligible, view.plan.tolerance, rate) else {
+        return grid::next(view);
+    };
     // No batch helps a job that waits for its loader, and small ones are far quicker to measure.
-    let appeal = |standing: &&&Standing| {
-        let doublings = if standing.outcome.reader_ratio > Some(STARVED) {
-            f64::from(standing.cell.batch_size).log2()
-        } else {
-            0.0
-        };
-        standing.outcome.ips.unwrap_or(0.0) * 0.985_f64.powf(doublings)
+    let appeal = |standing: &Standing| {
+        rate(standing).unwrap_or(0.0) * 0.985_f64.powf(f64::from(standing.cell.batch_size).log2())
     };
-    let starving = view.eligible.iter().filter(|standing| standing.outcome.reader_ratio > Some(STARVED));
+    let starving = view.eligible.iter().copied().filter(|standing| starves(standing));
     let (fastest, best) = (leaders.fastest(), leaders.best);
-    let from = match fastest.outcome.reader_ratio > Some(STARVED) {
-        true => starving.max_by(|a, b| appeal(a).total_cmp(&appeal(b))).copied()?,
-        false => fastest,
-    };
+    let from =
+        if starves(fastest) { starving.max_by(|a, b| appeal(a).total_cmp(&appeal(b)))? } else { fastest };
+    let tuner = Tuner { view, leaders: &leaders };
     tuner
         .larger_batch(from)
         .or_else(|| tuner.smaller_batch(from))
@@ -79,7 +82,7 @@ impl Tuner<'_> {
         let counts = self.view.eligible.iter().any(|other| other.cell == standing.cell);
         Point {
             at,
-            rate: standing.outcome.ips.filter(|_| counts).unwrap_or(0.0),
+            rate: rate(standing).filter(|_| counts).unwrap_or(0.0),
             waits: standing.outcome.reader_ratio,
         }
     }
@@ -104,13 +107,11 @@ impl Tuner<'_> {
 
     /// Other worker counts speak for this line too, where they do as well at its own batch.
     fn batch_line(&self, through: &Standing) -> Vec<Point> {
-        let level = 0.93 * through.outcome.ips.unwrap_or(0.0);
+        let level = 0.93 * rate(through).unwrap_or(0.0);
         // A count that starves may be hiding what a larger batch could do.
         let speaks = |point: &&Point| {
             point.rate >= level
-                && (point.at == through.cell.num_workers
-                    || !point.may_starve()
-                    || through.outcome.reader_ratio > Some(STARVED))
+                && (point.at == through.cell.num_workers || !point.may_starve() || starves(through))
         };
         let alike: Vec<u32> =
             self.workers_line(through).iter().filter(speaks).map(|point| point.at).collect();
@@ -136,7 +137,7 @@ impl Tuner<'_> {
             .iter()
             .filter(|&&at| above.is_none_or(|low| at > low) && below.is_none_or(|high| at < high));
         let distance = |at: u32| (f64::from(at) - target).abs();
-        let open = inside.filter(|&&at| self.view.is_open(&cell(at)) && self.may_fit(&cell(at)));
+        let open = inside.filter(|&&at| self.view.is_open(&cell(at)) && self.view.may_fit(&cell(at)));
         open.min_by(|&&a, &&b| distance(a).total_cmp(&distance(b))).map(|&at| cell(at))
     }
 
@@ -148,24 +149,12 @@ impl Tuner<'_> {
         self.open(&self.view.plan.space.workers, |at| through.cell.with_workers(at), above, below, target)
     }
 
-    /// Whether the memory line through the two nearest smaller batches leaves the cell a chance.
-    fn may_fit(&self, cell: &Cell) -> bool {
-        let smaller = self.view.standings().filter(|s| {
-            s.cell.axes == cell.axes && s.cell.batch_size <= cell.batch_size && s.outcome.succeeded()
-        });
-        let mut points: Vec<(f64, f64)> = Vec::new();
-        let mut limit = None;
-        for standing in smaller {
-            if self.view.plan.exceeds_vram(&standing.outcome) {
-                return false;
-            }
-            limit = self.view.plan.max_vram.of(standing.outcome.total_vram_mb).or(limit);
-            points.extend(standing.outcome.peak_vram_mb.map(|mb| (f64::from(standing.cell.batch_size), mb)));
-        }
-        points.dedup_by_key(|point| point.0);
-        let predicted = line(&points[points.len().saturating_sub(2)..])
-            .map(|(fixed, each)| fixed + each * f64::from(cell.batch_size));
-        predicted.zip(limit).is_none_or(|(mb, limit)| mb <= MEMORY_DOUBT * limit)
+    /// The most workers whose loader cannot deliver `rate`, below the count `under`.
+    fn too_few(&self, through: &Standing, under: u32, rate: f64) -> Bound {
+        let falls_short = |&at: &u32| {
+            self.view.loader_ceiling(&through.cell.with_workers(at)).is_some_and(|ceiling| ceiling < rate)
+        };
+        self.view.plan.space.workers.iter().copied().filter(|&at| at < under).rfind(falls_short)
     }
 
     /// Doubles until that has stopped paying, then looks between the fastest batch and its neighbours.
@@ -177,7 +166,7 @@ impl Tuner<'_> {
         let paid = |i: &usize| line[..*i].iter().all(|lower| line[*i].rate > gain(*lower) * lower.rate);
         let last_gain = line[(0..line.len()).rfind(paid)?];
         // One slow batch may be a dip. But no batch helps a job that waits for its loader.
-        let reach = if line[here].waits > Some(STARVED) { 2 } else { 4 };
+        let reach = load_seconds(from).map_or(4, |seconds| if seconds > SLOW_LOAD { 1 } else { 2 });
         let dead_end = line.iter().rev().take_while(|point| point.rate == 0.0).count() >= 2;
         let onwards = (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end)
             .then(|| self.open_batch(from, Some(top.at), None, 2.0 * f64::from(top.at)));
@@ -191,13 +180,25 @@ impl Tuner<'_> {
         onwards.flatten().or_else(|| beside.rev().find_map(|pair| between((&pair[0], &pair[1]))))
     }
 
-    /// Halves until the rate is beyond hope, since all batches so far may lie past a cliff. Then
-    /// closes in on the smallest batch that ties.
+    /// Halves while that may pay, and then closes in on the smallest batch that ties.
     fn smaller_batch(&self, from: &Standing) -> Option<Cell> {
         let line = self.batch_line(from);
-        let bottom = line.first().filter(|point| point.rate > BEYOND_HOPE * self.leaders.threshold);
+        let unhindered = |point: &Point| point.rate / (1.0 - point.waits.unwrap_or(0.0)).max(0.01);
+        let known: Vec<(f64, f64)> = line
+            .iter()
+            .filter(|point| point.rate > 0.0)
+            .map(|point| (f64::from(point.at), unhindered(point)))
+            .collect();
+        // A cliff in the GPU's curve hides nothing from a job that its loader holds back.
+        let cliff = if starves(from) { 1.0 } else { STEEPEST_CLIFF };
+        let is_hopeful = |cell: &Cell| {
+            let predicted = gpu_rate_below(&known, f64::from(cell.batch_size));
+            predicted.is_some_and(|rate| cliff * rate >= self.leaders.threshold)
+        };
+        let bottom = line.first().filter(|point| point.rate > 0.0);
         bottom
             .and_then(|point| self.open_batch(from, None, Some(point.at), f64::from(point.at) / 2.0))
+            .filter(is_hopeful)
             .or_else(|| {
                 let lowest = line.iter().position(|point| self.ties(point))?;
                 let (loser, tie) = (line[lowest.checked_sub(1)?].at, line[lowest].at);
@@ -212,7 +213,11 @@ impl Tuner<'_> {
         let top = line.iter().map(|point| point.rate).fold(0.0, f64::max);
         let bottom = line.first().filter(|point| point.rate > BEYOND_HOPE * top && point.at > 1);
         bottom
-            .and_then(|point| self.open_workers(from, Some(0), Some(point.at), f64::from(point.at) / 2.0))
+            .and_then(|point| {
+                let too_few = self.too_few(from, point.at, top).or(Some(0));
+                self.open_workers(from, too_few, Some(point.at), f64::from(point.at) / 2.0)
+            })
+            .filter(|_| line[0].may_starve())
             .or_else(|| {
                 line.windows(2).find_map(|pair| {
                     let (low, high) = (pair[0], pair[1]);
@@ -261,7 +266,7 @@ impl Tuner<'_> {
         let line = self.workers_line(from);
         let hungry = (0..line.len()).rev().filter(|&i| {
             line[i].at >= from.cell.num_workers
-                && line[i].rate >= 0.98 * from.outcome.ips.unwrap_or(0.0)
+                && line[i].rate >= 0.98 * rate(from).unwrap_or(0.0)
                 && line[i].may_starve()
         });
         hungry.into_iter().find_map(|i| {
@@ -272,18 +277,20 @@ impl Tuner<'_> {
         })
     }
 
-    /// Closes the gap between the fewest workers that tie and the most that lose.
+    /// Finds the fewest workers that tie. The loader's curve says where to try, and what is too few.
     fn fewer_workers(&self, from: &Standing) -> Option<Cell> {
         let line = self.workers_line(from);
         let lowest = line.iter().position(|point| self.ties(point))?;
-        let loser = lowest.checked_sub(1).map(|i| line[i]);
-        let target = match loser {
-            // The loader's curve is at best a line through the loser.
-            Some(loser) if loser.at > 0 && loser.rate > 0.0 && loser.waits > Some(STARVED) => {
-                (f64::from(loser.at) * self.leaders.threshold / loser.rate).ceil()
-            }
-            _ => f64::from(loser.map_or(0, |loser| loser.at)).midpoint(f64::from(line[lowest].at)),
+        let (tie, threshold) = (line[lowest].at, self.leaders.threshold);
+        let loser = lowest.checked_sub(1).map(|i| line[i].at);
+        let too_few = loser.max(self.too_few(from, tie, threshold));
+        let halfway = f64::from(too_few.unwrap_or(0)).midpoint(f64::from(tie));
+        let target = match self.view.workers_for(&from.cell, threshold) {
+            Some(enough) if enough <= f64::from(tie) && enough > f64::from(loser.unwrap_or(0)) => enough,
+            // No cell has starved. The fewest workers either tie, or show what one of them can do.
+            None if loser.is_none() => 0.0,
+            _ => halfway,
         };
-        self.open_workers(from, loser.map(|loser| loser.at), Some(line[lowest].at), target)
+        self.open_workers(from, too_few, Some(tie), target)
     }
 }

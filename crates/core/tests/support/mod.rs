@@ -11,7 +11,7 @@ use orchestrate_core::measure::{Meter, Rule};
 use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_core::results::Results;
 use orchestrate_core::search::{self, Assignment, Next};
-use orchestrate_core::trial::{Cause, Outcome, Trial};
+use orchestrate_core::trial::{Cause, Facts, Outcome, Trial};
 
 pub const TOTAL_MB: f64 = 80_000.0;
 
@@ -30,6 +30,8 @@ pub struct Job {
     /// Relative sizes of the noise between steps, of slow drift, and of what differs between processes.
     pub noise: [f64; 3],
     pub reports_queue: bool,
+    /// The batch and workers that the script itself asks for.
+    pub own_setting: Option<(u32, u32)>,
 }
 
 fn normal(rng: &mut Rng) -> f64 {
@@ -49,6 +51,7 @@ impl Job {
             mb_per_sample: 50.0,
             noise: [0.0; 3],
             reports_queue: true,
+            own_setting: None,
         }
     }
 
@@ -67,6 +70,8 @@ impl Job {
             mb_per_sample: between(5.0, 800.0),
             noise: [between(0.02, 0.2), between(0.003, 0.03), between(0.002, 0.015)],
             reports_queue: between(1.0, 10.0) < 5.0,
+            own_setting: (between(1.0, 10.0) < 4.0)
+                .then(|| (1 << between(4.0, 8.0) as u32, between(0.5, 9.0) as u32)),
         }
     }
 
@@ -138,14 +143,16 @@ impl Job {
     }
 
     pub fn trial(&self, assignment: &Assignment, rng: &mut Rng) -> Trial {
-        let Assignment { cell, purpose, rule } = assignment;
+        let Assignment { cell, purpose, rule, .. } = assignment;
         let (mut outcome, mut wall_seconds) = (Outcome::of(cell), 1.0);
         if self.memory_mb(cell) > TOTAL_MB {
             outcome.fail(Cause::GpuOom, "CUDA out of memory".into());
         } else {
             (outcome, wall_seconds) = measure(cell, *rule, self.steps(cell, rng));
         }
-        Trial { outcome, purpose: *purpose, wall_seconds, ..Trial::default() }
+        let (own_batch_size, own_num_workers) = self.own_setting.unzip();
+        let facts = Facts { own_batch_size, own_num_workers, ..Facts::default() };
+        Trial { outcome, purpose: *purpose, wall_seconds, facts, ..Trial::default() }
     }
 }
 

@@ -47,12 +47,7 @@ impl Ticket {
             ram_share_mb: None,
             accumulate: manifest.plan.accumulation(assignment.cell.batch_size),
             // Forking is trusted only for a job that has been seen to work without it.
-            may_fork: results.has_success()
-                && !manifest.forks_distrusted
-                && !matches!(
-                    assignment.purpose,
-                    Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile
-                ),
+            may_fork: results.has_success() && !manifest.forks_distrusted && !assignment.plain,
             timeout: options.timeout,
             max_ram_mb: manifest.plan.max_ram_mb,
             patience: Patience {

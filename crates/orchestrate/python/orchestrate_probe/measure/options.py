@@ -107,6 +107,9 @@ def rotation(loader: Any, seed: int) -> tuple[int, int] | None:
     *batching, sampler = _samplers(loader)
     if streams(loader) or not batching or type(sampler).__name__ not in _WHOLE_DATASET:
         return None
+    # Tensors are read from no file, and at a million samples a second the offset would cost time.
+    if isinstance(loader.dataset, data.TensorDataset):
+        return None
     if any(type(layer).__name__ not in _PLAIN_BATCHING for layer in batching):
         return None
     # Data that is padded and read in order may be sorted by length, and trials would get unequal work.
