@@ -13,7 +13,7 @@ use orchestrate_core::search::{self, Assignment, Next};
 use orchestrate_core::text;
 use orchestrate_core::trial::Trial;
 use slots::Slots;
-pub use station::{News, Station, Ticket};
+pub use station::{News, Station};
 
 use crate::error::{Error, Result};
 use crate::launch::sources::{self, Sources};
@@ -22,7 +22,7 @@ use crate::render::say;
 use crate::settings::Options;
 use crate::slurm::Submitter;
 use crate::store::{Folder, Lock, Manifest};
-use crate::supervise::{Ending, Interruption, Signals};
+use crate::supervise::{Ending, Interruption, Orders, Signals};
 
 /// How a sitting ended.
 #[derive(Debug, PartialEq)]
@@ -115,10 +115,10 @@ impl Run {
         self.station.prepare(&self.folder, &self.manifest, &self.options)?;
         self.check_sources(1)?;
         progress.begin(&assignment, &self.results, &self.manifest.plan, self.signals.seconds_left());
-        let ticket = Ticket::new(assignment, &self.manifest, &self.options, &self.results);
+        let orders = Orders::new(assignment, &self.manifest, &self.options, &self.results);
         let number = |trial: &mut Trial| trial.sequence = self.next_sequence;
         let show = &mut |news: News| progress.show(news);
-        match self.station.attempt(&ticket, &self.folder, &self.signals, show, number).await? {
+        match self.station.attempt(&orders, &self.folder, &self.signals, show, number).await? {
             Ending::Finished(trial) => {
                 self.take_sequence();
                 progress.finish(&trial, &self.folder);

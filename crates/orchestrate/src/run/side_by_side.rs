@@ -9,10 +9,10 @@ use orchestrate_machine::host;
 use tokio::task::{JoinSet, LocalSet};
 
 use super::slots::Slots;
-use super::{News, Run, Station, Ticket};
+use super::{News, Run, Station};
 use crate::error::Result;
 use crate::render::progress::Progress;
-use crate::supervise::Ending;
+use crate::supervise::{Ending, Orders};
 
 const REDRAW: Duration = Duration::from_millis(200);
 
@@ -44,8 +44,8 @@ impl Run {
                 let mut station = slots.idle.remove(0);
                 station.prepare(&self.folder, &self.manifest, &self.options)?;
                 in_flight.push(assignment.cell.clone());
-                let mut ticket = Ticket::new(assignment, &self.manifest, &self.options, &self.results);
-                ticket.ram_share_mb = ram_share_mb;
+                let mut orders = Orders::new(assignment, &self.manifest, &self.options, &self.results);
+                orders.ram_share_mb = ram_share_mb;
                 let (folder, signals, sequence) =
                     (self.folder.clone(), self.signals.clone(), self.take_sequence());
                 trials.spawn_local(async move {
@@ -60,8 +60,8 @@ impl Run {
                         let outcome = &mut trial.outcome;
                         outcome.disturbed = outcome.disturbed.take().or_else(|| share.crowding(outcome));
                     };
-                    let ending = station.attempt(&ticket, &folder, &signals, &mut keep_notes, complete).await;
-                    Return { station, cell: ticket.assignment.cell, notes, ending }
+                    let ending = station.attempt(&orders, &folder, &signals, &mut keep_notes, complete).await;
+                    Return { station, cell: orders.assignment.cell, notes, ending }
                 });
             }
             let budget_left = self.signals.seconds_left();

@@ -21,26 +21,14 @@ pub struct Station {
     is_prepared: bool,
 }
 
-/// An assignment, with all that the run's options and results say about how to carry it out.
-pub struct Ticket {
-    pub assignment: Assignment,
-    /// Its part of the host's memory, if other trials run beside it.
-    pub ram_share_mb: Option<f64>,
-    accumulate: u32,
-    may_fork: bool,
-    timeout: Option<f64>,
-    max_ram_mb: Option<f64>,
-    patience: Patience,
-    keep_scratch: bool,
-}
-
 /// What a station has to show while it works.
 pub enum News<'a> {
     Steps(&'a Meter),
     Note(String),
 }
 
-impl Ticket {
+impl Orders {
+    /// All that the run's options and results say about how to carry out the assignment.
     pub fn new(assignment: Assignment, manifest: &Manifest, options: &Options, results: &Results) -> Self {
         let successes = results.trials().filter(|trial| trial.outcome.succeeded());
         Self {
@@ -87,13 +75,13 @@ impl Station {
     /// Runs one trial. If it finishes, `complete` adds what only the caller knows, and it is stored.
     pub async fn attempt(
         &mut self,
-        ticket: &Ticket,
+        orders: &Orders,
         folder: &Folder,
         signals: &Signals,
         show: &mut dyn FnMut(News),
         complete: impl FnOnce(&mut Trial),
     ) -> Result<Ending> {
-        let Ticket { ref assignment, may_fork, .. } = *ticket;
+        let Orders { ref assignment, may_fork, .. } = *orders;
         tokio::select! {
             biased;
             interruption = signals.wait() => return Ok(Ending::Interrupted(interruption)),
@@ -102,18 +90,8 @@ impl Station {
             },
         }
         let files = folder.begin_trial(&assignment.cell)?;
-        let orders = Orders {
-            assignment,
-            files: &files,
-            accumulate: ticket.accumulate,
-            may_fork,
-            timeout: ticket.timeout,
-            max_ram_mb: ticket.max_ram_mb,
-            ram_share_mb: ticket.ram_share_mb,
-            patience: ticket.patience,
-        };
         let mut machine = (assignment.purpose == Purpose::Epochs).then(|| Monitor::new(&self.gpus));
-        let ending = supervise::run(&mut self.launcher, &self.gpus, signals, &orders, &mut |meter| {
+        let ending = supervise::run(&mut self.launcher, &self.gpus, signals, orders, &files, &mut |meter| {
             if let Some(machine) =
                 machine.as_mut().filter(|machine| meter.is_over() || machine.is_older_than(0.25))
             {
@@ -132,7 +110,7 @@ impl Station {
         trial.cores = self.launcher.seat.cores.clone().or_else(|| is_placed.then(cores::allowed));
         complete(&mut trial);
         let saved = folder.save_trial(&trial);
-        if !ticket.keep_scratch {
+        if !orders.keep_scratch {
             files.remove_scratch();
         }
         saved.map(|()| Ending::Finished(trial))

@@ -15,9 +15,9 @@ use crate::error::{Error, Result};
 use crate::launch::Launcher;
 use crate::launch::sources::Sources;
 use crate::render::progress::Progress;
-use crate::run::{Station, Ticket};
+use crate::run::Station;
 use crate::store::Folder;
-use crate::supervise::{Ending, Interruption, Signals};
+use crate::supervise::{Ending, Interruption, Orders, Signals};
 
 /// The first argument of the command that a job runs. The round's folder follows.
 pub const ROLE: &str = "--slurm-job";
@@ -77,13 +77,13 @@ async fn measure(work: &Work, task: usize, folder: &Folder, gpus: Gpus) -> Resul
         }
         station.prepare(folder, manifest, options)?;
         progress.begin(&assignment, &results, &manifest.plan, None);
-        let ticket = Ticket::new(assignment, manifest, options, &results);
+        let orders = Orders::new(assignment, manifest, options, &results);
         let sequence = trials.iter().map(|trial| trial.sequence).max().unwrap_or(0) + 1;
         let complete = |trial: &mut Trial| {
             (trial.sequence, trial.side_by_side) =
                 (sequence, work.hands.len().min(options.cluster.jobs_at_once()) > 1);
         };
-        match station.attempt(&ticket, folder, &signals, &mut |news| progress.show(news), complete).await? {
+        match station.attempt(&orders, folder, &signals, &mut |news| progress.show(news), complete).await? {
             Ending::Finished(trial) => {
                 progress.finish(&trial, folder);
                 trials.push(*trial);

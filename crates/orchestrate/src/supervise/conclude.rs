@@ -31,7 +31,7 @@ fn is_full(folder: &Path) -> bool {
 
 impl Supervisor<'_> {
     pub(super) async fn conclude(mut self, end: End, oom_killed: bool, forked: bool) -> Result<Trial> {
-        let files = self.orders.files;
+        let files = self.files;
         self.events.finish(&mut self.meter)?;
         let record = read_record(&files.record).transpose();
         let mut outcome = Outcome::of(&self.orders.assignment.cell);

@@ -29,10 +29,9 @@ use crate::store::TrialFiles;
 /// How often the events file, the clock and the signals are looked at.
 const TICK: Duration = Duration::from_millis(40);
 
-/// One trial's orders.
-pub struct Orders<'a> {
-    pub assignment: &'a Assignment,
-    pub files: &'a TrialFiles,
+/// An assignment, and how to carry it out.
+pub struct Orders {
+    pub assignment: Assignment,
     pub accumulate: u32,
     pub may_fork: bool,
     pub timeout: Option<f64>,
@@ -41,6 +40,7 @@ pub struct Orders<'a> {
     /// The limit otherwise, for a trial that has others beside it.
     pub ram_share_mb: Option<f64>,
     pub patience: Patience,
+    pub keep_scratch: bool,
 }
 
 pub enum Ending {
@@ -56,7 +56,8 @@ enum Stop {
 }
 
 struct Supervisor<'a> {
-    orders: &'a Orders<'a>,
+    orders: &'a Orders,
+    files: &'a TrialFiles,
     launcher: &'a Launcher,
     signals: &'a Signals,
     began: Instant,
@@ -78,11 +79,12 @@ pub async fn run(
     launcher: &mut Launcher,
     gpus: &Gpus,
     signals: &Signals,
-    orders: &Orders<'_>,
+    orders: &Orders,
+    files: &TrialFiles,
     show: &mut dyn FnMut(&Meter),
 ) -> Result<Ending> {
-    let Assignment { cell, rule, .. } = orders.assignment;
-    let (log, events) = (Log::open(&orders.files.log)?, Events::open(&orders.files.events)?);
+    let Assignment { cell, rule, .. } = &orders.assignment;
+    let (log, events) = (Log::open(&files.log)?, Events::open(&files.events)?);
     let watches = sampler::survey(gpus).await;
     let oom_kills = host::oom_kills();
     // The margin is for the page cache that programs run from, and for growth between two samples.
@@ -92,11 +94,11 @@ pub async fn run(
         orders.max_ram_mb.or(orders.ram_share_mb).or_else(most_of_free).unwrap_or(f64::INFINITY);
 
     let began = Instant::now();
-    let mut running = launcher
-        .start(&launcher.invocation(cell, rule, orders.accumulate, orders.files), orders.may_fork)
-        .await?;
+    let mut running =
+        launcher.start(&launcher.invocation(cell, rule, orders.accumulate, files), orders.may_fork).await?;
     let mut supervisor = Supervisor {
         orders,
+        files,
         launcher,
         signals,
         began,
