@@ -6,7 +6,6 @@ use orchestrate_core::results::Results;
 use orchestrate_core::search::Assignment;
 use orchestrate_core::trial::{Purpose, Trial};
 use orchestrate_machine::gpu::Gpus;
-use orchestrate_machine::monitor::Monitor;
 use orchestrate_machine::{allocation, cores};
 
 use crate::error::Result;
@@ -90,21 +89,13 @@ impl Station {
             },
         }
         let files = folder.begin_trial(&assignment.cell)?;
-        let mut machine = (assignment.purpose == Purpose::Epochs).then(|| Monitor::new(&self.gpus));
-        let ending = supervise::run(&mut self.launcher, &self.gpus, signals, orders, &files, &mut |meter| {
-            if let Some(machine) =
-                machine.as_mut().filter(|machine| meter.is_over() || machine.is_older_than(0.25))
-            {
-                machine.sample();
-            }
-            show(News::Steps(meter))
-        })
-        .await;
+        let show_steps = &mut |meter: &Meter| show(News::Steps(meter));
+        let ending =
+            supervise::run(&mut self.launcher, &self.gpus, signals, orders, &files, show_steps).await;
         let Ok(Ending::Finished(mut trial)) = ending else {
             files.discard();
             return ending;
         };
-        trial.footprint = machine.map(|machine| machine.footprint(trial.gpu_uuid.as_deref()));
         (trial.node, trial.slurm_job) = (allocation::node(), allocation::job());
         let is_placed = self.launcher.seat.gpus.is_some() || trial.slurm_job.is_some();
         trial.cores = self.launcher.seat.cores.clone().or_else(|| is_placed.then(cores::allowed));

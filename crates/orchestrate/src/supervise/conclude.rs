@@ -90,6 +90,7 @@ impl Supervisor<'_> {
         if !self.sampler.await_release().await {
             trial.warnings.push("The GPU's memory was not back 10 s after a trial ended. Look for its holder with nvidia-smi.".into());
         }
+        trial.footprint = self.sampler.footprint(trial.gpu_uuid.as_deref());
         Ok(trial)
     }
 }

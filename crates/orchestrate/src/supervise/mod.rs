@@ -83,9 +83,9 @@ pub async fn run(
     files: &TrialFiles,
     show: &mut dyn FnMut(&Meter),
 ) -> Result<Ending> {
-    let Assignment { cell, rule, .. } = &orders.assignment;
+    let Assignment { cell, rule, purpose } = &orders.assignment;
     let (log, events) = (Log::open(&files.log)?, Events::open(&files.events)?);
-    let watches = sampler::survey(gpus).await;
+    let survey = sampler::survey(gpus, *purpose).await;
     let oom_kills = host::oom_kills();
     // The margin is for the page cache that programs run from, and for growth between two samples.
     let most_of_free =
@@ -105,7 +105,7 @@ pub async fn run(
         meter: Meter::new(*rule, cell.num_workers),
         events,
         log,
-        sampler: Sampler::new(gpus, watches, running.guardian_pid, ram_limit_mb),
+        sampler: Sampler::new(survey, running.guardian_pid, ram_limit_mb),
         pulse: Pulse::default(),
         progress_at: began,
         output_at: began,

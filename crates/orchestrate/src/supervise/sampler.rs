@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use orchestrate_core::measure::{Meter, growth_per_minute};
 use orchestrate_core::stats::mean;
-use orchestrate_core::trial::{Cause, Outcome, Trial, VramSource};
+use orchestrate_core::tools::Footprint;
+use orchestrate_core::trial::{Cause, Outcome, Purpose, Trial, VramSource};
 use orchestrate_machine::gpu::{Gpus, Watch};
+use orchestrate_machine::monitor::Monitor;
 use orchestrate_machine::process::{Tree, Usage};
 
 /// Seconds between samples, unless memory is near its limit.
@@ -28,6 +30,7 @@ struct Sample {
 pub struct Sampler<'a> {
     gpus: &'a Gpus,
     watches: Vec<Watch>,
+    machine: Option<Monitor<'a>>,
     pub tree: Tree,
     began: Instant,
     ram_limit_mb: f64,
@@ -43,8 +46,15 @@ pub struct Sampler<'a> {
     asked_energy: bool,
 }
 
-/// Reads each GPU just before a trial starts.
-pub async fn survey(gpus: &Gpus) -> Vec<Watch> {
+/// The readings from just before a trial starts.
+pub struct Survey<'a> {
+    gpus: &'a Gpus,
+    watches: Vec<Watch>,
+    /// The whole machine's memory, which only a trial of whole epochs reports.
+    machine: Option<Monitor<'a>>,
+}
+
+pub async fn survey(gpus: &Gpus, purpose: Purpose) -> Survey<'_> {
     let mut watches = Vec::new();
     for (index, gpu) in gpus.visible().iter().enumerate() {
         let mut reading = gpus.read(gpu);
@@ -58,14 +68,16 @@ pub async fn survey(gpus: &Gpus) -> Vec<Watch> {
         }
         watches.push(Watch::new(gpu.clone(), reading));
     }
-    watches
+    Survey { gpus, watches, machine: (purpose == Purpose::Epochs).then(|| Monitor::new(gpus)) }
 }
 
 impl<'a> Sampler<'a> {
-    pub fn new(gpus: &'a Gpus, watches: Vec<Watch>, guardian_pid: u32, ram_limit_mb: f64) -> Self {
+    pub fn new(survey: Survey<'a>, guardian_pid: u32, ram_limit_mb: f64) -> Self {
+        let Survey { gpus, watches, machine } = survey;
         Self {
             gpus,
             watches,
+            machine,
             tree: Tree::new(guardian_pid),
             began: Instant::now(),
             ram_limit_mb,
@@ -95,6 +107,7 @@ impl<'a> Sampler<'a> {
     }
 
     pub fn sample(&mut self, meter: &Meter) {
+        self.machine.iter_mut().for_each(Monitor::sample);
         self.tree.refresh();
         let (at, usage) = (self.now(), self.tree.usage(self.ram_limit_mb));
         let (mut vram_mb, mut utils) = (None, Vec::new());
@@ -176,6 +189,11 @@ impl<'a> Sampler<'a> {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         false
+    }
+
+    /// The whole machine's memory before the trial, at its peak, and now that the trial has gone.
+    pub fn footprint(self, gpu_uuid: Option<&str>) -> Option<Footprint> {
+        self.machine.map(|machine| machine.footprint(gpu_uuid))
     }
 
     /// Adds what was sampled to what the trial reported.
