@@ -14,10 +14,15 @@ use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
 
 use super::{figures, say};
-use crate::run::News;
 use crate::store::{Folder, shorten};
 
-const REDRAW: Duration = Duration::from_millis(200);
+pub const REDRAW: Duration = Duration::from_millis(200);
+
+/// What a station has to show while it works.
+pub enum News<'a> {
+    Steps(&'a Meter),
+    Note(String),
+}
 
 pub struct Progress {
     bar: ProgressBar,

@@ -13,11 +13,11 @@ use orchestrate_core::search::{self, Assignment, Next};
 use orchestrate_core::text;
 use orchestrate_core::trial::Trial;
 use slots::Slots;
-pub use station::{News, Station};
+pub use station::Station;
 
 use crate::error::{Error, Result};
 use crate::launch::sources::{self, Sources};
-use crate::render::progress::Progress;
+use crate::render::progress::{News, Progress};
 use crate::render::say;
 use crate::settings::Options;
 use crate::slurm::Submitter;

@@ -1,20 +1,15 @@
 //! Keeps every slot busy for as long as the search has cells that fit a slot's share.
 
-use std::time::Duration;
-
 use orchestrate_core::cell::Cell;
 use orchestrate_core::search;
 use orchestrate_core::trial::Trial;
-use orchestrate_machine::host;
 use tokio::task::{JoinSet, LocalSet};
 
 use super::slots::Slots;
-use super::{News, Run, Station};
+use super::{Run, Station};
 use crate::error::Result;
-use crate::render::progress::Progress;
-use crate::supervise::{Ending, Orders};
-
-const REDRAW: Duration = Duration::from_millis(200);
+use crate::render::progress::{News, Progress, REDRAW};
+use crate::supervise::{Ending, Orders, spare_ram_mb};
 
 /// What comes back from a slot.
 struct Return {
@@ -32,7 +27,7 @@ impl Run {
 
     async fn keep_busy(&mut self, slots: &mut Slots, progress: &mut Progress) -> Result<()> {
         let (share, width) = (slots.share, slots.idle.len());
-        let ram_share_mb = host::free_ram_mb().map(|free| 0.9 * free / width as f64);
+        let ram_share_mb = spare_ram_mb().map(|spare| spare / width as f64);
         let (mut in_flight, mut trials) = (Vec::new(), JoinSet::new());
         loop {
             while !slots.idle.is_empty()

@@ -10,6 +10,7 @@ use orchestrate_machine::{allocation, cores};
 
 use crate::error::Result;
 use crate::launch::Launcher;
+use crate::render::progress::News;
 use crate::settings::Options;
 use crate::store::{Folder, Manifest};
 use crate::supervise::{self, Ending, Orders, Signals};
@@ -18,12 +19,6 @@ pub struct Station {
     pub launcher: Launcher,
     pub gpus: Gpus,
     is_prepared: bool,
-}
-
-/// What a station has to show while it works.
-pub enum News<'a> {
-    Steps(&'a Meter),
-    Note(String),
 }
 
 impl Orders {

@@ -74,6 +74,12 @@ struct Supervisor<'a> {
     ram_limit_mb: f64,
 }
 
+/// The host memory that trials may take between them. The margin is for the page cache that programs run
+/// from, and for growth between two samples.
+pub fn spare_ram_mb() -> Option<f64> {
+    host::free_ram_mb().map(|free| free - (0.1 * free).clamp(64.0_f64.min(free / 2.0), 4096.0))
+}
+
 /// Returns only when nothing of the trial is left, on the host or on the GPU.
 pub async fn run(
     launcher: &mut Launcher,
@@ -87,11 +93,8 @@ pub async fn run(
     let (log, events) = (Log::open(&files.log)?, Events::open(&files.events)?);
     let survey = sampler::survey(gpus, *purpose).await;
     let oom_kills = host::oom_kills();
-    // The margin is for the page cache that programs run from, and for growth between two samples.
-    let most_of_free =
-        || host::free_ram_mb().map(|free| free - (0.1 * free).clamp(64.0_f64.min(free / 2.0), 4096.0));
     let ram_limit_mb =
-        orders.max_ram_mb.or(orders.ram_share_mb).or_else(most_of_free).unwrap_or(f64::INFINITY);
+        orders.max_ram_mb.or(orders.ram_share_mb).or_else(spare_ram_mb).unwrap_or(f64::INFINITY);
 
     let began = Instant::now();
     let mut running =
@@ -216,8 +219,11 @@ impl Supervisor<'_> {
 
     fn fault(&mut self) -> Option<(Cause, String)> {
         if let Some(mb) = self.sampler.excess_ram_mb() {
-            let source =
-                if self.orders.max_ram_mb.is_some() { "--max-ram" } else { "what the machine had free" };
+            let source = match self.orders {
+                Orders { max_ram_mb: Some(_), .. } => "--max-ram",
+                Orders { ram_share_mb: Some(_), .. } => "its share of what the machine had free",
+                _ => "what the machine had free",
+            };
             let (used, limit) = (text::memory(mb), text::memory(self.ram_limit_mb));
             return Some((
                 Cause::HostOom,
