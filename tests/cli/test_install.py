@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli.driver import BINARY
+from cli.driver import BINARY, ROOT
 
 GRID = ["grid", "--batch=8", "--workers=0", "--confirm=0", "--format=json"]
 WORKER = """
@@ -216,3 +216,14 @@ def test_a_second_setup_waits_for_the_first(machine):
 def test_help_fits_a_screen_and_has_an_example(machine):
     lines = machine.run("setup-worker", "-h", COLUMNS="80").stdout.splitlines()
     assert len(lines) <= 24 and "orchestrate setup-worker" in lines[-1]
+
+
+def test_the_binary_carries_every_source_of_the_probe_and_no_bytecode(here):
+    def files(folder, pattern):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob(pattern)}
+
+    here.env["XDG_CACHE_HOME"] = str(here.path / "cache")
+    here.run(*GRID, "--", "true", code=1)
+    (probe,) = here.path.glob("cache/orchestrate/probe-*")
+    assert files(probe, "*.*") == files(ROOT / "crates/orchestrate/python", "*.py")
+    assert b"__pycache__/" not in BINARY.read_bytes()

@@ -1,5 +1,6 @@
 //! The `orchestrate` command. `docs/architecture.md` shows how its folders fit together.
 
+mod carried;
 mod commands;
 mod error;
 mod install;

@@ -4,28 +4,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use include_dir::{Dir, File, include_dir};
-
 use super::step;
+use crate::carried::WORKER;
 use crate::error::{Error, OnFile, Result};
 use crate::launch::digest;
 use crate::launch::worker::NAME;
 use crate::render::say;
 
-static CRATE: Dir = include_dir!("$CARGO_MANIFEST_DIR/../worker");
 const WORKSPACE: &str = include_str!("../../../../Cargo.toml");
 const LOCKFILE: &str = include_str!("../../../../Cargo.lock");
 
-fn files(dir: &'static Dir) -> Vec<&'static File<'static>> {
-    let mut found: Vec<_> = dir.files().chain(dir.dirs().flat_map(files)).collect();
-    found.sort_by_key(|file| file.path());
-    found
-}
-
 /// Named for the sources, so that an upgrade never runs the worker of an earlier release.
 pub fn destination(home: &Path) -> PathBuf {
-    let mut sources: Vec<&[u8]> = files(&CRATE).into_iter().map(File::contents).collect();
-    sources.extend([WORKSPACE.as_bytes(), LOCKFILE.as_bytes()]);
+    let sources = [&WORKER.contents(), WORKSPACE.as_bytes(), LOCKFILE.as_bytes()];
     home.join(digest(&sources.concat())).join(NAME)
 }
 
@@ -54,9 +45,7 @@ fn unpack(folder: &Path) -> std::io::Result<()> {
     if let Some(workspace) = manifest.get_mut("workspace").and_then(toml::Value::as_table_mut) {
         workspace.remove("default-members");
     }
-    let member = folder.join("crates/worker");
-    fs::create_dir_all(&member)?;
-    CRATE.extract(member)?;
+    WORKER.unpack(&folder.join("crates/worker"))?;
     fs::write(folder.join("Cargo.toml"), manifest.to_string())?;
     fs::write(folder.join("Cargo.lock"), LOCKFILE)
 }

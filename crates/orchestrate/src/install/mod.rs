@@ -7,15 +7,15 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use crate::carried::cache_dir;
 use crate::error::{Error, OnFile, Result};
-use crate::launch::python;
 use crate::render::say;
 
 /// The command, as hints name it.
 pub const SETUP: &str = "`orchestrate setup-worker`";
 
 pub fn home() -> Option<PathBuf> {
-    Some(python::cache_dir()?.join("worker"))
+    Some(cache_dir()?.join("worker"))
 }
 
 /// Waits for any other set-up, since jobs that share a home folder often start together.

@@ -11,6 +11,7 @@ pub mod secrets;
 pub mod sources;
 pub mod worker;
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -30,6 +31,15 @@ use crate::error::{Error, Result};
 
 pub fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// `folder`, and then whatever the variable holds now.
+fn prepended(variable: &str, folder: &Path) -> OsString {
+    let mut value = folder.as_os_str().to_owned();
+    if let Some(rest) = std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        value.extend([":".as_ref(), rest.as_os_str()]);
+    }
+    value
 }
 
 /// A job that has been checked, and all that it takes to start it.
@@ -113,7 +123,7 @@ impl Launcher {
         self.seat.apply(&mut command);
         if let Some(probe) = &self.probe {
             // Trials end by SIGKILL, which would lose whatever output is still buffered.
-            command.env("PYTHONPATH", python::prepended("PYTHONPATH", probe)).env("PYTHONUNBUFFERED", "1");
+            command.env("PYTHONPATH", prepended("PYTHONPATH", probe)).env("PYTHONUNBUFFERED", "1");
         }
         command.envs(
             self.worker.iter().filter_map(|worker| Some(("LD_LIBRARY_PATH", worker.library_path.as_ref()?))),

@@ -1,54 +1,21 @@
 //! Gets the probe into Python interpreters, and notices when it cannot get in.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use include_dir::{Dir, File, include_dir};
-
 use super::digest;
+use crate::carried::{PROBE, cache_dir};
 use crate::error::{Error, OnFile, Result};
-
-static PROBE: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
-
-fn python_files(dir: &'static Dir) -> Vec<&'static File<'static>> {
-    let own = dir.files().filter(|file| file.path().extension().is_some_and(|ending| ending == "py"));
-    own.chain(dir.dirs().flat_map(python_files)).collect()
-}
-
-pub fn cache_dir() -> Option<PathBuf> {
-    let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(configured.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("orchestrate"))
-}
 
 /// Unpacks the probe into the user's cache, or into the run folder if there is none to write to.
 pub fn unpack(run_dir: &Path) -> Result<PathBuf> {
-    let files = python_files(&PROBE);
-    let contents: Vec<u8> = files.iter().flat_map(|file| file.contents()).copied().collect();
-    let into = |parent: &Path| -> std::io::Result<PathBuf> {
-        let home = parent.join(format!("probe-{}", digest(&contents)));
-        let mut missing = files
-            .iter()
-            .filter(|file| std::fs::read(home.join(file.path())).ok().as_deref() != Some(file.contents()));
-        missing.try_for_each(|file| {
-            let path = home.join(file.path());
-            std::fs::create_dir_all(path.parent().unwrap_or(&home))?;
-            crate::store::write_atomically(&path, file.contents())
-        })?;
-        Ok(home)
+    let into = |parent: &Path| {
+        let home = parent.join(format!("probe-{}", digest(&PROBE.contents())));
+        PROBE.unpack(&home).map(|()| home)
     };
     match cache_dir().map(|cache| into(&cache)) {
         Some(Ok(home)) => Ok(home),
         _ => into(run_dir).on("unpack the Python probe into", run_dir),
     }
-}
-
-/// `folder`, and then whatever the variable holds now.
-pub fn prepended(variable: &str, folder: &Path) -> OsString {
-    let mut value = folder.as_os_str().to_owned();
-    if let Some(rest) = std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
-        value.extend([":".as_ref(), rest.as_os_str()]);
-    }
-    value
 }
 
 pub fn is_python(program: &str) -> bool {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use orchestrate_core::text;
 
-use super::python;
+use super::prepended;
 use crate::error::{Error, Result};
 use crate::install::{SETUP, build, libtorch};
 
@@ -22,7 +22,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(path: PathBuf, torch: Option<&Path>) -> Self {
-        let library_path = torch.map(|torch| python::prepended("LD_LIBRARY_PATH", &torch.join("lib")));
+        let library_path = torch.map(|torch| prepended("LD_LIBRARY_PATH", &torch.join("lib")));
         Self { path, library_path }
     }
 
