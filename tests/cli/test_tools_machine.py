@@ -140,6 +140,24 @@ def test_doctor_tries_python_and_the_worker(here):
     assert "no_gpu" in codes(report)
 
 
+STAND_IN_TORCH = """
+from unittest.mock import Mock
+__version__, version, cuda, backends, ones = "2.4.0", Mock(cuda="12.4"), Mock(), Mock(), Mock()
+ones().sum().item.return_value = 2
+backends.cudnn.version.side_effect = [{}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("answer", "shown"), [("8902", "8.9.2"), ("91002", "9.10.2"), ("RuntimeError('incompatible')", None)]
+)
+def test_doctor_tries_the_gpu_whatever_cudnn_says(here, nvml, answer, shown):
+    (here.path / "torch.py").write_text(STAND_IN_TORCH.format(answer))
+    here.env.update(PYTHONPATH=str(here.path), ORCHESTRATE_WORKER="false")
+    report = here.json("doctor", "--python", sys.executable)
+    assert (report["python"]["cudnn"], report["python"]["uses_gpu"]) == (shown, True)
+
+
 def test_doctor_advises_and_shows_the_facts_that_a_run_stores(here, nvml):
     nvml(f"process 1 {os.getpid()} {os.getpid()} 4000")
     here.env["ORCHESTRATE_WORKER"] = "false"

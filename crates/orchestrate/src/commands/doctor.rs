@@ -17,6 +17,7 @@ use crate::settings::DoctorArgs;
 
 /// Importing torch from a network disk can take a minute.
 const PATIENCE: Duration = Duration::from_secs(120);
+const EXAMINATION: &str = include_str!("../../python/orchestrate_probe/versions.py");
 
 pub async fn run(args: &DoctorArgs) -> Result<u8> {
     let gpus = Gpus::open();
@@ -49,7 +50,7 @@ fn last_words(output: &Output) -> String {
 }
 
 async fn try_python(python: &Path) -> Torch {
-    let output = match output_of(Command::new(python).args(["-c", include_str!("doctor.py")])).await {
+    let output = match output_of(Command::new(python).args(["-c", EXAMINATION])).await {
         Ok(output) => output,
         Err(why) => return Torch { error: Some(why), ..Torch::default() },
     };

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..versions import cudnn
 from . import batches, memory
 from .passes import Pass
 from .reporter import Reporter
@@ -89,11 +90,7 @@ class Facts:
 
 def _cudnn_version() -> str | None:
     try:
-        number = torch.backends.cudnn.version()
+        return cudnn(torch)
     except RuntimeError:
         # torch refuses a cuDNN that it was not built for, which is no matter to a job that uses none.
         return None
-    if not number:
-        return None
-    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
-    return f"{major}.{rest // 100}.{rest % 100}"
