@@ -226,4 +226,4 @@ def test_the_binary_carries_every_source_of_the_probe_and_no_bytecode(here):
     here.run(*GRID, "--", "true", code=1)
     (probe,) = here.path.glob("cache/orchestrate/probe-*")
     assert files(probe, "*.*") == files(ROOT / "crates/orchestrate/python", "*.py")
-    assert b"__pycache__/" not in BINARY.read_bytes()
+    assert b".cpython-3" not in BINARY.read_bytes()

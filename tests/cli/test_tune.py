@@ -1,5 +1,7 @@
 """`tune`, further axes, and the proof of an answer. The search itself is simulated in crates/core/tests."""
 
+import subprocess
+
 import pytest
 from cli.driver import best, fake
 
@@ -43,6 +45,24 @@ def test_an_effective_batch_is_kept_by_accumulation(here):
         (6, 4),
     ]
     assert report["paste"].endswith(" 2")
+
+
+def test_an_accumulation_that_the_command_cannot_take_is_left_to_the_user(here):
+    grid = ["grid", "--effective-batch=24", "--batch=4,8", "--workers=0"]
+    told = "set gradient accumulation to 3 steps, for an effective batch of 24"
+    assert here.run(*grid, *fake("steps(b)")).stdout.endswith(f"# and {told}\n")
+    warning = here.json("report")["findings"][0]
+    assert warning["code"] == "accumulation_unmeasured" and told in warning["message"]
+
+
+def test_the_line_to_paste_sets_each_variable_that_the_job_reads(here):
+    code = "print(os.environ['ORCHESTRATE_ACCUMULATE'], os.environ['ORCHESTRATE_AXIS_MODE']); steps(b)"
+    options = ["--effective-batch=24", "--batch=4,8", "--workers=1", "--axis=mode=very fast"]
+    report = here.json("grid", *options, *fake(code), "{workers}")
+    assert "accumulation_unmeasured" not in [finding["code"] for finding in report["findings"]]
+    here.env["ORCHESTRATE_EVENTS"] = "events"
+    pasted = subprocess.check_output(report["paste"], shell=True, cwd=here.path, env=here.env)
+    assert (pasted, here.calls()[-1]) == (b"3 very fast\n", (8, 1))
 
 
 @pytest.mark.parametrize("command", ["grid", "tune"])

@@ -7,8 +7,7 @@ use orchestrate_core::cell::{Cell, Space};
 use orchestrate_core::measure::{Rule, Task};
 use serde_json::{Map, Value, json};
 
-use super::sources::Sources;
-use super::{Job, Launcher, placeholders, python};
+use super::{Job, Launcher, placeholders, python, secrets, variable};
 use crate::error::{Error, Result};
 use crate::store::TrialFiles;
 
@@ -40,17 +39,8 @@ fn loader_value(option: &str, text: &str) -> Option<Value> {
     }
 }
 
-/// The value behind an `{env:NAME}` placeholder.
-pub(super) fn secret(name: &str) -> Option<String> {
-    std::env::var(name.strip_prefix("env:")?).ok()
-}
-
-fn axis_variable(name: &str) -> String {
-    format!("ORCHESTRATE_AXIS_{}", name.to_uppercase())
-}
-
 /// Refuses a command that cannot be run, or that some value of the space would never reach.
-pub(super) fn check(job: &Job, sources: &Sources, space: &Space) -> Result<()> {
+pub(super) fn check(job: &Job, space: &Space) -> Result<()> {
     if !job.cwd.is_dir() {
         return Err(Error::input(
             format!("the job's folder {} is gone", job.cwd.display()),
@@ -75,18 +65,14 @@ pub(super) fn check(job: &Job, sources: &Sources, space: &Space) -> Result<()> {
         }
     }
     for name in job.command.iter().flat_map(|word| placeholders::names(word)) {
-        if let Some(variable) = name.strip_prefix("env:").filter(|_| secret(&name).is_none()) {
+        if let Some(needed) = name.strip_prefix("env:").filter(|_| secrets::reveal(&name).is_none()) {
             return Err(Error::input(
-                format!("the command needs the variable {variable}, whose value is not stored"),
-                format!("export {variable} again"),
+                format!("the command needs the variable {needed}, whose value is not stored"),
+                format!("export {needed} again"),
             ));
         }
     }
-    for (name, values) in space
-        .axes
-        .iter()
-        .filter(|(name, _)| !job.has_placeholder(name) && !sources.name_variable(&axis_variable(name)))
-    {
+    for (name, values) in space.axes.iter().filter(|(name, _)| !job.takes(name)) {
         let Some(option) = loader_option(name) else {
             let hint = format!(
                 "put {{{name}}} in the command; only prefetch, pin_memory and persistent_workers can be set without"
@@ -117,7 +103,7 @@ impl Launcher {
             .iter()
             .map(|(name, value)| (format!("ORCHESTRATE_{}", name.to_uppercase()), value.clone()))
             .collect();
-        env.extend(cell.axes.iter().map(|(name, value)| (axis_variable(name), value.clone())));
+        env.extend(cell.axes.iter().map(|(name, value)| (variable(name), value.clone())));
         if let Task::Profile(profiling) = rule.task {
             env.insert("ORCHESTRATE_PROFILE".into(), json!(profiling).to_string());
         }
@@ -134,12 +120,12 @@ impl Launcher {
         values.insert("measure_steps", rule.measure_steps.unwrap_or(USUAL_STEPS.1).to_string());
         values.extend(cell.axes.iter().map(|(name, value)| (name.as_str(), value.clone())));
         let fill = |word: &String| {
-            placeholders::fill(word, |name| values.get(name).cloned().or_else(|| secret(name)))
+            placeholders::fill(word, |name| values.get(name).cloned().or_else(|| secrets::reveal(name)))
         };
         let probe = json!({
             "set": self.loader_settings(cell),
             "protect": self.job.protect,
-            "self_reporting": self.reports_itself(),
+            "self_reporting": self.job.reports_itself(),
             // All that is in this folder is unprotected, so it must not be the one that the job lives in.
             "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
         });

@@ -1,6 +1,6 @@
 //! What is being tuned: a command, or the built-in worker with its settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,14 @@ pub struct Job {
     pub worker: BTreeMap<String, String>,
     /// Whether the probe guards the user's files.
     pub protect: bool,
+    /// The `ORCHESTRATE_…` variables that the command or its code names.
+    pub variables: BTreeSet<String>,
+}
+
+/// The variable that gives a trial the value of a placeholder.
+pub fn variable(name: &str) -> String {
+    let kind = if placeholders::BUILT_IN.contains(&name) { "" } else { "AXIS_" };
+    format!("ORCHESTRATE_{kind}{}", name.to_uppercase())
 }
 
 impl Job {
@@ -25,6 +33,16 @@ impl Job {
 
     pub fn has_placeholder(&self, name: &str) -> bool {
         self.command.iter().flat_map(|word| placeholders::names(word)).any(|found| found == name)
+    }
+
+    /// Whether the job takes a value: by its placeholder, by its variable, or as a setting of the worker.
+    pub fn takes(&self, name: &str) -> bool {
+        self.is_worker() || self.has_placeholder(name) || self.variables.contains(&variable(name))
+    }
+
+    /// Whether the program was written to report to `orchestrate`.
+    pub fn reports_itself(&self) -> bool {
+        self.has_placeholder("output") || self.variables.contains("ORCHESTRATE_EVENTS")
     }
 
     /// The job in one line, as a user would type it.

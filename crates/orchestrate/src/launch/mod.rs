@@ -18,12 +18,11 @@ use std::path::{Path, PathBuf};
 
 use fork_server::ForkServer;
 pub use invocation::{Invocation, loader_option};
-pub use job::{Job, shell_line};
+pub use job::{Job, shell_line, variable};
 use orchestrate_core::cell::Space;
 use orchestrate_core::trial::{Cause, Facts, Outcome};
 pub use seat::Seat;
 use sha2::{Digest, Sha256};
-use sources::Sources;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 
@@ -46,7 +45,6 @@ fn prepended(variable: &str, folder: &Path) -> OsString {
 pub struct Launcher {
     pub job: Job,
     pub seat: Seat,
-    sources: Sources,
     worker: Option<worker::Worker>,
     /// Where the probe was unpacked.
     probe: Option<PathBuf>,
@@ -68,18 +66,16 @@ pub struct Running {
 impl Launcher {
     /// Refuses a job that no trial could run as asked.
     pub fn new(job: Job, space: &Space) -> Result<Self> {
-        let sources = Sources::of(&job);
         let worker = job.is_worker().then(worker::find).transpose()?;
         if !job.is_worker() {
-            invocation::check(&job, &sources, space)?;
+            invocation::check(&job, space)?;
         }
-        Ok(Self { job, seat: Seat::default(), sources, worker, probe: None, fork_server: None })
+        Ok(Self { job, seat: Seat::default(), worker, probe: None, fork_server: None })
     }
 
     /// A launcher of the same job, whose trials keep to this seat.
     pub fn at(&self, seat: Seat) -> Self {
-        let (job, sources, worker) = (self.job.clone(), self.sources.clone(), self.worker.clone());
-        Self { job, seat, sources, worker, probe: None, fork_server: None }
+        Self { job: self.job.clone(), seat, worker: self.worker.clone(), probe: None, fork_server: None }
     }
 
     pub fn unpack_probe(&mut self, run_dir: &Path) -> Result<()> {
@@ -92,24 +88,14 @@ impl Launcher {
         self.probe.as_deref().filter(|_| self.job.protect)
     }
 
-    /// Whether the program was written to report to `orchestrate`.
-    pub fn reports_itself(&self) -> bool {
-        self.job.has_placeholder("output") || self.sources.name_variable("ORCHESTRATE_EVENTS")
-    }
-
-    /// Whether the command takes a value by its placeholder or its variable.
-    pub fn takes(&self, name: &str) -> bool {
-        self.job.has_placeholder(name)
-            || self.sources.name_variable(&format!("ORCHESTRATE_{}", name.to_uppercase()))
-    }
-
     /// In a script with no DataLoader the probe can set nothing, so values that the command does not take have no effect.
     pub fn account_for_missing_loader(&self, facts: &Facts, outcome: &mut Outcome) {
-        if self.reports_itself() || !facts.versions.contains_key("python") || facts.num_workers.is_some() {
+        if self.job.reports_itself() || !facts.versions.contains_key("python") || facts.num_workers.is_some()
+        {
             return;
         }
-        outcome.really_ran(None, (!self.takes("workers")).then_some(0));
-        if !self.takes("batch") && outcome.succeeded() {
+        outcome.really_ran(None, (!self.job.takes("workers")).then_some(0));
+        if !self.job.takes("batch") && outcome.succeeded() {
             outcome.fail(
                 Cause::BadConfig,
                 "no DataLoader fed the training steps, so the batch size could not be set".into(),
@@ -137,7 +123,7 @@ impl Launcher {
             self.job.command.split_first().filter(|(program, _)| python::is_python(program))
         {
             let arguments: Vec<String> =
-                arguments.iter().map(|word| placeholders::fill(word, invocation::secret)).collect();
+                arguments.iter().map(|word| placeholders::fill(word, secrets::reveal)).collect();
             let mut python = self.command(program);
             python.envs((!self.job.protect).then_some(("ORCHESTRATE_UNPROTECTED", "1")));
             self.fork_server = ForkServer::start(python, &arguments).ok();

@@ -60,9 +60,15 @@ pub fn redact(mut text: Vec<u8>) -> Vec<u8> {
     text
 }
 
+pub fn redact_text(text: &str) -> String {
+    String::from_utf8_lossy(&redact(text.into())).into_owned()
+}
+
 pub fn conceal(command: &[String]) -> Vec<String> {
-    command
-        .iter()
-        .map(|word| String::from_utf8_lossy(&redact(word.clone().into_bytes())).into_owned())
-        .collect()
+    command.iter().map(|word| redact_text(word)).collect()
+}
+
+/// The value behind an `{env:NAME}` placeholder.
+pub fn reveal(placeholder: &str) -> Option<String> {
+    std::env::var(placeholder.strip_prefix("env:")?).ok()
 }

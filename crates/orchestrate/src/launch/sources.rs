@@ -1,7 +1,7 @@
 //! The scripts and config files behind a command: those that it names, those that its shell
 //! wrappers name, and the local modules that its Python imports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::{Job, digest};
@@ -12,12 +12,12 @@ const MAX_BYTES: u64 = 4 * 1024 * 1024;
 const CODE: [&str; 10] = ["py", "sh", "bash", "zsh", "rb", "pl", "js", "jl", "lua", "R"];
 const CONFIG: [&str; 9] = ["toml", "yaml", "yml", "json", "jsonnet", "cfg", "conf", "ini", "gin"];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Sources {
     /// A digest for each path, which is relative to the job's folder where it lies within it.
     pub digests: BTreeMap<String, String>,
     /// The `ORCHESTRATE_…` variables that the command or its code names.
-    variables: Vec<String>,
+    pub variables: BTreeSet<String>,
 }
 
 fn has_ending(path: &Path, endings: &[&str]) -> bool {
@@ -80,10 +80,6 @@ impl Sources {
             text[at..].split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().map(str::to_owned)
         };
         self.variables.extend(text.match_indices("ORCHESTRATE_").filter_map(name_at));
-    }
-
-    pub fn name_variable(&self, name: &str) -> bool {
-        self.variables.iter().any(|variable| variable == name)
     }
 }
 

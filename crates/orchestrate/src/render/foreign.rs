@@ -2,19 +2,15 @@
 
 use orchestrate_core::text;
 
-use crate::launch::secrets;
-
-fn without_secrets(words: &str) -> String {
-    String::from_utf8_lossy(&secrets::redact(words.into())).into_owned()
-}
+use crate::launch::secrets::redact_text;
 
 /// One line of bounded length.
 pub fn line(words: &str) -> String {
-    text::plain(&without_secrets(words))
+    text::plain(&redact_text(words))
 }
 
 /// All of it, for a command that is to be pasted. What cannot be shown becomes `?`.
 pub fn whole(words: &str) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    without_secrets(words).replace(|c: char| c != '\n' && c.is_control() || reorders(c), "?")
+    redact_text(words).replace(|c: char| c != '\n' && c.is_control() || reorders(c), "?")
 }

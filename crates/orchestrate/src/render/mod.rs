@@ -8,6 +8,7 @@ mod html;
 mod markdown;
 mod matrix;
 pub mod page;
+mod paste;
 pub mod progress;
 mod prose;
 pub mod say;
@@ -50,7 +51,10 @@ impl<'a> Document<'a> {
         let scope = Scope { whole_folder, out_of_budget: manifest.out_of_budget };
         let mut report = Report::new(results, &manifest.plan, &manifest.hardware, scope);
         locate_logs(&mut report, folder);
-        let paste = report.best.as_ref().map(|best| prose::paste(&manifest.job, best, &report));
+        if let Some(warning) = paste::unmeasured_accumulation(&manifest.job, &report) {
+            report.findings.insert(0, warning);
+        }
+        let paste = report.best.as_ref().map(|best| paste::lines(&manifest.job, best, &report));
         Self {
             format_version: FORMAT_VERSION,
             run_dir: &folder.path,

@@ -8,7 +8,6 @@ use orchestrate_core::text::{self, count};
 use orchestrate_core::trial::Cause;
 
 use super::figures;
-use crate::launch::{Job, loader_option, placeholders, shell_line};
 use crate::store::shorten;
 
 pub const SCOPE: &str = "This measures speed and memory only. Batch size also changes what a model learns.";
@@ -106,50 +105,4 @@ pub fn diverted(report: &Report) -> Option<String> {
             paths[..paths.len().min(4)].join(", ")
         )
     })
-}
-
-/// The command with the winning values, and the DataLoader's arguments for those that it does not take.
-pub fn paste(job: &Job, best: &Row, report: &Report) -> String {
-    let cell = best.outcome.cell();
-    if job.is_worker() {
-        let mut job = job.clone();
-        job.worker.extend(cell.axes.clone());
-        job.worker.extend((best.accumulate > 1).then(|| ("accumulate".into(), best.accumulate.to_string())));
-        return format!("{} -b {} -w {}", job.describe(), cell.batch_size, cell.num_workers);
-    }
-    let mut values = vec![
-        ("batch", Some("batch_size"), cell.batch_size.to_string()),
-        ("workers", Some("num_workers"), cell.num_workers.to_string()),
-    ];
-    values.extend(cell.axes.iter().map(|(name, value)| (name.as_str(), loader_option(name), value.clone())));
-    values.push(("accumulate", None, best.accumulate.to_string()));
-    let value_of = |name: &str| values.iter().find(|value| value.0 == name).map(|value| value.2.clone());
-    let command =
-        shell_line(&job.command.iter().map(|word| placeholders::fill(word, value_of)).collect::<Vec<_>>());
-    let (passed, open): (Vec<_>, Vec<_>) = values.iter().partition(|value| job.has_placeholder(value.0));
-
-    let mut lines = Vec::new();
-    if report.facts.versions.contains_key("python") && report.facts.num_workers.is_some() {
-        let python = |value: &str| value.replace("true", "True").replace("false", "False");
-        let legal = |option: &&str| {
-            cell.num_workers > 0 || !matches!(*option, "prefetch_factor" | "persistent_workers")
-        };
-        let arguments: Vec<String> = open
-            .iter()
-            .filter_map(|(_, option, value)| Some(format!("{}={}", option.filter(legal)?, python(value))))
-            .collect();
-        lines.extend((!arguments.is_empty()).then(|| format!("DataLoader(..., {})", arguments.join(", "))));
-        lines.extend((!passed.is_empty()).then_some(command));
-    } else if passed.is_empty() {
-        lines.push(format!(
-            "ORCHESTRATE_BATCH={} ORCHESTRATE_WORKERS={} {command}",
-            cell.batch_size, cell.num_workers
-        ));
-    } else {
-        lines.push(command);
-    }
-    if best.accumulate > 1 && !job.has_placeholder("accumulate") {
-        lines.push(format!("# and accumulate gradients over {} batches", best.accumulate));
-    }
-    lines.join("\n")
 }

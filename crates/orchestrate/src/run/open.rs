@@ -158,9 +158,9 @@ impl Run {
                 "another process is on the GPU ({neighbours}); trials that it disturbs are marked and measured again"
             ));
         }
-        if plan.effective_batch.is_some() && !job.is_worker() && !self.station.launcher.takes("accumulate") {
+        if plan.effective_batch.is_some() && !job.takes("accumulate") {
             say::warning(
-                "the command has no {accumulate}, so trials run without accumulation; pass it to your script's option to measure the real job",
+                "the command has no {accumulate}, so trials cannot set the accumulation; pass it to your script's option to measure the real job",
             );
         }
     }

@@ -59,7 +59,7 @@ impl Station {
         if !options.no_fork
             && !manifest.forks_distrusted
             && manifest.plan.space.size() > 2
-            && !self.launcher.reports_itself()
+            && !manifest.job.reports_itself()
         {
             self.launcher.prepare_forks();
         }

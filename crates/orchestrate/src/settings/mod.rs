@@ -24,6 +24,7 @@ pub use tool_args::{DoctorArgs, EstimateArgs, MonitorArgs};
 pub use tools::is_json;
 
 use crate::error::{Error, OnFile, Result};
+use crate::launch::sources::Sources;
 use crate::launch::{Job, secrets};
 
 pub const DEFAULT_CONFIG: &str = "orchestrate.toml";
@@ -103,7 +104,9 @@ impl Request {
             ));
         }
         let worker = options.set.iter().filter(|_| command.is_empty()).cloned().collect();
-        let mut job = Job { command, cwd: cwd.to_owned(), worker, protect: !options.no_protect };
+        let mut job =
+            Job { command, cwd: cwd.to_owned(), worker, protect: !options.no_protect, ..Job::default() };
+        job.variables = Sources::of(&job).variables;
 
         let defaults = Plan::default();
         let mut plan = Plan {

@@ -2,7 +2,7 @@
 
 use super::client::call;
 use crate::error::Result;
-use crate::launch::placeholders;
+use crate::launch::{placeholders, secrets};
 use crate::settings::ClusterOptions;
 
 /// Where nodes have no GPUs to go by: a core for each of a default grid's workers.
@@ -37,8 +37,7 @@ pub fn flags(options: &ClusterOptions) -> Result<Vec<String>> {
         ("time", options.slurm_time.clone()),
     ];
     // A secret in a stored flag has been replaced by its variable's name.
-    let reveal =
-        |flag: &String| placeholders::fill(flag, |name| std::env::var(name.strip_prefix("env:")?).ok());
+    let reveal = |flag: &String| placeholders::fill(flag, secrets::reveal);
     let named = named.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
     Ok(named.chain(options.sbatch.iter().map(reveal)).collect())
 }

@@ -89,7 +89,7 @@ pub async fn run(
     files: &TrialFiles,
     show: &mut dyn FnMut(&Meter),
 ) -> Result<Ending> {
-    let Assignment { cell, rule, purpose } = &orders.assignment;
+    let Assignment { cell, rule, purpose, .. } = &orders.assignment;
     let (log, events) = (Log::open(&files.log)?, Events::open(&files.events)?);
     let survey = sampler::survey(gpus, *purpose).await;
     let oom_kills = host::oom_kills();
@@ -200,7 +200,7 @@ impl Supervisor<'_> {
         if self.sampler.is_due() {
             self.sampler.sample(&self.meter);
             let is_settled =
-                self.pulse.has_stepped || self.meter.probe_loaded && self.launcher.reports_itself();
+                self.pulse.has_stepped || self.meter.probe_loaded && self.launcher.job.reports_itself();
             if let Some(probe) = self.launcher.required_probe().filter(|_| !is_settled) {
                 let is_python = |pid| {
                     orchestrate_machine::process::name(pid).is_some_and(|name| python::is_python(&name))
