@@ -68,6 +68,7 @@ def test_a_bad_config_is_told_its_place_and_cause(here, config, said):
         (["grid", "--config=none.toml"], "none.toml"),
         (["grid", "--out=/dev/null/x", "--", "true"], "/dev/null/x"),
         (["grid", "--effective-batch=9", "--batch=2,4"], "divides"),
+        (["validate", "--effective-batch=8", "--batch=8", "--max-batch=3"], "--max-batch 3"),
         (["grid", "--", "true", "{bacth}"], "did you mean {batch}"),
         (["grid", "--axis=precision=a,b", "--", "true"], "{precision}"),
         (["grid", "--axis=prefetch=0", "--", "true"], "from 1"),

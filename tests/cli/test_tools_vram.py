@@ -34,6 +34,14 @@ def test_it_climbs_to_the_first_oom_and_gives_the_line(here):
     assert table.endswith("of those tried: 64\n")
 
 
+@pytest.mark.parametrize(
+    ("tool", "tried"), [(["vram"], {1, 2, 3, 4, 6, 12}), (["validate", "--max-batch=5"], {1, 2, 3, 4})]
+)
+def test_a_tool_keeps_to_the_divisors_of_an_effective_batch(here, tool, tried):
+    here.run(*tool, "--effective-batch=12", *fake(JOB))
+    assert {batch for batch, _ in here.calls()} == tried
+
+
 def test_the_whole_process_is_told_from_the_reserved_memory(here, nvml):
     job = "take_gpu(1100 + 100 * b); steps(count=2, peak_vram_mb=500 + 100 * b); time.sleep(600)"
     report = here.json("vram", "--batch", "2,4", *fake(job))

@@ -37,25 +37,26 @@ fn divisors(of: u32) -> Vec<u32> {
     all
 }
 
+/// The user's batches or else the `usual` ones, as far as they divide any effective batch.
+pub(super) fn batches(options: &Options, usual: Vec<u32>) -> Result<Vec<u32>> {
+    let Some(all) = options.effective_batch else { return Ok(options.batch.clone().unwrap_or(usual)) };
+    let mut batch = options.batch.clone().unwrap_or_else(|| divisors(all));
+    batch.retain(|batch| all % batch == 0);
+    if batch.is_empty() {
+        return Err(Error::input(
+            format!("no size in --batch divides the effective batch of {all}"),
+            "leave out --batch to try its divisors",
+        ));
+    }
+    Ok(batch)
+}
+
 pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space> {
     if mode.tool().is_some() {
         return super::tools::space(mode, options, hardware);
     }
-    let mut batch = match (&options.batch, options.effective_batch, mode) {
-        (Some(batch), _, _) => batch.clone(),
-        (None, Some(all), _) => divisors(all),
-        (None, None, Mode::Grid) => doubling(8, 256),
-        (None, None, _) => generous_batches(hardware),
-    };
-    if let Some(all) = options.effective_batch {
-        batch.retain(|batch| all % batch == 0);
-        if batch.is_empty() {
-            return Err(Error::input(
-                format!("no size in --batch divides the effective batch of {all}"),
-                "leave out --batch to try its divisors",
-            ));
-        }
-    }
+    let batch =
+        batches(options, if mode == Mode::Grid { doubling(8, 256) } else { generous_batches(hardware) })?;
     let workers = options.workers.clone().unwrap_or_else(|| match mode {
         Mode::Grid => (0..=8).collect(),
         _ => generous_workers(hardware),

@@ -107,15 +107,23 @@ pub fn is_json(format: Format) -> Result<bool> {
 /// One worker count and one value of each axis, at rising batches.
 pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space> {
     let limit = options.tools.max_batch.filter(|_| mode == Mode::Validate);
-    let mut batch = match (&options.batch, limit) {
-        (Some(batch), _) => batch.clone(),
-        (None, Some(limit)) => ranges::doubling(1, limit),
-        (None, None) if mode == Mode::Vram => ranges::doubling(1, 512),
-        (None, None) => ranges::generous_batches(hardware),
+    let usual = match limit {
+        Some(limit) => ranges::doubling(1, limit),
+        None if mode == Mode::Vram => ranges::doubling(1, 512),
+        None => ranges::generous_batches(hardware),
     };
+    let mut batch = ranges::batches(options, usual)?;
     if let Some(limit) = limit {
         batch.retain(|&batch| batch < limit);
-        batch.push(limit);
+        batch.extend(options.effective_batch.is_none_or(|all| all % limit == 0).then_some(limit));
+        if batch.is_empty() {
+            return Err(Error::input(
+                format!(
+                    "no size in --batch both divides the effective batch and keeps to --max-batch {limit}"
+                ),
+                "leave out --batch to try the effective batch's divisors",
+            ));
+        }
     }
     // A range in the config file is meant for grids.
     let listed = options.workers.iter().flatten().copied();
