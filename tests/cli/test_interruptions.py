@@ -112,6 +112,14 @@ def test_a_paused_trial_is_run_again_and_is_no_timeout(here, number):
     assert [cell["status"] for cell in report["trials"]] == ["SUCCESS"] * 3
 
 
+def test_a_report_that_is_cut_short_by_a_limit_is_an_error(here):
+    with (here.path / "report.json").open("w") as report:
+        report.seek(10_000_000)
+        limited = dict(wrapper=["prlimit", "--fsize=10000100"], stdout=report)
+        done = here.run(*GRID, "--format=json", *fake(), code=1, **limited)
+    assert "could not write the report" in done.stderr and best(here.json("report", "out"))
+
+
 def test_closed_output_spoils_nothing(here):
     parent = here.start(*GRID, *fake())
     parent.stdout.close()

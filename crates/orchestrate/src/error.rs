@@ -32,15 +32,19 @@ impl Error {
 
     pub fn file(verb: &str, path: &Path, cause: &io::Error) -> Self {
         let message = format!("could not {verb} {}: {cause}", path.display());
-        match cause.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => Self {
+        match is_out_of_room(cause) {
+            true => Self {
                 message: format!("the disk is full: {message}"),
                 hint: "free some space, then run the same command again; finished trials are kept".into(),
                 exit_code: NO_RECOMMENDATION,
             },
-            _ => Self::input(message, "check the path and its permissions"),
+            false => Self::input(message, "check the path and its permissions"),
         }
     }
+}
+
+pub fn is_out_of_room(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }
 
 pub trait OnFile<T> {

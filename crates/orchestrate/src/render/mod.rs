@@ -24,7 +24,7 @@ use orchestrate_core::results::Results;
 use orchestrate_core::trial::FORMAT_VERSION;
 use serde::Serialize;
 
-use crate::error::{NO_RECOMMENDATION, OnFile, Result};
+use crate::error::{NO_RECOMMENDATION, OnFile, Result, is_out_of_room};
 use crate::settings::Format;
 use crate::store::{Folder, Manifest, shorten, write_atomically};
 
@@ -116,9 +116,7 @@ fn write_json(mut out: impl Write, value: &impl Serialize) -> io::Result<()> {
 fn to_stdout(write: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-            Err(error).on("write", Path::new("the report"))
-        }
+        Err(error) if is_out_of_room(&error) => Err(error).on("write", Path::new("the report")),
         _ => Ok(()),
     }
 }
