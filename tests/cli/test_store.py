@@ -92,6 +92,14 @@ def test_a_new_command_or_measuring_option_is_named_and_fresh_deletes_nothing(he
     assert here.json("report", "out/earlier/1")["best"]["ips"] == pytest.approx(100)
 
 
+def test_fresh_leaves_no_page_of_the_earlier_job(here):
+    here.run(*GRID, *fake())
+    page = (here.path / "out/report.html").read_text()
+    here.run(*GRID, "--fresh", "--batch=8..32", *fake("die('ModuleNotFoundError: nothing')"), code=1)
+    assert (here.path / "out/earlier/1/report.html").read_text() == page
+    assert not (here.path / "out/report.html").exists()
+
+
 def test_another_gpu_of_the_same_model_is_the_same_hardware(here, nvml):
     here.run(*GRID, *fake())
     here.env["CUDA_VISIBLE_DEVICES"] = "1"

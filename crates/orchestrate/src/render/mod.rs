@@ -28,8 +28,6 @@ use crate::error::{NO_RECOMMENDATION, OnFile, Result, is_out_of_room};
 use crate::settings::Format;
 use crate::store::{Folder, Manifest, shorten, write_atomically};
 
-const PAGE: &str = "report.html";
-
 /// A report, and what its run folder adds. As JSON, it is the output of `--format json`.
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -89,7 +87,7 @@ impl<'a> Document<'a> {
 
     /// Leaves the HTML page in the run folder. A run has not failed for want of it.
     pub fn save_page(&self) {
-        let path = self.run_dir.join(PAGE);
+        let path = self.folder.page_path();
         match write_atomically(&path, html::render(self).as_bytes()) {
             Ok(()) => say::status(&format!("Report: {}", shorten(&path))),
             Err(cause) => say::warning(&format!(

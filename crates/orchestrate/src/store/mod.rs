@@ -24,6 +24,7 @@ use crate::render::say;
 use crate::settings::{self, RUNS_FOLDER};
 
 const MANIFEST: &str = "run.json";
+const PAGE: &str = "report.html";
 const TRIALS: &str = "trials";
 const SCRATCH: &str = "scratch";
 const PARTIAL: &str = ".partial";
@@ -131,6 +132,10 @@ impl Folder {
         shorten(&self.path)
     }
 
+    pub fn page_path(&self) -> PathBuf {
+        self.path.join(PAGE)
+    }
+
     /// Moves the whole run into `earlier/`, and returns its new place.
     pub fn put_away(&self) -> Result<PathBuf> {
         let free = (1..)
@@ -139,7 +144,7 @@ impl Folder {
         let place = free.unwrap_or_default();
         fs::create_dir_all(&place).on("create", &place)?;
         // The manifest goes last: without it, trials left behind would pass for the next job's.
-        for name in [TRIALS, MANIFEST] {
+        for name in [PAGE, TRIALS, MANIFEST] {
             if self.path.join(name).exists() {
                 fs::rename(self.path.join(name), place.join(name)).on("move the results to", &place)?;
             }
