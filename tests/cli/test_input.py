@@ -88,5 +88,6 @@ def test_help_fits_a_screen_has_an_example_and_leaves_no_option_unnamed(here):
     for command in {line.split()[0] for line in listed.splitlines()} - {"help"}:
         shown = here.run(command, "--help").stdout
         assert len(shown.splitlines()) <= 40 and "Example" in shown, shown
+        assert "Example" in here.run(command, "--help-all").stdout
     assert "--no-prune" in here.run("grid", "--help").stdout
     assert "rules out" in here.run("grid", "--help-all").stdout

@@ -1,40 +1,18 @@
 //! `compare`: reads two folders without taking their locks, and can fail on a slowdown.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::Args;
 use orchestrate_core::compare::Standards;
-use orchestrate_core::parse;
 use orchestrate_core::rank::{Report, Scope};
 use orchestrate_core::results::Results;
 
-use crate::error::{NO_RECOMMENDATION, Result};
+use crate::error::{Error, NO_RECOMMENDATION, Result};
 use crate::render::comparison::{Side, SideBySide};
 use crate::render::{self, say};
-use crate::settings::Format;
+use crate::settings::CompareArgs;
 use crate::store::Folder;
 
 const SLOWDOWN: u8 = 3;
-
-#[derive(Debug, Args)]
-pub struct CompareArgs {
-    /// The run folder to compare against
-    pub a: PathBuf,
-    /// The run folder to judge
-    pub b: PathBuf,
-    /// What to print on stdout
-    #[arg(long, value_name = "F", default_value = "table", ignore_case = true)]
-    pub format: Format,
-    /// Exit with 3 if B is really slower than A
-    #[arg(long)]
-    pub fail_on_slowdown: bool,
-    /// A change up to this size is no change
-    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse::share)]
-    pub tolerance: f64,
-    /// How far off a rate with no interval of its own may be
-    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse::share)]
-    pub noise: f64,
-}
 
 fn read(path: &Path) -> Result<Side> {
     let folder = Folder::existing(Some(path))?;
@@ -42,7 +20,7 @@ fn read(path: &Path) -> Result<Side> {
     if let Some(tool) = manifest.plan.mode.tool() {
         let message =
             format!("{} is a run of `{tool}`, whose short trials give no rate to compare", folder.shown());
-        return Err(crate::error::Error::input(message, "compare two runs of `grid` or `tune`"));
+        return Err(Error::input(message, "compare two runs of `grid` or `tune`"));
     }
     let results = Results::new(folder.trials()?, &manifest.set_aside);
     let scope = Scope { whole_folder: true, out_of_budget: manifest.out_of_budget };

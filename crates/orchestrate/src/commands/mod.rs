@@ -9,9 +9,7 @@ mod report;
 mod search;
 mod setup_worker;
 
-pub use compare::CompareArgs;
 use orchestrate_core::plan::Mode;
-pub use setup_worker::SetupWorkerArgs;
 
 use crate::error::Result;
 use crate::settings::{Command, Request};

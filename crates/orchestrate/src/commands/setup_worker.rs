@@ -2,19 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
-
 use crate::error::{Error, OnFile, Result};
 use crate::install::{self, build, libtorch};
 use crate::launch::worker::{self, Worker};
 use crate::render::say;
-
-#[derive(Debug, Args)]
-pub struct SetupWorkerArgs {
-    /// The Python to ask for a suitable torch, and to download one with if there is none
-    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
-    python: PathBuf,
-}
+use crate::settings::SetupWorkerArgs;
 
 pub fn run(args: &SetupWorkerArgs) -> Result<u8> {
     let home = install::home().ok_or_else(|| {

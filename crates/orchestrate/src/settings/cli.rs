@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use orchestrate_core::parse;
 use orchestrate_core::plan::Mode;
 use serde::{Deserialize, Serialize};
 
 use super::options::{Judging, Options};
 use super::tools::help_for;
-use super::{DoctorArgs, EstimateArgs, MonitorArgs};
+use super::{DoctorArgs, EstimateArgs, MonitorArgs, SetupWorkerArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,7 +45,7 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  orchestrate compare runs/before runs/after --fail-on-slowdown --tolerance 5%"
     )]
-    Compare(crate::commands::CompareArgs),
+    Compare(CompareArgs),
     /// Measure the memory that each batch size takes
     #[command(mut_args = help_for(Mode::Vram), after_help = "Example:\n  orchestrate vram --batch 8..1024 -- python train.py")]
     Vram(RunArgs),
@@ -65,7 +66,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Get the built-in worker and a torch for it, leaving yours alone
     #[command(after_help = "Example:\n  orchestrate setup-worker --python python3.12")]
-    SetupWorker(crate::commands::SetupWorkerArgs),
+    SetupWorker(SetupWorkerArgs),
 }
 
 #[derive(Debug, Args)]
@@ -97,6 +98,26 @@ pub struct ReportArgs {
     pub format: Format,
     #[command(flatten)]
     pub judging: Judging,
+}
+
+#[derive(Debug, Args)]
+pub struct CompareArgs {
+    /// The run folder to compare against
+    pub a: PathBuf,
+    /// The run folder to judge
+    pub b: PathBuf,
+    /// What to print on stdout
+    #[arg(long, value_name = "F", default_value = "table", ignore_case = true)]
+    pub format: Format,
+    /// Exit with 3 if B is really slower than A
+    #[arg(long)]
+    pub fail_on_slowdown: bool,
+    /// A change up to this size is no change
+    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse::share)]
+    pub tolerance: f64,
+    /// How far off a rate with no interval of its own may be
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse::share)]
+    pub noise: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -16,12 +16,9 @@ fn fit(command: Command) -> Command {
     let left_out = command.get_arguments().filter(|arg| arg.is_hide_short_help_set() && !arg.is_hide_set());
     let names: Vec<String> = left_out.filter_map(Arg::get_long).map(|name| format!("--{name}")).collect();
     let brief = Arg::new("help").short('h').long("help").action(ArgAction::HelpShort);
-    let command = command.disable_help_flag(true);
-    if names.is_empty() {
-        return command.arg(brief.help("Print help"));
-    }
     let all = Arg::new("help-all").long("help-all").action(ArgAction::HelpLong).hide(true);
-    let command = command.arg(brief.help("Print help; --help-all has more options")).arg(all);
+    let about = if names.is_empty() { "Print help" } else { "Print help; --help-all has more options" };
+    let command = command.disable_help_flag(true).arg(brief.help(about)).arg(all);
     // The tools share these options, but seldom need them.
     if !["grid", "tune", "resume"].contains(&command.get_name()) {
         return command;

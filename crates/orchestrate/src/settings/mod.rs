@@ -12,7 +12,7 @@ mod tools;
 
 use std::path::{Path, PathBuf};
 
-pub use cli::{Cli, Command, Format, ReportArgs, ResumeArgs, RunArgs};
+pub use cli::{Cli, Command, CompareArgs, Format, ReportArgs, ResumeArgs, RunArgs};
 pub use cluster::ClusterOptions;
 pub use help::parse;
 pub use options::Options;
@@ -20,14 +20,14 @@ use orchestrate_core::hardware::Hardware;
 use orchestrate_core::plan::{Mode, Plan};
 pub use recipe::recipe;
 use serde::{Deserialize, Serialize};
-pub use tool_args::{DoctorArgs, EstimateArgs, MonitorArgs};
+pub use tool_args::{DoctorArgs, EstimateArgs, MonitorArgs, SetupWorkerArgs};
 pub use tools::is_json;
 
 use crate::error::{Error, OnFile, Result};
 use crate::launch::sources::Sources;
 use crate::launch::{Job, secrets};
 
-pub const DEFAULT_CONFIG: &str = "orchestrate.toml";
+const DEFAULT_CONFIG: &str = "orchestrate.toml";
 pub const RUNS_FOLDER: &str = "runs";
 
 /// What the user typed. A run stores it, so that `resume` is the same command again.
@@ -68,19 +68,24 @@ fn absolute(base: &Path, path: &Path) -> Result<PathBuf> {
     }
 }
 
+/// The config file that the user named, or else the usual one if it is there.
+fn config_path(named: Option<&Path>) -> Result<Option<PathBuf>> {
+    let usual = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
+    named.or(usual).map(|path| absolute(&current_dir()?, path)).transpose()
+}
+
 /// The run folder that `orchestrate.toml` in the working directory names, if any.
 pub fn configured_out() -> Option<PathBuf> {
-    config::read(&current_dir().ok()?.join(DEFAULT_CONFIG)).ok()?.options.out
+    config::read(&config_path(None).ok()??).ok()?.options.out
 }
 
 impl Request {
     pub fn new(mode: Mode, args: RunArgs) -> Result<Self> {
         let cwd = current_dir()?;
-        let config = args.config.or_else(|| Some(PathBuf::from(DEFAULT_CONFIG)).filter(|path| path.exists()));
         Ok(Self {
             mode,
             options: args.options.anchored(&cwd)?,
-            config: config.map(|path| absolute(&cwd, &path)).transpose()?,
+            config: config_path(args.config.as_deref())?,
             command: secrets::conceal(&args.command),
             cwd,
         })

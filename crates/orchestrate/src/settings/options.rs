@@ -16,6 +16,8 @@ use super::tools::ToolOptions;
 // The alias keeps clap from reading the list as several arguments.
 pub(super) type List = Vec<u32>;
 
+pub(super) const BATCH_ALIASES: [&str; 4] = ["batch-size", "batch_size", "batch-sizes", "batches"];
+
 /// The options that change how stored results are judged, and need no trial.
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,7 +40,7 @@ pub struct Judging {
 #[serde(default)]
 pub struct Options {
     /// Batch sizes: 8..256 doubles; also 48,96 and 32..128:32
-    #[arg(long, value_name = "LIST", aliases = ["batch-size", "batch_size", "batch-sizes", "batches"], value_parser = parse::batch_list, allow_negative_numbers = true)]
+    #[arg(long, value_name = "LIST", aliases = BATCH_ALIASES, value_parser = parse::batch_list, allow_negative_numbers = true)]
     pub batch: Option<List>,
     /// Loader workers: 0..8 is every whole number; the same lists and steps
     #[arg(long, value_name = "LIST", aliases = ["num-workers", "num_workers"], value_parser = parse::workers_list, allow_negative_numbers = true)]

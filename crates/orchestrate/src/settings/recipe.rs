@@ -1,11 +1,10 @@
 //! From the arguments of `estimate` and the worker's settings to the job that they describe.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use orchestrate_core::estimate::{Images, Network, Precision, Recipe, Transformer};
 
-use super::{DEFAULT_CONFIG, EstimateArgs, config, current_dir};
+use super::{EstimateArgs, config, config_path};
 use crate::error::{Error, Result, nearest};
 
 /// The worker's settings that change its memory.
@@ -104,9 +103,8 @@ pub fn recipe(args: &EstimateArgs) -> Result<(Recipe, BTreeMap<String, String>)>
     if let Some((key, _)) = args.set.iter().find(|(key, _)| !KEYS.contains(&key.as_str())) {
         return Err(unknown("setting", key, KEYS.into_iter()));
     }
-    let path =
-        args.config.clone().or_else(|| Some(PathBuf::from(DEFAULT_CONFIG)).filter(|path| path.exists()));
-    let config = path.map(|path| config::read(&current_dir()?.join(path))).transpose()?.unwrap_or_default();
+    let path = config_path(args.config.as_deref())?;
+    let config = path.as_deref().map(config::read).transpose()?.unwrap_or_default();
     let number = |value: Option<u32>| value.map(|value| value.to_string());
     let flags = [
         ("model", args.model.clone()),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use orchestrate_core::parse;
 
-use super::options::{List, setting};
+use super::options::{BATCH_ALIASES, List, setting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum PlainFormat {
@@ -52,7 +52,7 @@ pub struct EstimateArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub seq_len: Option<u32>,
     /// Batch sizes: 64, 48,96 or 8..256 [default: 32]
-    #[arg(long, value_name = "LIST", alias = "batch-size", value_parser = parse::batch_list, allow_negative_numbers = true)]
+    #[arg(long, value_name = "LIST", aliases = BATCH_ALIASES, value_parser = parse::batch_list, allow_negative_numbers = true)]
     pub batch: Option<List>,
     /// fp32, bf16, fp16 or pure-bf16 [default: bf16]
     #[arg(long, value_name = "P")]
@@ -91,10 +91,17 @@ pub struct MonitorArgs {
 #[derive(Debug, Args)]
 pub struct DoctorArgs {
     /// The Python that your job runs in
-    #[arg(long, value_name = "PATH", default_value = "python3")]
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     pub python: PathBuf,
     #[command(flatten)]
     pub printing: Printing,
+}
+
+#[derive(Debug, Args)]
+pub struct SetupWorkerArgs {
+    /// The Python to ask for a suitable torch, and to download one with if there is none
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    pub python: PathBuf,
 }
 
 fn count(text: &str) -> Result<f64, String> {
