@@ -73,3 +73,18 @@ def test_a_run_with_no_trial_yet_renders(here, form):
     text = here.run("report", "out", "--format", form, code=1).stdout
     assert ("batch_size" if form == "csv" else "No trial has finished yet") in text
     assert not (here.path / "out/report.html").exists()
+
+
+def test_the_json_of_every_command_has_a_version_and_findings(here):
+    here.env["ORCHESTRATE_WORKER"] = "false"
+    for command in (
+        ["grid", "--batch=8", "--workers=0", "--out=one", *fake()],
+        ["compare", "one", "one"],
+        ["vram", "--batch=8", *fake()],
+        ["estimate", "--model=gpt"],
+        ["monitor", "--duration=1ms"],
+        ["doctor", "--python=./missing"],
+    ):
+        printed = here.json(*command)
+        assert printed["format_version"] == 1, command
+        assert all(set(finding) == {"level", "code", "message"} for finding in printed["findings"])

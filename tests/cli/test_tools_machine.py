@@ -76,7 +76,7 @@ def test_monitor_warns_and_gives_the_peaks_on_ctrl_c(here, nvml):
     process.send_signal(signal.SIGINT)
     report = json.loads(process.communicate()[0])
     gpu = report["gpus"][1]
-    assert (process.returncode, gpu["peak_mb"], gpu["used_mb"], gpu["peak_utilization"]) == (
+    assert (process.returncode, gpu["peak_mb"], gpu["used_mb"], gpu["peak_gpu_util"]) == (
         130,
         9500,
         8000,

@@ -38,9 +38,9 @@ pub struct GpuLog {
     pub uuid: String,
     #[serde(flatten)]
     pub memory: Gauge,
-    pub utilization: Option<f64>,
-    pub avg_utilization: Option<f64>,
-    pub peak_utilization: Option<f64>,
+    pub gpu_util: Option<f64>,
+    pub avg_gpu_util: Option<f64>,
+    pub peak_gpu_util: Option<f64>,
     pub processes: Vec<Tenant>,
     #[serde(skip)]
     utilizations: u32,
@@ -77,11 +77,11 @@ impl Gauge {
 impl GpuLog {
     fn see(&mut self, reading: &Reading) {
         self.memory.see(reading.used_mb);
-        self.utilization = reading.utilization;
-        self.peak_utilization = higher(self.peak_utilization, reading.utilization);
+        self.gpu_util = reading.utilization;
+        self.peak_gpu_util = higher(self.peak_gpu_util, reading.utilization);
         if let Some(now) = reading.utilization {
             self.utilizations += 1;
-            let mean = self.avg_utilization.get_or_insert(now);
+            let mean = self.avg_gpu_util.get_or_insert(now);
             *mean += (now - *mean) / f64::from(self.utilizations);
         }
         for process in &reading.processes {

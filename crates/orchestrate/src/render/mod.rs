@@ -19,7 +19,7 @@ pub mod tools;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use orchestrate_core::rank::{Level, Report, Scope};
+use orchestrate_core::rank::{Report, Scope};
 use orchestrate_core::results::Results;
 use orchestrate_core::trial::FORMAT_VERSION;
 use serde::Serialize;
@@ -76,11 +76,8 @@ impl<'a> Document<'a> {
             Format::Md => out.write_all(markdown::render(self).as_bytes()),
             Format::Html => out.write_all(html::render(self).as_bytes()),
         });
-        for finding in self.report.findings.iter().filter(|_| format != Format::Table) {
-            match finding.level {
-                Level::Warning => say::warning(&finding.message),
-                Level::Note => say::note(&finding.message),
-            }
+        if format != Format::Table {
+            self.report.findings.iter().for_each(say::finding);
         }
         printed
     }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use console::{Style, Term};
+use orchestrate_core::rank::{Finding, Level};
 use orchestrate_core::text;
 
 use crate::error::Error;
@@ -30,6 +31,13 @@ pub fn note(message: &str) {
 
 pub fn warning(message: &str) {
     labelled("warning: ", Style::new().yellow(), message);
+}
+
+pub fn finding(finding: &Finding) {
+    match finding.level {
+        Level::Warning => warning(&finding.message),
+        Level::Note => note(&finding.message),
+    }
 }
 
 pub fn error(error: &Error) {

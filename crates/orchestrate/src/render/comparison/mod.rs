@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use console::style;
 use maud::html;
 use orchestrate_core::compare::{Comparison, Pair, Standards};
-use orchestrate_core::rank::{Report, Row};
+use orchestrate_core::rank::{Finding, Report, Row};
 use orchestrate_core::text;
 use orchestrate_core::trial::FORMAT_VERSION;
 use serde::Serialize;
@@ -74,7 +74,7 @@ pub struct SideBySide<'a> {
     a: Summary<'a>,
     b: Summary<'a>,
     differences: Vec<Difference>,
-    warnings: Vec<String>,
+    findings: Vec<Finding>,
     #[serde(flatten)]
     pub comparison: Comparison<'a>,
 }
@@ -98,13 +98,13 @@ impl<'a> SideBySide<'a> {
             .filter(|difference| difference.a != difference.b)
             .collect();
         let comparison = Comparison::of(&a.report, &b.report, standards);
-        let warnings = words::warnings(&a.report, &b.report, &comparison);
+        let findings = words::findings(&a.report, &b.report, &comparison);
         Self {
             format_version: FORMAT_VERSION,
             a: summary(a),
             b: summary(b),
             differences,
-            warnings,
+            findings,
             comparison,
         }
     }
@@ -117,7 +117,7 @@ impl<'a> SideBySide<'a> {
             Format::Md => out.write_all(self.markdown().as_bytes()),
             Format::Html => out.write_all(self.html().as_bytes()),
         });
-        self.warnings.iter().for_each(|words| say::warning(words));
+        self.findings.iter().for_each(say::finding);
         printed
     }
 
@@ -175,7 +175,7 @@ impl<'a> SideBySide<'a> {
     fn markdown(&self) -> String {
         let lead = words::lead(self)
             .into_iter()
-            .chain(self.warnings.iter().map(|words| format!("Warning: {words}")));
+            .chain(self.findings.iter().map(|finding| format!("Warning: {}", finding.message)));
         let lead: Vec<String> = lead.map(|words| format!("- {}", markdown::escape(&words))).collect();
         let mut parts = vec![format!("# {}", words::title(self)), lead.join("\n")];
         for (title, sheet) in
@@ -193,7 +193,7 @@ impl<'a> SideBySide<'a> {
                 header {
                     h1 { (title) }
                     @for words in words::lead(self) { p { (foreign::line(&words)) } }
-                    @for words in &self.warnings { p.finding.warning { b { "Warning" } " " (foreign::line(words)) } }
+                    @for finding in &self.findings { (html::finding(finding)) }
                 }
                 @for (id, (title, sheet)) in ["cells", "differences"].into_iter().zip(self.sheets(html::MOST_ROWS)) {
                     @if !sheet.rows.is_empty() { section id=(id) { h2 { (title) } (html::table(&sheet)) } }

@@ -2,8 +2,9 @@
 
 use orchestrate_core::cell::describe_axes;
 use orchestrate_core::compare::{Change, Comparison, Pair, Verdict};
-use orchestrate_core::rank::Report;
+use orchestrate_core::rank::{Finding, Report};
 use orchestrate_core::text::{self, count};
+use orchestrate_core::tools::warning;
 
 use super::{Difference, SideBySide, Summary};
 use crate::render::prose;
@@ -82,24 +83,29 @@ pub fn lead(runs: &SideBySide) -> Vec<String> {
     lines
 }
 
-pub fn warnings(a: &Report, b: &Report, comparison: &Comparison) -> Vec<String> {
+pub fn findings(a: &Report, b: &Report, comparison: &Comparison) -> Vec<Finding> {
     let mut said = Vec::new();
     for (letter, report) in [("A", a), ("B", b)] {
         if report.cells_missing > 0 {
             let cells = count(report.cells_missing, "cell");
-            said.push(format!(
-                "{letter} is unfinished, with {cells} to go. `orchestrate resume` goes on with it."
+            said.push(warning(
+                "unfinished",
+                format!("{letter} is unfinished, with {cells} to go. `orchestrate resume` goes on with it."),
             ));
         }
         if let Some(why) = report.best.as_ref().and_then(|best| best.outcome.disturbed.as_ref()) {
-            said.push(format!(
-                "{letter}'s best cell was disturbed ({why}). Measure it again on a quiet machine."
+            said.push(warning(
+                "disturbed",
+                format!("{letter}'s best cell was disturbed ({why}). Measure it again on a quiet machine."),
             ));
         }
     }
     if comparison.best.iter().chain(&comparison.overall).any(|change| change.assumed) {
         let noise = text::figure(100.0 * comparison.standards.assumed_noise);
-        said.push(format!("Some rates have no interval, so ±{noise}% is assumed for them. --noise sets it."));
+        said.push(warning(
+            "noise_assumed",
+            format!("Some rates have no interval, so ±{noise}% is assumed for them. --noise sets it."),
+        ));
     }
     said
 }

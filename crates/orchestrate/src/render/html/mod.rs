@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use orchestrate_core::cell::describe_axes;
-use orchestrate_core::rank::{Level, Report, Row};
+use orchestrate_core::rank::{Finding, Level, Report, Row};
 use orchestrate_core::text;
 
 use super::matrix::Matrix;
@@ -69,6 +69,11 @@ pub fn table(sheet: &Sheet) -> Markup {
     }
 }
 
+pub fn finding(finding: &Finding) -> Markup {
+    let warns = finding.level == Level::Warning;
+    html! { p.finding.warning[warns] { b { @if warns { "Warning" } @else { "Note" } } " " (foreign::line(&finding.message)) } }
+}
+
 /// What a pointer that rests on a cell is told.
 fn tooltip(row: &Row) -> Markup {
     let it = &row.outcome;
@@ -106,10 +111,7 @@ fn lead(document: &Document, title: &str) -> Markup {
             p.reason { @for words in reasons.iter().flatten() { (foreign::line(words)) " " } }
             @if let Some(best) = &report.best { (key_figures(report, best)) }
             @if let Some(paste) = &document.paste { pre.paste { (foreign::whole(paste)) } }
-            @for finding in &report.findings {
-                @let warns = finding.level == Level::Warning;
-                p.finding.warning[warns] { b { @if warns { "Warning" } @else { "Note" } } " " (foreign::line(&finding.message)) }
-            }
+            @for it in &report.findings { (finding(it)) }
             @if report.best.is_some() { p.aside { (prose::SCOPE) } }
         }
     }

@@ -26,7 +26,14 @@ use crate::error::{NO_RECOMMENDATION, Result};
 use crate::settings::{Format, is_json};
 use crate::store::{Folder, Manifest};
 
-pub trait ToolReport: Serialize {
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format_version: u32,
+    #[serde(flatten)]
+    report: &'a T,
+}
+
+pub trait ToolReport: Serialize + Sized {
     /// The table's blocks of lines, without the findings.
     fn blocks(&self) -> Vec<Vec<String>>;
 
@@ -34,7 +41,8 @@ pub trait ToolReport: Serialize {
 
     fn text(&self, json: bool) -> String {
         if json {
-            return serde_json::to_string_pretty(self).expect("a report is plain values") + "\n";
+            let versioned = Versioned { format_version: FORMAT_VERSION, report: self };
+            return serde_json::to_string_pretty(&versioned).expect("a report is plain values") + "\n";
         }
         let mut blocks = self.blocks();
         blocks.push(self.findings().iter().map(page::finding).collect());
@@ -49,7 +57,6 @@ pub trait ToolReport: Serialize {
 /// A tool's report, and what its run folder adds.
 #[derive(Serialize)]
 struct Stored<'a, T> {
-    format_version: u32,
     mode: Mode,
     run_dir: &'a Path,
     #[serde(skip)]
@@ -64,7 +71,6 @@ struct Stored<'a, T> {
 impl<'a, T> Stored<'a, T> {
     fn new(folder: &'a Folder, manifest: &'a Manifest, results: &Results, report: T) -> Self {
         Self {
-            format_version: FORMAT_VERSION,
             mode: manifest.plan.mode,
             run_dir: &folder.path,
             folder,

@@ -73,7 +73,7 @@ impl ToolReport for MonitorReport {
         };
         let mut lines = vec![title(&format!("Peaks over {}", text::duration(self.log.seconds)))];
         for (index, gpu) in self.log.gpus.iter().enumerate() {
-            let [most, mean] = [gpu.peak_utilization, gpu.avg_utilization].map(figures::percent);
+            let [most, mean] = [gpu.peak_gpu_util, gpu.avg_gpu_util].map(figures::percent);
             lines.push(format!(
                 "GPU {index} ({}): {}; utilisation {most}, and {mean} on average",
                 text::plain(&gpu.name),
@@ -127,8 +127,7 @@ impl LiveView {
         let mut lines = Vec::new();
         for (index, (name, gauge)) in gauges(log).enumerate() {
             let gpu = log.gpus.get(index);
-            let busy =
-                gpu.map_or(String::new(), |gpu| format!(", {} busy", figures::percent(gpu.utilization)));
+            let busy = gpu.map_or(String::new(), |gpu| format!(", {} busy", figures::percent(gpu.gpu_util)));
             lines.push(format!("{name:5} {}{busy}", level(gauge)));
             let present = gpu.iter().flat_map(|gpu| &gpu.processes).filter(|tenant| tenant.present);
             lines.extend(present.take(MOST_PROCESSES).map(|tenant| process(tenant, tenant.used_mb)));
