@@ -3,8 +3,6 @@
 use std::path::Path;
 
 use orchestrate_core::compare::Standards;
-use orchestrate_core::rank::{Report, Scope};
-use orchestrate_core::results::Results;
 
 use crate::error::{Error, NO_RECOMMENDATION, Result};
 use crate::render::comparison::{Side, SideBySide};
@@ -16,16 +14,13 @@ const SLOWDOWN: u8 = 3;
 
 fn read(path: &Path) -> Result<Side> {
     let folder = Folder::existing(Some(path))?;
-    let manifest = folder.manifest()?;
+    let (manifest, results) = folder.read()?;
     if let Some(tool) = manifest.plan.mode.tool() {
         let message =
             format!("{} is a run of `{tool}`, whose short trials give no rate to compare", folder.shown());
         return Err(Error::input(message, "compare two runs of `grid` or `tune`"));
     }
-    let results = Results::new(folder.trials()?, &manifest.set_aside);
-    let scope = Scope { whole_folder: true, out_of_budget: manifest.out_of_budget };
-    let mut report = Report::new(&results, &manifest.plan, &manifest.hardware, scope);
-    render::locate_logs(&mut report, &folder);
+    let report = render::report(&folder, &manifest, &results, true);
     Ok(Side { run_dir: folder.path, identity: manifest.identity, report })
 }
 

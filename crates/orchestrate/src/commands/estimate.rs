@@ -1,7 +1,6 @@
 //! `estimate`: memory without running anything.
 
 use orchestrate_core::estimate::Estimate;
-use orchestrate_core::results::Results;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::host;
 
@@ -17,8 +16,7 @@ pub fn run(args: &EstimateArgs) -> Result<u8> {
     let report = match &args.dir {
         Some(dir) => {
             let folder = Folder::existing(Some(dir))?;
-            let manifest = folder.manifest()?;
-            let results = Results::new(folder.trials()?, &manifest.set_aside);
+            let (manifest, results) = folder.read()?;
             let estimate = Estimate::of_run(&results, args.batch.as_deref(), &here).ok_or_else(|| {
                 Error::input(
                     format!("{} has memory figures for fewer than two batch sizes", folder.shown()),

@@ -1,7 +1,5 @@
 //! `report`: renders a folder without taking its lock, so it works while a run goes on.
 
-use orchestrate_core::results::Results;
-
 use crate::error::Result;
 use crate::render::{Document, tools};
 use crate::settings::ReportArgs;
@@ -9,9 +7,8 @@ use crate::store::Folder;
 
 pub fn run(args: &ReportArgs) -> Result<u8> {
     let folder = Folder::existing(args.dir.as_deref())?;
-    let mut manifest = folder.manifest()?;
+    let (mut manifest, results) = folder.read()?;
     args.judging.apply(&mut manifest.plan);
-    let results = Results::new(folder.trials()?, &manifest.set_aside);
     if manifest.plan.mode.tool().is_some() {
         return tools::print_run(&folder, &manifest, &results, args.format);
     }

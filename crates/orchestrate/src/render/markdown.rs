@@ -93,11 +93,9 @@ fn notes(report: &Report) -> String {
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
-    let title = report.best.as_ref().map(|best| format!("Best: {}", prose::headline(best)));
-    let reasons = [Some(report.reason.clone()), prose::bottleneck(report), prose::gain(report)];
     let mut parts = vec![
-        format!("# {}", escape(title.as_deref().unwrap_or("No recommendation"))),
-        reasons.iter().flatten().map(|words| escape(words)).collect::<Vec<_>>().join(" "),
+        format!("# {}", escape(&prose::title(report))),
+        prose::reasons(report).iter().map(|words| escape(words)).collect::<Vec<_>>().join(" "),
     ];
     parts.extend(document.paste.as_deref().map(code));
     parts.push(notes(report));

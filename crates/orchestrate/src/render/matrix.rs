@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrate_core::cell::Axes;
+use orchestrate_core::plan::Mode;
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
 use orchestrate_core::trial::{Cause, Outcome};
@@ -40,9 +41,7 @@ impl<'a> Matrix<'a> {
             .map(|(cell, row)| ((cell.batch_size, cell.num_workers), row))
             .collect();
         // A row or column that holds nothing but skipped cells says nothing of a search that skips by design.
-        let shown = |row: &&Row| {
-            report.plan.mode == orchestrate_core::plan::Mode::Grid || row.outcome.cause != Some(Cause::Pruned)
-        };
+        let shown = |row: &&Row| report.plan.mode == Mode::Grid || row.outcome.cause != Some(Cause::Pruned);
         let values = |of: fn(&(u32, u32)) -> u32| {
             cells.iter().filter(|(_, row)| shown(row)).map(|(place, _)| of(place)).collect::<BTreeSet<_>>()
         };

@@ -46,12 +46,7 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(folder: &'a Folder, manifest: &Manifest, results: &'a Results, whole_folder: bool) -> Self {
-        let scope = Scope { whole_folder, out_of_budget: manifest.out_of_budget };
-        let mut report = Report::new(results, &manifest.plan, &manifest.hardware, scope);
-        locate_logs(&mut report, folder);
-        if let Some(warning) = paste::unmeasured_accumulation(&manifest.job, &report) {
-            report.findings.insert(0, warning);
-        }
+        let report = report(folder, manifest, results, whole_folder);
         let paste = report.best.as_ref().map(|best| paste::lines(&manifest.job, best, &report));
         Self {
             format_version: FORMAT_VERSION,
@@ -95,11 +90,17 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Makes the paths of a report's logs absolute.
-pub fn locate_logs(report: &mut Report, folder: &Folder) {
+/// The ranking, with what only the folder knows: where the logs are, and what the job takes.
+pub fn report(folder: &Folder, manifest: &Manifest, results: &Results, whole_folder: bool) -> Report {
+    let scope = Scope { whole_folder, out_of_budget: manifest.out_of_budget };
+    let mut report = Report::new(results, &manifest.plan, &manifest.hardware, scope);
     for log in report.trials.iter_mut().chain(&mut report.best).filter_map(|row| row.outcome.log.as_mut()) {
         *log = folder.path.join(&log).to_string_lossy().into_owned();
     }
+    if let Some(warning) = paste::unmeasured_accumulation(&manifest.job, &report) {
+        report.findings.insert(0, warning);
+    }
+    report
 }
 
 fn write_json(mut out: impl Write, value: &impl Serialize) -> io::Result<()> {

@@ -11,15 +11,30 @@ use super::figures;
 use crate::store::shorten;
 
 pub const SCOPE: &str = "This measures speed and memory only. Batch size also changes what a model learns.";
+pub const NO_BEST: &str = "No recommendation";
 
-pub fn headline(best: &Row) -> String {
+/// The values to use.
+pub fn setting(best: &Row) -> String {
     let accumulate =
         if best.accumulate > 1 { format!(", accumulating {}", best.accumulate) } else { String::new() };
-    let memory = figures::memory(&best.outcome).map_or(String::new(), |memory| format!(", {memory}"));
-    format!("{}{accumulate}: {}{memory}", best.outcome.ran(), figures::rate(&best.outcome))
+    format!("{}{accumulate}", best.outcome.ran())
 }
 
-pub fn bottleneck(report: &Report) -> Option<String> {
+pub fn headline(best: &Row) -> String {
+    let memory = figures::memory(&best.outcome).map_or(String::new(), |memory| format!(", {memory}"));
+    format!("{}: {}{memory}", setting(best), figures::rate(&best.outcome))
+}
+
+pub fn title(report: &Report) -> String {
+    report.best.as_ref().map_or(NO_BEST.into(), |best| format!("Best: {}", headline(best)))
+}
+
+/// Why the best cell is best, what it waits on, and what it gains.
+pub fn reasons(report: &Report) -> Vec<String> {
+    [Some(report.reason.clone()), bottleneck(report), gain(report)].into_iter().flatten().collect()
+}
+
+fn bottleneck(report: &Report) -> Option<String> {
     let share = figures::percent(report.best.as_ref()?.outcome.reader_ratio.map(|ratio| 100.0 * ratio));
     let device = if report.on_gpu() { "the GPU" } else { "the model's computation" };
     Some(match report.bottleneck? {
@@ -30,7 +45,7 @@ pub fn bottleneck(report: &Report) -> Option<String> {
     })
 }
 
-pub fn gain(report: &Report) -> Option<String> {
+fn gain(report: &Report) -> Option<String> {
     let gain = report.gain.as_ref()?;
     let before = |value: Option<String>| value.map_or(String::new(), |value| format!(" instead of {value}"));
     let money = |cost: f64| if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") };

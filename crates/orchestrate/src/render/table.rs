@@ -1,7 +1,5 @@
 //! The report for a terminal. It fits one screen, whatever the size of the grid.
 
-use std::collections::BTreeSet;
-
 use console::{Alignment, measure_text_width, pad_str, style};
 use orchestrate_core::cell::describe_axes;
 use orchestrate_core::rank::{Report, Row};
@@ -17,17 +15,8 @@ const TOP: usize = 5;
 pub fn render(document: &Document) -> String {
     let report = &document.report;
     let width = page::width();
-    let title = report
-        .best
-        .as_ref()
-        .map_or("No recommendation".into(), |best| format!("Best: {}", prose::headline(best)));
-    let mut lead = vec![style(text::plain(&title)).bold().to_string()];
-    lead.extend(
-        [Some(report.reason.clone()), prose::bottleneck(report), prose::gain(report)]
-            .iter()
-            .flatten()
-            .map(|words| wrap(words, "  ")),
-    );
+    let mut lead = vec![style(text::plain(&prose::title(report))).bold().to_string()];
+    lead.extend(prose::reasons(report).iter().map(|words| wrap(words, "  ")));
 
     let mut troubles = Vec::new();
     for trouble in prose::troubles(report) {
@@ -73,10 +62,8 @@ fn memory_title(matrix: &Matrix) -> String {
 fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
     let widest = report.trials.iter().map(|row| label(&row.outcome).len()).max().unwrap_or(0).max(4);
     let cropped = matrix.crop(MOST_BATCHES, (width - 15) / (widest + 2));
-    let mut legend = BTreeSet::new();
-    let mut cell = |row: Option<&Row>| {
+    let cell = |row: Option<&Row>| {
         let Some(row) = row else { return style("· ".to_owned()).dim().to_string() };
-        legend.extend(matrix.mark(row));
         let sign = matrix.mark(row).map_or(' ', |(sign, _)| sign);
         let words = style(format!("{:>widest$}{sign}", label(&row.outcome)));
         let words = match sign {
@@ -110,7 +97,7 @@ fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
     };
     let part = if cropped { ", around the best cell" } else { "" };
     let mut signs: Vec<String> =
-        legend.into_iter().map(|(sign, meaning)| format!("{sign} {meaning}")).collect();
+        matrix.marks().into_iter().map(|(sign, meaning)| format!("{sign} {meaning}")).collect();
     let has_gaps = matrix
         .batches
         .iter()

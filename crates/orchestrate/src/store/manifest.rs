@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::plan::Plan;
+use orchestrate_core::results::Results;
 use serde::{Deserialize, Serialize};
 
 use super::{Folder, Identity, MANIFEST, read_versioned, write_json};
@@ -58,6 +59,13 @@ impl Folder {
     pub fn manifest(&self) -> Result<Manifest> {
         let hint = "give the run's first command again, with --accept-changes; the finished trials are kept";
         self.try_manifest()?.map_err(|damage| Error::input(damage, hint))
+    }
+
+    /// The run as it stands. This takes no lock, so it works while the run goes on.
+    pub fn read(&self) -> Result<(Manifest, Results)> {
+        let manifest = self.manifest()?;
+        let results = Results::new(self.trials()?, &manifest.set_aside);
+        Ok((manifest, results))
     }
 
     pub fn save_manifest(&self, manifest: &Manifest) -> Result<()> {

@@ -103,12 +103,11 @@ fn key_figures(report: &Report, best: &Row) -> Markup {
 
 fn lead(document: &Document, title: &str) -> Markup {
     let report = &document.report;
-    let reasons = [Some(report.reason.clone()), prose::bottleneck(report), prose::gain(report)];
     html! {
         header #recommendation {
             p.eyebrow { @if report.best.is_some() { "Recommended on " } @else { "Measured on " } (foreign::line(&machine(report))) }
             h1 { (foreign::line(title)) }
-            p.reason { @for words in reasons.iter().flatten() { (foreign::line(words)) " " } }
+            p.reason { @for words in prose::reasons(report) { (foreign::line(&words)) " " } }
             @if let Some(best) = &report.best { (key_figures(report, best)) }
             @if let Some(paste) = &document.paste { pre.paste { (foreign::whole(paste)) } }
             @for it in &report.findings { (finding(it)) }
@@ -205,11 +204,8 @@ fn hardware(document: &Document) -> Markup {
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
-    let title = report.best.as_ref().map_or("No recommendation".into(), |best| {
-        let accumulate =
-            if best.accumulate > 1 { format!(", accumulating {}", best.accumulate) } else { String::new() };
-        format!("Use {}{accumulate}", best.outcome.ran())
-    });
+    let title =
+        report.best.as_ref().map_or(prose::NO_BEST.into(), |best| format!("Use {}", prose::setting(best)));
     page(
         &title,
         &[
