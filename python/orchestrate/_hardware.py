@@ -60,15 +60,24 @@ def _limits(controller: str, *names: str) -> list[list[int]]:
     return found
 
 
+def _granted(variable: str) -> list[int]:
+    """What Slurm has granted this job, if anything. Not every site enforces it."""
+    value = os.environ.get(variable, "") if "SLURM_JOB_ID" in os.environ else ""
+    return [int(value)] if value.isdecimal() and int(value) else []
+
+
 def _usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min([allowed, *(max(1, pair[0] // pair[1]) for pair in quotas if len(pair) == 2)])
+    by_quota = [max(1, pair[0] // pair[1]) for pair in quotas if len(pair) == 2]
+    return min([allowed, *by_quota, *_granted("SLURM_CPUS_ON_NODE")])
 
 
 def _ram_mb() -> int | None:
     sizes = [1024 * int(kb) for kb in re.findall(r"MemTotal:\s*(\d+)", _text("/proc/meminfo"))]
     sizes += [limit[0] for limit in _limits("memory", "memory.max", "memory.limit_in_bytes")]
+    by_core = [mb * cores for mb in _granted("SLURM_MEM_PER_CPU") for cores in _granted("SLURM_CPUS_ON_NODE")]
+    sizes += [mb * _gpu.MIB for mb in _granted("SLURM_MEM_PER_NODE") or by_core]
     return round(min(sizes) / _gpu.MIB) if sizes else None
 
 
@@ -80,6 +89,9 @@ def _gpus() -> list[dict[str, Any]]:
             "uuid": f"GPU-{gpu.uuid}" if hasattr(gpu, "uuid") else None,
             "compute_capability": f"{gpu.major}.{gpu.minor}",
             "total_mb": round(gpu.total_memory / _gpu.MIB),
+            # Asking torch would open a context on each GPU.
+            "used_mb": None,
+            "free_mb": None,
         }
         for gpu in (map(cuda.get_device_properties, range(cuda.device_count())) if cuda else ())
     ]

@@ -50,6 +50,14 @@ def test_the_twins_give_the_same_keys_lines_and_hardware(here):
     assert (python["batches"], python["samples"], python["peak_vram_mb"]) == (256, 8192, None)
 
 
+@pytest.mark.parametrize("memory", ["SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"])
+def test_the_twins_both_keep_to_a_slurm_allocation(here, memory):
+    here.env.update({"SLURM_JOB_ID": "1", "SLURM_CPUS_ON_NODE": "1", memory: "300"})
+    save = "import orchestrate, sys; orchestrate.Benchmark().save_json(sys.argv[1])"
+    for _, summary in (alone(here, RUST, "32", "0"), alone(here, sys.executable, "-c", save)):
+        assert (summary["hardware"]["usable_cores"], summary["hardware"]["ram_mb"]) == (1, 300)
+
+
 def test_rust_reads_its_own_memory_and_not_a_neighbours(here, nvml):
     nvml("gpu 0 GPU-aaaa Stand-in 10000 4000 0 0")
     listed = 'echo "process 1 $$ $$ 700" >>"$FAKE_NVML"; exec "$@"'
