@@ -58,7 +58,7 @@ def test_an_accumulation_that_the_command_cannot_take_is_left_to_the_user(here):
 def test_the_line_to_paste_sets_each_variable_that_the_job_reads(here):
     code = "print(os.environ['ORCHESTRATE_ACCUMULATE'], os.environ['ORCHESTRATE_AXIS_MODE']); steps(b)"
     options = ["--effective-batch=24", "--batch=4,8", "--workers=1", "--axis=mode=very fast"]
-    report = here.json("grid", *options, *fake(code), "{workers}")
+    report = here.json("grid", *options, *fake(code), "{batch}")
     assert "accumulation_unmeasured" not in [finding["code"] for finding in report["findings"]]
     here.env["ORCHESTRATE_EVENTS"] = "events"
     pasted = subprocess.check_output(report["paste"], shell=True, cwd=here.path, env=here.env)

@@ -41,8 +41,9 @@ pub fn lines(job: &Job, best: &Row, report: &Report) -> String {
     let has_loader = report.facts.versions.contains_key("python") && report.facts.num_workers.is_some();
     // A compiled program does not show which variables it reads, but the cell reached it somehow.
     let is_opaque = !has_loader && passed.is_empty();
-    let is_read = |name| job.takes(name) || is_opaque && matches!(name, "batch" | "workers");
-    let mut words: Vec<String> = open
+    let is_read =
+        |name| job.variables.contains(&variable(name)) || is_opaque && matches!(name, "batch" | "workers");
+    let mut words: Vec<String> = settings
         .iter()
         .filter(|it| is_read(it.name))
         .map(|it| format!("{}={}", variable(it.name), shell_line(std::slice::from_ref(&it.value))))
