@@ -73,7 +73,9 @@ def test_a_bad_config_is_told_its_place_and_cause(here, config, said):
         (["grid", "--axis=precision=a,b", "--", "true"], "{precision}"),
         (["grid", "--axis=prefetch=0", "--", "true"], "from 1"),
         (["grid", "--model=gpt", "--", "true"], "built-in worker"),
+        (["tune", "python", "train.py"], "write `-- python`"),
         (["resume"], "no run"),
+        (["resume", "one", "--out=other"], "cannot be used with"),
         (["report", "."], "not a run folder"),
     ],
 )

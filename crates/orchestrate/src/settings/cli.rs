@@ -84,6 +84,7 @@ pub struct RunArgs {
 #[derive(Debug, Args)]
 pub struct ResumeArgs {
     /// The run folder [default: the latest under runs/]
+    #[arg(conflicts_with = "out")]
     pub dir: Option<PathBuf>,
     #[command(flatten)]
     pub options: Options,

@@ -2,14 +2,31 @@
 
 use std::ffi::OsString;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
 
 use super::Cli;
 
 /// Exits on bad usage, and after printing help.
 pub fn parse(args: Vec<OsString>) -> Cli {
-    let matches = Cli::command().mut_subcommands(fit).get_matches_from(args);
+    let matches = Cli::command().mut_subcommands(fit).try_get_matches_from(&args);
+    let matches = matches.unwrap_or_else(|error| with_missing_dashes(error, &args).exit());
     Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// A stray word is most likely the start of the user's own command.
+fn with_missing_dashes(mut error: clap::Error, args: &[OsString]) -> clap::Error {
+    let cli = Cli::command();
+    let command = args.get(1).and_then(|name| cli.find_subcommand(name));
+    if error.kind() == ErrorKind::UnknownArgument
+        && command.is_some_and(|command| command.get_arguments().any(Arg::is_last_set))
+        && let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
+        && !word.starts_with('-')
+    {
+        let tip = format!("if your command starts here, write `-- {word}`");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 fn fit(command: Command) -> Command {
