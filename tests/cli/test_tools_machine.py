@@ -133,6 +133,10 @@ raise SystemExit(2 if signal.sigtimedwait([signal.SIGINT], 0.3) else 1)
     os.close(terminal)
 
 
+def test_the_monitor_takes_a_last_sample_as_it_ends(here):
+    assert here.json("monitor", "--duration=1ms")["samples"] >= 2
+
+
 def test_doctor_tries_python_and_the_worker(here):
     report = here.json("doctor", "--python", sys.executable)
     assert report["python"]["torch"].startswith("2.11")

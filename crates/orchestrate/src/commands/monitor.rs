@@ -68,10 +68,10 @@ fn watch_machine(gpus: &Gpus, duration: Option<f64>, monitor: &mut Monitor) -> R
     }
     let mut view = LiveView::new(true);
     view.show(&monitor.log);
-    loop {
+    let code = loop {
         match signals.interruption() {
-            Some(Interruption::Budget) => return Ok(0),
-            Some(Interruption::Signal(number)) => return Ok(128 + number),
+            Some(Interruption::Budget) => break 0,
+            Some(Interruption::Signal(number)) => break 128 + number,
             Some(Interruption::Pause) => signals.pause_if_asked(),
             None => sleep(TICK),
         }
@@ -79,7 +79,9 @@ fn watch_machine(gpus: &Gpus, duration: Option<f64>, monitor: &mut Monitor) -> R
             monitor.sample();
             view.show(&monitor.log);
         }
-    }
+    };
+    monitor.sample();
+    Ok(code)
 }
 
 fn watch_command(program: &OsString, arguments: &[OsString], monitor: &mut Monitor) -> Result<Watched> {
