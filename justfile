@@ -12,6 +12,7 @@ setup:
 test *arguments:
     scripts/test "$@"
 
+# rustfmt, clippy, ruff and mypy
 lint:
     scripts/lint
 
