@@ -4,7 +4,7 @@ use orchestrate_core::failure::Patience;
 use orchestrate_core::measure::Meter;
 use orchestrate_core::results::Results;
 use orchestrate_core::search::Assignment;
-use orchestrate_core::trial::{Purpose, Trial};
+use orchestrate_core::trial::Trial;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{allocation, cores};
 
