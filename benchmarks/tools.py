@@ -158,7 +158,7 @@ class Bench:
                 "monitor: command's MiB", watched["command"]["peak_vram_mb"], seen.get("growth"), "nvidia-smi"
             ),
             self.check(
-                "monitor: peak utilisation", gpu.get("peak_utilization"), seen.get("busy"), "nvidia-smi", 0.25
+                "monitor: peak utilisation", gpu.get("peak_gpu_util"), seen.get("busy"), "nvidia-smi", 0.25
             ),
             ["CUDA context MiB", None, self.context_mb, "nvidia-smi less reserved", None],
         ]

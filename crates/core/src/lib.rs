@@ -6,6 +6,7 @@ pub mod compare;
 pub mod estimate;
 pub mod events;
 pub mod failure;
+pub mod finding;
 pub mod hardware;
 pub mod measure;
 pub mod parse;

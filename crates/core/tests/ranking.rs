@@ -76,7 +76,7 @@ fn finalists_take_turns_and_a_lucky_first_run_does_not_win() {
                 .1,
         )
     });
-    assert_eq!(confirmed, [16, 32, 16, 32]);
+    assert_eq!(confirmed, [32, 16, 32, 16]);
     let report = report(&results, &plan);
     assert_eq!((report.best.unwrap().outcome.batch_size, report.trials[1].outcome.ips), (32, Some(90.0)));
 }

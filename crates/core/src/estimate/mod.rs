@@ -10,11 +10,11 @@ pub use recipe::{Breakdown, Precision, Recipe};
 use serde::Serialize;
 
 use crate::cell::{Axes, describe_axes};
+use crate::finding::{Finding, note, warning};
 use crate::hardware::Hardware;
-use crate::rank::Finding;
 use crate::results::Results;
 use crate::text;
-use crate::tools::{Curve, Figure, Pressure, largest_batch, note, warning};
+use crate::tools::{Curve, Figure, Pressure, largest_batch};
 use crate::trial::{Cause, Outcome};
 
 /// With the GiB that their drivers show.
@@ -48,7 +48,7 @@ pub struct Prediction {
     pub allocated_mb: Option<f64>,
     pub breakdown: Option<Breakdown>,
     /// Of this machine's room.
-    pub percent: Option<f64>,
+    pub room_pct: Option<f64>,
     pub pressure: Option<Pressure>,
     pub fits: Option<bool>,
     /// The common GPUs on which it stays under 90%, smallest first.
@@ -120,7 +120,7 @@ impl Estimate {
             }),
             (!axes.is_empty()).then(|| note("axes", format!("These are for {}.", describe_axes(axes)))),
             matches!(figure, Figure::Reserved | Figure::Allocated)
-                .then(|| note("no_context", "The run has no figure from NVML, so the CUDA context comes on top: up to about 0.7 GiB.")),
+                .then(|| note("no_context", "The run has no figure from NVML, so the CUDA context comes on top: up to about 0.8 GiB.")),
         ];
         estimate.findings.extend(remarks.into_iter().flatten());
         estimate.findings.sort_by_key(|finding| finding.level);
@@ -153,7 +153,7 @@ impl Estimate {
                 reserved_mb: None,
                 allocated_mb: None,
                 breakdown: None,
-                percent,
+                room_pct: percent,
                 pressure: percent.map(Pressure::of),
                 fits: percent.map(|percent| percent <= 100.0),
                 gpus_that_fit: roomy.map(|(name, _)| *name).collect(),
@@ -177,7 +177,7 @@ impl Estimate {
 /// One for the smallest batch that earns each.
 fn warnings(predictions: &[Prediction], room: &Room) -> Vec<Finding> {
     let warn = |prediction: &Prediction| {
-        let (batch, percent) = (prediction.batch_size, prediction.percent?);
+        let (batch, percent) = (prediction.batch_size, prediction.room_pct?);
         let takes = |rest: &str| format!("Batch {batch} takes {percent:.0}% of {}: {rest}.", room.name);
         let crowded = room.free_mb.filter(|&free| prediction.peak_mb > free);
         Some(match (prediction.pressure?, crowded) {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::warmup::{Queue, Shape};
-use super::window::Window;
+use super::window::{ONE_CYCLE_ERROR, Window};
 use crate::profile::Profiling;
 
 /// A cell may stop early when even the top of its interval is below this share of the rate to beat.
@@ -102,7 +102,7 @@ impl Rule {
         let enough_steps = window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
         let settled = match shape.queue {
             Queue::Steady | Queue::Tight | Queue::Dry => true,
-            Queue::Draining => window.seconds >= 3.0 * max_seconds,
+            Queue::Draining => timed_out,
             // A loader that is a little too slow takes many times its stock to show.
             Queue::Unknown => window.ticks >= 10 * shape.stock || timed_out,
         };
@@ -122,11 +122,11 @@ impl Rule {
         if window.seconds < LOSER_SECONDS || !waits && window.steps < FEWEST_STEPS {
             return None;
         }
-        // So few cycles say little about their own spread. Real jobs are this far off after as many.
+        // So few cycles say little about their own spread.
         let error = match window.ticks / shape.cycle {
             0 => return None,
-            1 => 0.4,
-            2 => window.error?.clamp(0.2, 0.4),
+            1 => ONE_CYCLE_ERROR,
+            2 => window.error?.clamp(ONE_CYCLE_ERROR / 2.0, ONE_CYCLE_ERROR),
             _ => window.error?.max(0.1),
         };
         (window.rate() * (1.0 + error) < LOSING * self.to_beat?).then_some(error)

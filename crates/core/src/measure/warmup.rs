@@ -146,7 +146,8 @@ fn pass_stock(ticks: &[Tick], loader: Loader, shape: &mut Shape) {
         (shape.start, shape.cycle) = (shape.start + 1, 1);
         return;
     }
-    shape.start += shape.stock;
+    // What is taken from the stock of a queue whose level is known is left out of the rate later.
+    shape.start += if levels.is_empty() { shape.stock } else { shape.cycle };
     let third = levels.len() / 3;
     let level = |part: usize| mean(levels.iter().rev().skip(part * third).take(third).copied());
     shape.queue = match level(1).zip(level(0)) {

@@ -4,7 +4,7 @@ use super::growth::growth_per_minute;
 use super::rule::Rule;
 use super::series::Tick;
 use super::warmup::{Queue, Shape};
-use crate::stats::{scatter, t95};
+use crate::stats::{mean, scatter, t95};
 
 /// Steps are correlated, so the spread is taken between this many long blocks of them.
 const BLOCKS: usize = 8;
@@ -15,6 +15,8 @@ const DRIFT: f64 = 0.6;
 const MOST_UNSEEN: f64 = 0.025;
 /// A queue with nothing to spare hides its loader's noise, and the steps look steadier than they will be.
 const HIDDEN_BY_QUEUE: f64 = 0.04;
+/// How far off real jobs are after a single cycle of their workers.
+pub const ONE_CYCLE_ERROR: f64 = 0.4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
@@ -47,7 +49,23 @@ impl Window {
         if matches!(shape.queue, Queue::Tight | Queue::Draining) {
             window.unseen = HIDDEN_BY_QUEUE;
         }
+        if shape.queue != Queue::Steady && rule.measure_steps.is_none() {
+            window.allow_for_queue(&after[..length], cycle);
+        }
         Some(window)
+    }
+
+    /// Batches that came out of the queue's stock will not be there in a long run, so the time that
+    /// the loader would have needed for them is added as waiting.
+    fn allow_for_queue(&mut self, ticks: &[Tick], cycle: usize) {
+        let Some(share) = share_from_stock(ticks, cycle) else { return };
+        let owed = self.seconds * share / (1.0 - share);
+        (self.seconds, self.wait) = (self.seconds + owed, Some(self.wait.unwrap_or(0.0) + owed));
+        // A burst that slips from one cycle into the next makes the two differ, and the total hardly.
+        let cycles = ticks.len() / cycle;
+        if cycle >= 4 && (3..BLOCKS).contains(&cycles) {
+            self.error = self.error.map(|error| error.min(ONE_CYCLE_ERROR / cycles as f64));
+        }
     }
 
     pub fn over(ticks: &[Tick], cycle: usize, warmup_steps: u64) -> Option<Self> {
@@ -83,6 +101,19 @@ impl Window {
 
 fn totals(ticks: &[Tick]) -> (f64, f64) {
     ticks.iter().fold((0.0, 0.0), |(seconds, samples), tick| (seconds + tick.seconds, samples + tick.samples))
+}
+
+/// The share of the batches by which the queue's level fell, between its means over the first and the
+/// last cycles. `None` where the levels are unknown, or an epoch's end has emptied the queue.
+fn share_from_stock(ticks: &[Tick], cycle: usize) -> Option<f64> {
+    let span = cycle * (ticks.len() / cycle / 4).max(1);
+    if ticks.len() < 2 * span || ticks.iter().any(|tick| tick.starts_epoch) {
+        return None;
+    }
+    let level = |ticks: &[Tick]| mean(ticks.iter().filter_map(|tick| tick.ready));
+    let fall = level(&ticks[..span])? - level(&ticks[ticks.len() - span..])?;
+    let batches: f64 = ticks[span..].iter().map(|tick| tick.batches).sum();
+    Some(if fall < 1.0 { 0.0 } else { (fall / batches).min(0.75) })
 }
 
 /// The deviation of step times, as a share of their mean.

@@ -2,35 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
 use super::{Bottleneck, Report, Row};
+use crate::finding::{Finding, note, warning};
 use crate::results::Results;
 use crate::text::{self, count};
 use crate::trial::{Outcome, Purpose, VramSource};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Level {
-    Warning,
-    Note,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
-    pub level: Level,
-    /// A fixed name for programs to test.
-    pub code: &'static str,
-    pub message: String,
-}
-
-fn warning(code: &'static str, message: String) -> Option<Finding> {
-    Some(Finding { level: Level::Warning, code, message })
-}
-
-fn note(code: &'static str, message: String) -> Option<Finding> {
-    Some(Finding { level: Level::Note, code, message })
-}
 
 pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
     let mut found = vec![
@@ -55,7 +31,7 @@ pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
         ]);
     }
     let said: BTreeSet<&String> = results.trials().flat_map(|trial| &trial.warnings).collect();
-    found.extend(said.into_iter().take(5).map(|message| warning("trial", message.clone())));
+    found.extend(said.into_iter().take(5).map(|message| Some(warning("trial", message.clone()))));
     let mut found: Vec<Finding> = found.into_iter().flatten().collect();
     found.sort_by_key(|finding| finding.level);
     found
@@ -67,56 +43,59 @@ fn outcomes(report: &Report) -> impl Iterator<Item = &Outcome> {
 
 fn unfinished(report: &Report) -> Option<Finding> {
     let missing = Some(report.cells_missing).filter(|&n| n > 0)?;
-    warning("unfinished", format!("The grid is unfinished, with {} still to run.", count(missing, "cell")))
+    Some(warning(
+        "unfinished",
+        format!("The grid is unfinished, with {} still to run.", count(missing, "cell")),
+    ))
 }
 
 fn changed_batch(report: &Report) -> Option<Finding> {
     let ran = outcomes(report).find(|ran| ran.succeeded() && ran.cell().batch_size != ran.batch_size)?;
     let (asked, got) = (ran.cell().batch_size, ran.batch_size);
-    warning(
+    Some(warning(
         "batch_changed",
         format!(
             "The job ignored or changed the batch size: it was given {asked} and ran {got}. Pass {{batch}} to the option that really sets it, and turn off any automatic batch size."
         ),
-    )
+    ))
 }
 
 fn changed_workers(report: &Report) -> Option<Finding> {
     let ran = outcomes(report).find(|ran| ran.succeeded() && ran.cell().num_workers != ran.num_workers)?;
     let (asked, got) = (ran.cell().num_workers, ran.num_workers);
-    warning(
+    Some(warning(
         "workers_changed",
         format!(
             "The job ignored or changed the worker count: it was given {asked} and used {got}. Pass {{workers}} to the option that sets it, or use --workers {got}."
         ),
-    )
+    ))
 }
 
 fn disturbed(report: &Report) -> Option<Finding> {
     let why: Vec<&String> = outcomes(report).filter_map(|outcome| outcome.disturbed.as_ref()).collect();
     let first = why.first()?;
-    warning(
+    Some(warning(
         "disturbed",
         format!(
             "{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.",
             count(why.len(), "cell")
         ),
-    )
+    ))
 }
 
 fn failed_soak(results: &Results) -> Option<Finding> {
     let soak = results.trials().find(|trial| trial.purpose == Purpose::Soak && !trial.outcome.succeeded())?;
     let cause = soak.outcome.cause?.name();
-    warning(
+    Some(warning(
         "soak_failed",
         format!("The soak of {} failed ({cause}), so the recommendation stepped down.", soak.outcome.cell()),
-    )
+    ))
 }
 
 fn failed_baseline(report: &Report, results: &Results) -> Option<Finding> {
     let baseline = report.gain.as_ref()?.baseline.as_ref()?;
     let cause = results.get(baseline)?.outcome.cause?.name();
-    note("baseline_failed", format!("Your current setting ({baseline}) failed here: {cause}."))
+    Some(note("baseline_failed", format!("Your current setting ({baseline}) failed here: {cause}.")))
 }
 
 fn edge(report: &Report, best: &Row) -> Option<Finding> {
@@ -136,18 +115,19 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
     } else if low < high && cell.batch_size == low && low > 1 {
         wider.push(format!("--batch {}..{high}", (low / 4).max(1)));
     }
-    if fewest < most && cell.num_workers == most {
+    let cores_are_full = best.outcome.avg_cpu_pct > Some(85.0 * f64::from(report.hardware.usable_cores));
+    if fewest < most && cell.num_workers == most && !cores_are_full {
         wider.push(format!("--workers {fewest}..{}", 2 * most));
     } else if fewest < most && cell.num_workers == fewest && fewest > 0 {
         wider.push(format!("--workers 0..{most}"));
     }
     let flags = Some(wider.join(" ")).filter(|flags| !flags.is_empty())?;
-    note(
+    Some(note(
         "edge",
         format!(
             "The best cell is on the edge of the grid. Widen it with {flags}; finished cells are reused."
         ),
-    )
+    ))
 }
 
 fn doubt(report: &Report, best: &Row) -> Option<Finding> {
@@ -155,25 +135,25 @@ fn doubt(report: &Report, best: &Row) -> Option<Finding> {
     let margin =
         Some(high / ips - 1.0).filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
     let more = report.plan.confirm + 3;
-    note(
+    Some(note(
         "noisy",
         format!(
             "The rate is noisy (±{:.0}%), so close cells may swap places. --confirm {more} measures the finalists more often.",
             100.0 * margin
         ),
-    )
+    ))
 }
 
 fn unknown_memory(report: &Report, best: &Row) -> Option<Finding> {
     match best.outcome.vram_source {
-        None if report.on_gpu() && best.outcome.vram_pct.is_none() => warning(
+        None if report.on_gpu() && best.outcome.vram_pct.is_none() => Some(warning(
             "vram_unknown",
-            "The best cell's GPU memory is unknown, so the memory limit could not be checked.".into(),
-        ),
-        Some(VramSource::Device) => note(
+            "The best cell's GPU memory is unknown, so the memory limit could not be checked.",
+        )),
+        Some(VramSource::Device) => Some(note(
             "vram_device_wide",
-            "GPU memory is device-wide: NVML cannot tell processes apart here.".into(),
-        ),
+            "GPU memory is device-wide: NVML cannot tell processes apart here.",
+        )),
         _ => None,
     }
 }
@@ -182,24 +162,24 @@ fn rising_memory(best: &Row) -> Option<Finding> {
     let Outcome { vram_growth_mb_per_min: vram, ram_growth_mb_per_min: ram, .. } = best.outcome;
     let (what, growth) = vram.map(|growth| ("GPU", growth)).or(ram.map(|growth| ("Host", growth)))?;
     let next = if best.soaked { "Look for a leak before a long run." } else { "Check it with --soak 10m." };
-    warning(
+    Some(warning(
         "memory_rising",
         format!(
             "{what} memory was still rising when the trial ended, by {} a minute. {next}",
             text::memory(growth)
         ),
-    )
+    ))
 }
 
 fn retries(best: &Row) -> Option<Finding> {
     let retries = best.outcome.alloc_retries.filter(|&n| n > 0)?;
-    warning(
+    Some(warning(
         "alloc_retries",
         format!(
             "The allocator had to free its cache and retry {}: the best cell is close to running out of memory.",
             count(retries, "time")
         ),
-    )
+    ))
 }
 
 fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
@@ -210,19 +190,20 @@ fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
     let next =
         if best.soaked { "A longer --soak may reach one." } else { "--soak 10m runs the winner for longer." };
     match (no_eval, best.outcome.batches_vary && !best.soaked) {
-        (true, true) => note(
+        (true, true) => Some(note(
             "eval_unmeasured",
             format!(
                 "No trial of this batch size reached an evaluation, so its memory is unmeasured, and batches vary in size. {next}"
             ),
-        ),
-        (true, false) => note(
+        )),
+        (true, false) => Some(note(
             "eval_unmeasured",
             format!("No trial of this batch size reached an evaluation, so its memory is unmeasured. {next}"),
-        ),
-        (false, true) => {
-            note("batches_vary", format!("Batches vary in size, so a later one may need more memory. {next}"))
-        }
+        )),
+        (false, true) => Some(note(
+            "batches_vary",
+            format!("Batches vary in size, so a later one may need more memory. {next}"),
+        )),
         (false, false) => None,
     }
 }
@@ -239,12 +220,12 @@ fn page_cache(report: &Report, best: &Row) -> Option<Finding> {
     } else {
         "may need more workers"
     };
-    warning(
+    Some(warning(
         "page_cache",
         format!(
             "The page cache served {:.0}% of the reads, but the dataset (about {}) does not fit in memory. The real run will read the disk, and {risk}.",
             100.0 * (1.0 - from_storage / read),
             text::memory(dataset_mb)
         ),
-    )
+    ))
 }

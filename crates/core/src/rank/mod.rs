@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 pub use choice::{Choice, all_ran_the_same, eligible};
-pub use findings::{Finding, Level};
 pub use gain::{Gain, baseline_cell};
 
 use crate::cell::Cell;
 use crate::failure::advice;
+use crate::finding::Finding;
 use crate::hardware::Hardware;
 use crate::plan::{Mode, Plan};
 use crate::results::{Results, Standing};

@@ -3,16 +3,23 @@
 
 use super::{Assignment, View};
 use crate::measure::{Effort, Rule};
+use crate::plan::Plan;
 use crate::rank::{Choice, all_ran_the_same, baseline_cell};
 use crate::results::Standing;
 use crate::trial::Purpose;
 
 /// How many cells go through every round of confirmation.
 pub const FINALISTS: usize = 2;
+/// How many may begin it, where trials are quick.
+const QUICK_FINALISTS: usize = 3;
 /// The most cells that take part, if the order keeps changing.
 const MOST_CONFIRMED: usize = 5;
 /// A cell below this share of a tie is no finalist.
 const CLOSE: f64 = 0.9;
+/// Finalists whose trials take more seconds than this run once only, if that leaves no doubt…
+const SLOW_TRIAL: f64 = 12.0;
+/// …which it does when the slower is this far from the line between a tie and a loss.
+const CLEAR_GAP: f64 = 0.03;
 /// A failure that is not about memory would meet every cell. So many soaks are enough to know.
 const MOST_SOAKS: usize = 4;
 
@@ -30,8 +37,9 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
 /// The cells to confirm as things stand: the leader's closest rival, and then the leader.
 fn finalists<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
     let entered = view.eligible.iter().filter(|standing| standing.is_confirmed()).count();
+    let places = |standing: &Standing| if is_slow(standing) { FINALISTS } else { QUICK_FINALISTS };
     // The highest of many single runs is mostly luck. Once the places are taken, it takes a clear lead to get one.
-    let rate = |standing: &Standing| match standing.is_confirmed() || entered < FINALISTS {
+    let rate = |standing: &Standing| match standing.is_confirmed() || entered < places(standing) {
         true => standing.outcome.ips,
         false => Some(standing.outcome.ips_bounds().filter(|_| entered < MOST_CONFIRMED)?.0),
     };
@@ -41,7 +49,17 @@ fn finalists<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
         standing.cell != leaders.best.cell && (rate(standing) >= close || standing.is_confirmed())
     };
     let rate = |standing: &Standing| rate(standing).unwrap_or(0.0);
-    let rival = view.eligible.iter().copied().filter(is_rival).max_by(|a, b| rate(a).total_cmp(&rate(b)));
+    let fastest = view.eligible.iter().copied().filter(is_rival).max_by(|a, b| rate(a).total_cmp(&rate(b)));
+    // If none is faster than the leader, what could still change the answer is a tie with fewer workers.
+    let may_tie = |standing: &&Standing| {
+        (standing.is_confirmed() || entered < FINALISTS)
+            && standing.outcome.reader_ratio < Some(0.01)
+            && standing.outcome.ips_high >= Some(leaders.threshold)
+            && 2 * standing.cell.num_workers <= leaders.best.cell.num_workers
+    };
+    let thrifty =
+        view.eligible.iter().copied().filter(is_rival).filter(may_tie).min_by_key(|s| s.cell.num_workers);
+    let rival = thrifty.filter(|_| leaders.fastest().cell == leaders.best.cell).or(fastest);
     Some(rival.into_iter().chain([leaders.best]).collect())
 }
 
@@ -51,19 +69,40 @@ fn rounds_done(standing: &Standing) -> usize {
     runs().count() - usize::from(runs().any(|trial| trial.outcome.disturbed.is_some()))
 }
 
+/// Whether one run each has settled the order of finalists that take long to run.
+fn is_settled(finalists: &[&Standing], tolerance: f64) -> bool {
+    let is_slow_and_done = |standing: &&Standing| is_slow(standing) && rounds_done(standing) > 0;
+    let is_clear = match finalists {
+        [rival, leader] => rival.outcome.ips.zip(leader.outcome.ips).is_some_and(|(rival, leader)| {
+            (rival.min(leader) / rival.max(leader) - (1.0 - tolerance)).abs() > CLEAR_GAP
+        }),
+        _ => true,
+    };
+    finalists.iter().all(is_slow_and_done) && is_clear
+}
+
+fn is_slow(standing: &Standing) -> bool {
+    standing.trials.iter().any(|trial| trial.wall_seconds > SLOW_TRIAL)
+}
+
 /// The finalists take turns, so that a slow minute of the machine hits them all alike. The leader's
 /// last turn starts plainly, and so is its check too.
 fn confirmation(view: &View, best: &Standing) -> Option<Assignment> {
-    let wanted = view.plan.confirm as usize;
     if view.plan.space.size() == 1 {
         return None;
     }
-    let finalists = finalists(view)?;
+    let (finalists, rounds) = (finalists(view)?, view.plan.confirm as usize);
+    let may_end_early = rounds <= Plan::default().confirm as usize;
+    let wanted =
+        if may_end_early && is_settled(&finalists, view.plan.tolerance) { rounds.min(1) } else { rounds };
     let is_due = |standing: &&Standing| rounds_done(standing) < wanted;
-    let next = finalists.iter().copied().filter(is_due).min_by_key(|standing| rounds_done(standing));
+    let last_turn = |standing: &Standing| {
+        standing.trials.last().filter(|_| standing.is_confirmed()).map(|trial| trial.sequence)
+    };
+    let next = finalists.iter().copied().filter(is_due).min_by_key(|s| (rounds_done(s), last_turn(s)));
     let due = next.or(Some(best).filter(is_due))?;
-    let is_last = rounds_done(due) + 1 == wanted && finalists.last()?.cell == due.cell;
-    let plain = is_last && is_unchecked(view, due);
+    let may_be_last = rounds_done(due) + 1 == wanted || may_end_early && is_slow(due);
+    let plain = may_be_last && finalists.last()?.cell == due.cell && is_unchecked(view, due);
     Some(Assignment { plain, ..view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM) })
 }
 

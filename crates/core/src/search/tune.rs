@@ -19,6 +19,8 @@ const BEYOND_HOPE: f64 = 0.62;
 const STEEPEST_CLIFF: f64 = 1.6;
 /// A loader that takes this many seconds for a batch gains nothing by a larger one, which is slow to measure.
 const SLOW_LOAD: f64 = 0.5;
+/// Below this utilisation, a GPU has room for more than twice the batch in the same time.
+const IDLE_GPU_PCT: f64 = 45.0;
 /// A confirmation reopens the search when it moves a rate by more than this share.
 const SURPRISE: f64 = 0.08;
 
@@ -119,7 +121,16 @@ impl Tuner<'_> {
             let cells = alike.iter().filter_map(|&workers| {
                 self.view.results.get(&through.cell.with_batch(at).with_workers(workers))
             });
-            cells.map(|standing| self.point(standing, at)).max_by(|a, b| a.rate.total_cmp(&b.rate))
+            // Nor does a cell that had to wait say what the batch could do with a count that keeps up.
+            let tells = |standing: &&Standing| {
+                standing.cell.num_workers == through.cell.num_workers
+                    || standing.outcome.reader_ratio <= Some(FED)
+                    || starves(through)
+            };
+            cells
+                .filter(tells)
+                .map(|standing| self.point(standing, at))
+                .max_by(|a, b| a.rate.total_cmp(&b.rate))
         };
         self.view.plan.space.batch.iter().filter_map(measured).collect()
     }
@@ -157,6 +168,13 @@ impl Tuner<'_> {
         self.view.plan.space.workers.iter().copied().filter(|&at| at < under).rfind(falls_short)
     }
 
+    /// A GPU that idles while its loader keeps up is waiting for kernel launches, and doubling is too timid.
+    fn stride(&self, from: &Standing, top: Point) -> f64 {
+        let idles = from.outcome.avg_gpu_util.is_some_and(|percent| percent < IDLE_GPU_PCT);
+        let has_room = self.view.loader_ceiling(&from.cell).is_none_or(|ceiling| ceiling > 1.5 * top.rate);
+        if top.at == from.cell.batch_size && idles && !top.may_starve() && has_room { 4.0 } else { 2.0 }
+    }
+
     /// Doubles until that has stopped paying, then looks between the fastest batch and its neighbours.
     fn larger_batch(&self, from: &Standing) -> Option<Cell> {
         let line = self.batch_line(from);
@@ -169,7 +187,7 @@ impl Tuner<'_> {
         let reach = load_seconds(from).map_or(4, |seconds| if seconds > SLOW_LOAD { 1 } else { 2 });
         let dead_end = line.iter().rev().take_while(|point| point.rate == 0.0).count() >= 2;
         let onwards = (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end)
-            .then(|| self.open_batch(from, Some(top.at), None, 2.0 * f64::from(top.at)));
+            .then(|| self.open_batch(from, Some(top.at), None, self.stride(from, top) * f64::from(top.at)));
         let between = |(low, high): (&Point, &Point)| {
             let worthwhile =
                 !(self.ties(low) && self.ties(high)) && f64::from(high.at) > 1.1 * f64::from(low.at);
@@ -280,8 +298,13 @@ impl Tuner<'_> {
     /// Finds the fewest workers that tie. The loader's curve says where to try, and what is too few.
     fn fewer_workers(&self, from: &Standing) -> Option<Cell> {
         let line = self.workers_line(from);
-        let lowest = line.iter().position(|point| self.ties(point))?;
-        let (tie, threshold) = (line[lowest].at, self.leaders.threshold);
+        let threshold = self.leaders.threshold;
+        // A near miss that never waited is noise, which more workers would not mend.
+        let is_fed = |point: &Point| point.waits.is_some_and(|waits| waits < FED / 4.0);
+        let is_enough =
+            |point: &Point| self.ties(point) || is_fed(point) && point.rate >= (1.0 - SURPRISE) * threshold;
+        let lowest = line.iter().position(is_enough)?;
+        let tie = line[lowest].at;
         let loser = lowest.checked_sub(1).map(|i| line[i].at);
         let too_few = loser.max(self.too_few(from, tie, threshold));
         let halfway = f64::from(too_few.unwrap_or(0)).midpoint(f64::from(tie));

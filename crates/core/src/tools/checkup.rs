@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{note, warning};
+use crate::finding::{Finding, note, warning};
 use crate::hardware::Hardware;
-use crate::rank::Finding;
 use crate::text;
 
 /// What one Python says of itself and its torch.

@@ -51,7 +51,11 @@ impl Figure {
 
 /// The largest peak at each batch, in rising order of the batch.
 #[derive(Clone, Debug)]
-pub struct Curve(Vec<(f64, f64)>);
+pub struct Curve {
+    points: Vec<(f64, f64)>,
+    /// The allocator's cache can hide growth for a while, but in the end it grows as fast as the tensors.
+    least_slope: f64,
+}
 
 impl Curve {
     pub fn new(outcomes: &[&Outcome], figure: Figure) -> Self {
@@ -59,46 +63,50 @@ impl Curve {
         for (batch, mb) in outcomes.iter().filter_map(|o| Some((o.batch_size, figure.of(o)?))) {
             peaks.entry(batch).and_modify(|peak| *peak = peak.max(mb)).or_insert(mb);
         }
-        Self(peaks.into_iter().map(|(batch, mb)| (batch.into(), mb)).collect())
+        let tensors = matches!(figure, Figure::Process | Figure::Reserved)
+            .then(|| Self::new(outcomes, Figure::Allocated));
+        Self {
+            points: peaks.into_iter().map(|(batch, mb)| (batch.into(), mb)).collect(),
+            least_slope: tensors.and_then(|tensors| tensors.last_slope()).unwrap_or(0.0),
+        }
     }
 
     pub fn batches(&self) -> Vec<u32> {
-        self.0.iter().map(|&(batch, _)| batch as u32).collect()
+        self.points.iter().map(|&(batch, _)| batch as u32).collect()
     }
 
     /// The fixed and the per-sample cost, if memory rises with the batch.
     pub fn costs(&self) -> Option<(f64, f64)> {
-        stats::line(&self.0).filter(|&(_, per_sample)| per_sample > 0.0)
+        stats::line(&self.points).filter(|&(_, per_sample)| per_sample > 0.0)
     }
 
     /// Small batches lie on a floor that gradients set, so near points say more than one line through all.
     pub fn at(&self, batch: u32) -> Option<f64> {
-        let batch = f64::from(batch);
-        let above = self.0.partition_point(|&(measured, _)| measured < batch);
-        let (from, to) = match above {
-            _ if self.0.len() < 2 => return None,
-            0 => (self.0[0], self.0[1]),
-            _ if above == self.0.len() => self.last_stretch(),
-            _ => (self.0[above - 1], self.0[above]),
+        let (batch, beyond) = (f64::from(batch), self.last_slope()?);
+        let above = self.points.partition_point(|&(measured, _)| measured < batch);
+        let (from, slope) = match above {
+            0 => (self.points[0], slope(self.points[0], self.points[1]).max(0.0)),
+            _ if above == self.points.len() => (self.points[above - 1], beyond),
+            _ => (self.points[above - 1], slope(self.points[above - 1], self.points[above])),
         };
-        let slope = (to.1 - from.1) / (to.0 - from.0);
-        Some(match above {
-            0 => (from.1 + slope.max(0.0) * (batch - from.0)).max(0.0),
-            _ if above == self.0.len() => to.1 + slope.max(0.0) * (batch - to.0),
-            _ => from.1 + slope * (batch - from.0),
-        })
+        Some((from.1 + slope * (batch - from.0)).max(0.0))
     }
 
-    /// The last point, and one far enough before it that the allocator's rounding does not tilt the line.
-    fn last_stretch(&self) -> ((f64, f64), (f64, f64)) {
-        let last = self.0[self.0.len() - 1];
-        (self.0.iter().copied().rfind(|&(batch, _)| 2.0 * batch <= last.0).unwrap_or(self.0[0]), last)
+    /// Up to the last point, from one far enough before it that the allocator's rounding does not tilt the line.
+    fn last_slope(&self) -> Option<f64> {
+        let [first, .., last] = self.points[..] else { return None };
+        let from = self.points.iter().copied().rfind(|&(batch, _)| 2.0 * batch <= last.0).unwrap_or(first);
+        Some(slope(from, last).max(self.least_slope))
     }
 
     /// The largest batch that is predicted to keep within `limit_mb`.
     pub fn largest_within(&self, limit_mb: f64) -> Option<u32> {
         largest_batch(|batch| self.at(batch).is_some_and(|mb| mb <= limit_mb))
     }
+}
+
+fn slope(from: (f64, f64), to: (f64, f64)) -> f64 {
+    (to.1 - from.1) / (to.0 - from.0)
 }
 
 /// The last batch that `fits`. `None` if none does, or if there is no end to them.
@@ -123,13 +131,17 @@ mod tests {
         [(8.0, 824.0), (16.0, 1246.0), (32.0, 2012.0), (64.0, 3488.0), (128.0, 6582.0), (256.0, 12778.0)];
     const GPT: [(f64, f64); 4] = [(8.0, 6212.0), (32.0, 18790.0), (64.0, 36600.0), (128.0, 72340.0)];
 
+    fn through(points: Vec<(f64, f64)>) -> Curve {
+        Curve { points, least_slope: 0.0 }
+    }
+
     #[test]
     fn a_real_batch_that_is_held_out_is_predicted_within_three_percent() {
         for (points, first) in [(&RESNET50[..], 1), (&GPT[..], 2)] {
             for held in first..points.len() {
                 let mut rest = points.to_vec();
                 let (batch, measured) = rest.remove(held);
-                let predicted = Curve(rest).at(batch as u32).unwrap();
+                let predicted = through(rest).at(batch as u32).unwrap();
                 assert!((predicted / measured - 1.0).abs() < 0.03, "{batch}: {predicted} for {measured}");
             }
         }
@@ -137,9 +149,9 @@ mod tests {
 
     #[test]
     fn the_largest_batch_is_the_last_within_the_limit() {
-        let curve = Curve(vec![(10.0, 200.0), (20.0, 300.0)]);
+        let curve = through(vec![(10.0, 200.0), (20.0, 300.0)]);
         assert_eq!(curve.costs(), Some((100.0, 10.0)));
         assert_eq!([1005.0, 50.0].map(|limit| curve.largest_within(limit)), [Some(90), None]);
-        assert_eq!(Curve(vec![(10.0, 200.0), (20.0, 190.0)]).largest_within(1000.0), None);
+        assert_eq!(through(vec![(10.0, 200.0), (20.0, 190.0)]).largest_within(1000.0), None);
     }
 }

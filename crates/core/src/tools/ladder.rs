@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Figure, warning};
+use super::Figure;
 use crate::cell::Cell;
 use crate::failure::advice;
+use crate::finding::{Finding, warning};
 use crate::measure::Task;
 use crate::plan::{Mode, Plan};
-use crate::rank::Finding;
 use crate::results::Results;
 use crate::trial::{Cause, Facts, Outcome, Purpose, Status, Trial};
 

@@ -14,13 +14,3 @@ pub use ladder::{BatchRow, Ladder, Verdict};
 pub use pressure::Pressure;
 pub use validate::{Footprint, Levels, Training, Validation};
 pub use vram::MemoryTable;
-
-use crate::rank::{Finding, Level};
-
-pub fn warning(code: &'static str, message: impl Into<String>) -> Finding {
-    Finding { level: Level::Warning, code, message: message.into() }
-}
-
-pub fn note(code: &'static str, message: impl Into<String>) -> Finding {
-    Finding { level: Level::Note, code, message: message.into() }
-}

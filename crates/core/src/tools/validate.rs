@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BatchRow, Figure, Ladder, Verdict, note, warning};
+use super::{BatchRow, Figure, Ladder, Verdict};
+use crate::finding::{Finding, note, warning};
 use crate::measure::Course;
 use crate::plan::Plan;
 use crate::profile::Profile;
-use crate::rank::Finding;
 use crate::results::Results;
 use crate::search::{self, Next};
 use crate::text;

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::{BatchRow, Curve, Figure, Ladder, Verdict, note, warning};
+use super::{BatchRow, Curve, Figure, Ladder, Verdict};
+use crate::finding::{Finding, note, warning};
 use crate::hardware::Hardware;
 use crate::plan::Plan;
-use crate::rank::Finding;
 use crate::results::Results;
 
 #[derive(Clone, Debug, Serialize)]

@@ -149,6 +149,8 @@ impl Job {
             outcome.fail(Cause::GpuOom, "CUDA out of memory".into());
         } else {
             (outcome, wall_seconds) = measure(cell, *rule, self.steps(cell, rng));
+            let busy = self.gpu_fixed_seconds + f64::from(cell.batch_size) / self.gpu_rate;
+            outcome.avg_gpu_util = outcome.avg_batch_cost.map(|step| 100.0 * (busy / step).min(1.0));
         }
         let (own_batch_size, own_num_workers) = self.own_setting.unzip();
         let facts = Facts { own_batch_size, own_num_workers, ..Facts::default() };

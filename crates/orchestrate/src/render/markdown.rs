@@ -1,7 +1,8 @@
 //! The report as GitHub's Markdown, short enough for a pull request. Foreign text makes no markup.
 
 use orchestrate_core::cell::describe_axes;
-use orchestrate_core::rank::{Level, Report, Row};
+use orchestrate_core::finding::Level;
+use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
 
 use super::matrix::{Matrix, label};

@@ -1,8 +1,8 @@
 //! What to paste, so that the real run gets every value of the best cell.
 
-use orchestrate_core::rank::{Finding, Report, Row};
+use orchestrate_core::finding::{Finding, warning};
+use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
-use orchestrate_core::tools::warning;
 
 use crate::launch::{Job, loader_option, placeholders, shell_line, variable};
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use console::{Style, Term};
-use orchestrate_core::rank::{Finding, Level};
+use orchestrate_core::finding::{Finding, Level};
 use orchestrate_core::text;
 
 use crate::error::Error;

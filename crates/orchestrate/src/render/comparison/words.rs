@@ -2,9 +2,9 @@
 
 use orchestrate_core::cell::describe_axes;
 use orchestrate_core::compare::{Change, Comparison, Pair, Verdict};
-use orchestrate_core::rank::{Finding, Report};
+use orchestrate_core::finding::{Finding, warning};
+use orchestrate_core::rank::Report;
 use orchestrate_core::text::{self, count};
-use orchestrate_core::tools::warning;
 
 use super::{Difference, SideBySide, Summary};
 use crate::render::prose;

@@ -12,7 +12,8 @@ use std::collections::BTreeSet;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use orchestrate_core::cell::describe_axes;
-use orchestrate_core::rank::{Finding, Level, Report, Row};
+use orchestrate_core::finding::{Finding, Level};
+use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
 
 use super::matrix::Matrix;

@@ -1,6 +1,6 @@
 //! The report of `doctor`.
 
-use orchestrate_core::rank::{Finding, Level};
+use orchestrate_core::finding::{Finding, Level};
 use orchestrate_core::text;
 use orchestrate_core::tools::Checkup;
 use serde::Serialize;

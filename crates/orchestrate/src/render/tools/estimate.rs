@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use orchestrate_core::cell::describe_axes;
 use orchestrate_core::estimate::{Estimate, Prediction};
-use orchestrate_core::rank::Finding;
+use orchestrate_core::finding::Finding;
 use orchestrate_core::text;
 use orchestrate_core::tools::Figure;
 use serde::Serialize;
@@ -61,7 +61,7 @@ impl ToolReport for EstimateReport {
                 .collect(),
         ];
         for prediction in predictions {
-            let here = prediction.percent.map(|percent| format!("{percent:.0}%"));
+            let here = prediction.room_pct.map(|percent| format!("{percent:.0}%"));
             let figures = parts
                 .iter()
                 .map(|(_, of)| mib(of(prediction)))

@@ -2,9 +2,9 @@
 
 use console::{Term, style};
 use indicatif::{ProgressBar, ProgressStyle};
-use orchestrate_core::rank::Finding;
+use orchestrate_core::finding::{Finding, note, warning};
 use orchestrate_core::text;
-use orchestrate_core::tools::{Pressure, note, warning};
+use orchestrate_core::tools::Pressure;
 use orchestrate_core::trial::VramSource;
 use orchestrate_machine::monitor::{Gauge, MachineLog, Share, Tenant};
 use serde::Serialize;

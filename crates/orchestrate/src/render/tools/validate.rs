@@ -2,8 +2,8 @@
 
 use console::{measure_text_width, truncate_str};
 use orchestrate_core::cell::Cell;
+use orchestrate_core::finding::Finding;
 use orchestrate_core::profile::{Operation, Profile};
-use orchestrate_core::rank::Finding;
 use orchestrate_core::text;
 use orchestrate_core::tools::{Levels, Training, Validation};
 

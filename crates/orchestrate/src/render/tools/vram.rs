@@ -1,6 +1,6 @@
 //! The report of `vram`, for a terminal.
 
-use orchestrate_core::rank::Finding;
+use orchestrate_core::finding::Finding;
 use orchestrate_core::text;
 use orchestrate_core::tools::MemoryTable;
 
