@@ -46,7 +46,7 @@ class Bench:
         words = [sys.executable, str(HERE / "peers.py"), tuner, *job]
         try:
             said = subprocess.check_output(words, cwd=self.folder, text=True, timeout=self.args.peer_seconds)
-        except subprocess.SubprocessError:
+        except subprocess.TimeoutExpired:
             return None
         (self.folder / f"{tuner}.log").write_text(said)
         batch, workers = said.split()[-2:]

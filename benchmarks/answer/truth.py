@@ -25,24 +25,28 @@ def now() -> float:
     return time.monotonic()
 
 
-def turn(job: jobs.Job, optimizer: Any, batch: int, workers: int, seconds: float) -> tuple[int, float]:
-    """The samples and seconds of whole epochs if they are short, and else of whole cycles of the workers."""
+def turn(job: jobs.Job, optimizer: Any, cell: str, seconds: float) -> tuple[int, float]:
+    """Samples and seconds: of whole epochs if they are short, and of whole cycles of workers that are waited for."""
+    batch, workers = map(int, cell.split(",")[:2])
     # With the model warm before the loader starts, no stock of batches builds up to flatter the rate.
     warm = default_collate([job.data[0]] * batch)
     for _ in range(2):
         jobs.train_step(job.model, optimizer, warm)
-    loader, cycle = jobs.loader_of(job.data, batch, workers), max(workers, 1)
-    epoch_began = now()
-    began, steps = None, 0
+    loader = jobs.loader_of(job.data, batch, workers)
+    settling = 0 if cell.endswith("once") else SETTLING_SECONDS
+    began: float | None = None
+    steps, waited, first, asked = 0, 0.0, 0.0, 0.0
     for index, data in enumerate(loader):
+        got = time.monotonic()
+        first, waited = (first, waited + got - asked) if index else (got, 0.0)
         jobs.train_step(job.model, optimizer, data)
         steps += 1
-        if index % cycle:
-            continue
-        if began is None and time.monotonic() - epoch_began > SETTLING_SECONDS:
-            began, steps = now(), 0
-        elif began is not None and time.monotonic() - began > seconds:
-            return steps * batch, now() - began
+        if index % max(workers, 1) == 0 or (got - first > SETTLING_SECONDS and waited < 0.02 * (got - first)):
+            if began is None and got - first >= settling:
+                began, steps = now(), 0
+            elif began is not None and got - began > seconds:
+                return steps * batch, now() - began
+        asked = time.monotonic()
     began, epochs = now(), 0
     while not epochs or time.monotonic() - began < seconds:
         for data in loader:
@@ -58,7 +62,7 @@ def main() -> None:
     for cell in [*named, *(cell for cell in reversed(named) if not cell.endswith("once"))]:
         batch, workers = map(int, cell.split(",")[:2])
         try:
-            samples, took = turn(job, optimizer, batch, workers, float(seconds) / 2)
+            samples, took = turn(job, optimizer, cell, float(seconds) / 2)
         except torch.OutOfMemoryError:
             samples, took = 0, 1.0
         optimizer.zero_grad()
