@@ -150,6 +150,14 @@ def test_trials_start_at_different_samples_and_still_read_all(probe, shuffle):
     assert first["draw"] == second["draw"]
 
 
+def test_tensors_in_memory_keep_their_order(probe):
+    source = """
+        loader = DataLoader(data.TensorDataset(torch.arange(64)), 2, drop_last=True)
+        tell(order=[int(i) for (x,) in loader for i in x])
+    """
+    assert probe.script(source, seed=1).told["order"] == list(range(64))
+
+
 def test_a_sampler_of_chosen_samples_keeps_them(probe):
     source = """
         loader = DataLoader(Numbers(64), 2, sampler=data.SubsetRandomSampler(range(10)))

@@ -146,3 +146,39 @@ fn memory_that_creeps_is_told_from_memory_that_settles() {
     assert_eq!(with(|t| 1000.0 + 100.0 * t).map(f64::round), Some(6000.0));
     assert_eq!(with(|t| 1000.0 + 1000.0 * t.min(0.3)), None);
 }
+
+#[test]
+fn batches_from_a_shrinking_stock_do_not_count() {
+    // Steps take 20 ms and do not wait yet, but one batch in twenty comes out of the queue's stock.
+    let steps = stream(|_| 0.02).enumerate().map(|(i, step)| Line {
+        wait: Some(0.0),
+        ready: Some(16.0 - (i / 20) as f64),
+        ..step
+    });
+    let outcome = adaptive(16, steps.take(300));
+    assert_rate(&outcome, 475.0, 0.01);
+}
+
+#[test]
+fn a_full_queue_need_not_be_used_up() {
+    let steps = stream(|_| 0.5).map(|step| Line { wait: Some(0.0), ready: Some(32.0), ..step });
+    let (outcome, seconds) = measure(&Cell::new(10, 16), Rule::adaptive(Effort::SEARCH), steps);
+    assert_rate(&outcome, 20.0, 1e-6);
+    assert!(seconds <= 5.0, "{seconds}");
+}
+
+#[test]
+fn the_restart_in_a_short_epoch_is_not_taken_for_noise() {
+    // An epoch takes 3 s, a third of it in the workers' restart, so a trial sees only one.
+    let steps = stream(|i| if i % 100 == 0 { 1.02 } else { 0.02 }).enumerate().map(|(i, step)| Line {
+        epoch: Some((i / 100) as f64),
+        wait: Some(if i % 100 == 0 { 1.0 } else { 0.0 }),
+        ..step
+    });
+    let (mut meter, mut outcome) = (Meter::new(Rule::adaptive(Effort::SEARCH), 2), Outcome::default());
+    meter.facts.epoch_batches = Some(100);
+    steps.take(500).for_each(|step| _ = meter.push(Event::Step(step)));
+    assert!(meter.fill(&mut outcome) && outcome.measure_steps == Some(100));
+    assert_rate(&outcome, 1000.0 / 3.0, 1e-6);
+    assert!((350.0..370.0).contains(&outcome.ips_high.unwrap()), "{outcome:?}");
+}

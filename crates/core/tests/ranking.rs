@@ -7,7 +7,7 @@ use orchestrate_core::hardware::Hardware;
 use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_core::rank::{Report, Scope};
 use orchestrate_core::results::Results;
-use orchestrate_core::search::Assignment;
+use orchestrate_core::search::{Assignment, forks_disagree};
 use orchestrate_core::trial::{Cause, Outcome, Purpose, Trial};
 use support::{plan, search};
 
@@ -79,6 +79,64 @@ fn finalists_take_turns_and_a_lucky_first_run_does_not_win() {
     assert_eq!(confirmed, [32, 16, 32, 16]);
     let report = report(&results, &plan);
     assert_eq!((report.best.unwrap().outcome.batch_size, report.trials[1].outcome.ips), (32, Some(90.0)));
+}
+
+#[test]
+fn slow_finalists_run_once_unless_more_is_asked_for_and_the_leader_ends_plainly() {
+    let proof = |wall_seconds, confirm| {
+        let mut runs = Vec::new();
+        search(&Plan { confirm, ..plan(Mode::Grid, 16, 0) }, |assignment| {
+            let batch = assignment.cell.batch_size;
+            runs.extend((assignment.purpose != Purpose::Search).then_some((batch, assignment.plain)));
+            Trial { wall_seconds, forked: !assignment.plain, ..trial(assignment, f64::from(160 + batch)) }
+        });
+        runs
+    };
+    assert_eq!(proof(5.0, 2), [(8, false), (16, false), (8, false), (16, true)]);
+    assert_eq!(proof(20.0, 2), [(8, false), (16, true)]);
+    assert_eq!(proof(20.0, 3).len(), 6);
+}
+
+#[test]
+fn it_takes_two_plain_starts_at_another_rate_to_distrust_forks() {
+    for (plain_rates, distrusted) in [([50.0, 100.0], false), ([50.0, 50.0], true)] {
+        let mut rates = plain_rates.into_iter();
+        let results = search(&plan(Mode::Grid, 8, 0), |assignment| {
+            let ips = if assignment.plain { rates.next().unwrap() } else { 100.0 };
+            Trial { forked: !assignment.plain, ..trial(assignment, ips) }
+        });
+        assert_eq!((forks_disagree(&results).is_some(), rates.next()), (distrusted, None));
+    }
+}
+
+#[test]
+fn tune_does_not_try_worker_counts_that_noise_would_hide() {
+    let counts_tried = |doubt: f64| {
+        let results = search(&plan(Mode::Tune, 8, 16), |assignment| {
+            let ips = 100.0 * f64::from(assignment.cell.num_workers.max(1)).powf(0.3);
+            let mut trial = trial(assignment, ips);
+            (trial.outcome.ips_low, trial.outcome.ips_high) = (Some(ips - doubt), Some(ips + doubt));
+            trial
+        });
+        results.standings().map(|standing| standing.cell.num_workers).collect::<Vec<_>>()
+    };
+    assert!(counts_tried(0.0).contains(&15));
+    assert!(!counts_tried(20.0).contains(&15));
+}
+
+#[test]
+fn more_workers_are_suggested_only_while_cores_are_free() {
+    for (cpu_pct, suggested) in [(150.0, true), (390.0, false)] {
+        let plan = plan(Mode::Grid, 8, 3);
+        let results = search(&plan, |assignment| {
+            let mut trial = trial(assignment, f64::from(1 + assignment.cell.num_workers));
+            trial.outcome.avg_cpu_pct = Some(cpu_pct);
+            trial
+        });
+        let hardware = Hardware { usable_cores: 4, ..Hardware::default() };
+        let findings = Report::new(&results, &plan, &hardware, Scope::default()).findings;
+        assert_eq!(findings.iter().any(|finding| finding.message.contains("--workers 0..6")), suggested);
+    }
 }
 
 #[test]

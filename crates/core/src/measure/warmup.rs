@@ -43,6 +43,8 @@ pub struct Shape {
     pub start: usize,
     /// Step times repeat after this many.
     pub cycle: usize,
+    /// The workers deliver in turn within this many.
+    pub round: usize,
     /// Whether a cycle is a whole epoch, or the stretch between two regular stalls.
     pub long_cycle: bool,
     /// What a full queue holds.
@@ -67,7 +69,15 @@ pub fn find(ticks: &[Tick], loader: Loader, rule: &Rule, has_epochs: bool) -> Sh
     let in_ticks = |count: f64| (count / batches).ceil().min(1e9) as usize;
     let stock = in_ticks(f64::from(loader.workers) * f64::from(loader.prefetch));
     let cycle = in_ticks(f64::from(loader.workers)).max(1);
-    let mut shape = Shape { start: 0, cycle, long_cycle: false, stock, queue: Queue::Steady, hold_until: 0 };
+    let mut shape = Shape {
+        start: 0,
+        cycle,
+        round: cycle,
+        long_cycle: false,
+        stock,
+        queue: Queue::Steady,
+        hold_until: 0,
+    };
     if rule.warmup_steps.is_some() {
         return shape;
     }

@@ -15,6 +15,8 @@ const DRIFT: f64 = 0.6;
 const MOST_UNSEEN: f64 = 0.025;
 /// A queue with nothing to spare hides its loader's noise, and the steps look steadier than they will be.
 const HIDDEN_BY_QUEUE: f64 = 0.04;
+/// One restart of the workers, or one regular stall, may differ from the next by this share.
+const STALL_ERROR: f64 = 0.25;
 /// How far off real jobs are after a single cycle of their workers.
 pub const ONE_CYCLE_ERROR: f64 = 0.4;
 
@@ -42,15 +44,17 @@ impl Window {
             None if rule.warmup_steps.is_some() && after.len() < shape.cycle => after.len(),
             None => after.len() - after.len() % shape.cycle,
         };
-        // Two or three long cycles are too few to compare, and each holds steps enough.
-        let cycle = if shape.long_cycle && length < 4 * shape.cycle { 1 } else { shape.cycle };
         let warmup_steps = dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>();
-        let mut window = Self::over(&after[..length], cycle, warmup_steps)?;
+        let mut window = Self::over(&after[..length], shape.cycle, warmup_steps)?;
+        if shape.long_cycle && length < 4 * shape.cycle {
+            let within = error_within_cycles(&after[..length], shape);
+            window.error = window.error.into_iter().chain(within).reduce(f64::min);
+        }
         if matches!(shape.queue, Queue::Tight | Queue::Draining) {
             window.unseen = HIDDEN_BY_QUEUE;
         }
         if shape.queue != Queue::Steady && rule.measure_steps.is_none() {
-            window.allow_for_queue(&after[..length], cycle);
+            window.allow_for_queue(&after[..length], shape.cycle);
         }
         Some(window)
     }
@@ -121,6 +125,20 @@ fn spread(ticks: &[Tick]) -> f64 {
     let paces: Vec<f64> = ticks.iter().map(|tick| tick.seconds / tick.steps as f64).collect();
     let spread = (scatter(&paces) * paces.len() as f64).sqrt() / paces.iter().sum::<f64>();
     if spread < 1e-9 { 0.0 } else { spread }
+}
+
+/// Up to three long cycles are too few to compare, so their steps are compared instead. The stall
+/// in each would pass for noise, and is allowed for apart.
+fn error_within_cycles(ticks: &[Tick], shape: &Shape) -> Option<f64> {
+    let mut rest = Vec::with_capacity(ticks.len());
+    for cycle in ticks.chunks(shape.cycle) {
+        let stall = (0..cycle.len()).max_by(|&a, &b| cycle[a].seconds.total_cmp(&cycle[b].seconds))?;
+        rest.extend(cycle[..stall].iter().chain(&cycle[stall + 1..]));
+    }
+    let share = totals(&rest).0 / totals(ticks).0;
+    let of_rest = error(&rest, if rest.len() >= 4 * shape.round { shape.round } else { 1 })?;
+    let stalls = (ticks.len() - rest.len()) as f64;
+    Some((share * of_rest).hypot((1.0 - share) * STALL_ERROR / stalls.sqrt()))
 }
 
 /// The method of batch means, on blocks of whole cycles.

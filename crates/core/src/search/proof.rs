@@ -16,10 +16,8 @@ const QUICK_FINALISTS: usize = 3;
 const MOST_CONFIRMED: usize = 5;
 /// A cell below this share of a tie is no finalist.
 const CLOSE: f64 = 0.9;
-/// Finalists whose trials take more seconds than this run once only, if that leaves no doubt…
+/// Finalists whose trials take more seconds than this run once only. A second run costs more than it tells.
 const SLOW_TRIAL: f64 = 12.0;
-/// …which it does when the slower is this far from the line between a tie and a loss.
-const CLEAR_GAP: f64 = 0.03;
 /// A failure that is not about memory would meet every cell. So many soaks are enough to know.
 const MOST_SOAKS: usize = 4;
 
@@ -69,18 +67,6 @@ fn rounds_done(standing: &Standing) -> usize {
     runs().count() - usize::from(runs().any(|trial| trial.outcome.disturbed.is_some()))
 }
 
-/// Whether one run each has settled the order of finalists that take long to run.
-fn is_settled(finalists: &[&Standing], tolerance: f64) -> bool {
-    let is_slow_and_done = |standing: &&Standing| is_slow(standing) && rounds_done(standing) > 0;
-    let is_clear = match finalists {
-        [rival, leader] => rival.outcome.ips.zip(leader.outcome.ips).is_some_and(|(rival, leader)| {
-            (rival.min(leader) / rival.max(leader) - (1.0 - tolerance)).abs() > CLEAR_GAP
-        }),
-        _ => true,
-    };
-    finalists.iter().all(is_slow_and_done) && is_clear
-}
-
 fn is_slow(standing: &Standing) -> bool {
     standing.trials.iter().any(|trial| trial.wall_seconds > SLOW_TRIAL)
 }
@@ -92,17 +78,16 @@ fn confirmation(view: &View, best: &Standing) -> Option<Assignment> {
         return None;
     }
     let (finalists, rounds) = (finalists(view)?, view.plan.confirm as usize);
-    let may_end_early = rounds <= Plan::default().confirm as usize;
-    let wanted =
-        if may_end_early && is_settled(&finalists, view.plan.tolerance) { rounds.min(1) } else { rounds };
+    let once_will_do = rounds <= Plan::default().confirm as usize && finalists.iter().all(|s| is_slow(s));
+    let wanted = if once_will_do { rounds.min(1) } else { rounds };
     let is_due = |standing: &&Standing| rounds_done(standing) < wanted;
     let last_turn = |standing: &Standing| {
         standing.trials.last().filter(|_| standing.is_confirmed()).map(|trial| trial.sequence)
     };
     let next = finalists.iter().copied().filter(is_due).min_by_key(|s| (rounds_done(s), last_turn(s)));
     let due = next.or(Some(best).filter(is_due))?;
-    let may_be_last = rounds_done(due) + 1 == wanted || may_end_early && is_slow(due);
-    let plain = may_be_last && finalists.last()?.cell == due.cell && is_unchecked(view, due);
+    let plain =
+        rounds_done(due) + 1 == wanted && finalists.last()?.cell == due.cell && is_unchecked(view, due);
     Some(Assignment { plain, ..view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM) })
 }
 

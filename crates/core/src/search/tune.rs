@@ -21,6 +21,8 @@ const STEEPEST_CLIFF: f64 = 1.6;
 const SLOW_LOAD: f64 = 0.5;
 /// Below this utilisation, a GPU has room for more than twice the batch in the same time.
 const IDLE_GPU_PCT: f64 = 45.0;
+/// However noisy the job, worker counts that differ by this share are told apart.
+const MOST_BLUR: f64 = 0.2;
 /// A confirmation reopens the search when it moves a rate by more than this share.
 const SURPRISE: f64 = 0.08;
 
@@ -28,6 +30,11 @@ const SURPRISE: f64 = 0.08;
 fn rate(standing: &Standing) -> Option<f64> {
     let (first, now) = standing.first_rate().zip(standing.outcome.ips)?;
     Some(if (now / first - 1.0).abs() > SURPRISE { now } else { first })
+}
+
+fn doubt(standing: &Standing) -> Option<f64> {
+    let (low, high) = standing.outcome.ips_bounds().filter(|_| !standing.outcome.stopped_early)?;
+    Some((high - low) / standing.outcome.ips?)
 }
 
 pub(super) fn next(view: &View) -> Option<Cell> {
@@ -71,11 +78,18 @@ struct Point {
     /// Zero for a cell that failed or needs too much memory.
     rate: f64,
     waits: Option<f64>,
+    /// The width of its interval, as a share of the rate.
+    doubt: f64,
 }
 
 impl Point {
     fn may_starve(&self) -> bool {
         self.waits.is_none_or(|waits| waits > FED)
+    }
+
+    /// Whether a worker count lies so near that noise would hide what it changes.
+    fn blurs(&self, workers: u32) -> bool {
+        f64::from(self.at.abs_diff(workers)) < self.doubt.min(MOST_BLUR) * f64::from(self.at)
     }
 }
 
@@ -86,6 +100,7 @@ impl Tuner<'_> {
             at,
             rate: rate(standing).filter(|_| counts).unwrap_or(0.0),
             waits: standing.outcome.reader_ratio,
+            doubt: doubt(standing).unwrap_or(0.0),
         }
     }
 
@@ -157,7 +172,10 @@ impl Tuner<'_> {
     }
 
     fn open_workers(&self, through: &Standing, above: Bound, below: Bound, target: f64) -> Option<Cell> {
-        self.open(&self.view.plan.space.workers, |at| through.cell.with_workers(at), above, below, target)
+        let line = self.workers_line(through);
+        let is_distinct = |at: &u32| !line.iter().any(|point| point.blurs(*at));
+        let counts: Vec<u32> = self.view.plan.space.workers.iter().copied().filter(is_distinct).collect();
+        self.open(&counts, |at| through.cell.with_workers(at), above, below, target)
     }
 
     /// The most workers whose loader cannot deliver `rate`, below the count `under`.
