@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import argparse
 import json
-
 import statistics
 import subprocess
 import sys
@@ -110,7 +109,9 @@ class Bench:
         fastest = sorted(self.rates(), key=self.rates().__getitem__, reverse=True)
         in_grid = [cell for cell in fastest if cell[0] <= 256 and cell[1] <= 8 and "grid" in tuners]
         ours = [pick for tuner, pick in picks.items() if tuner in ("grid", "tune")]
-        truth = self.true_rates({*fastest[:2], *in_grid[:2], *ours}, set(picks.values()))
+        # In case tune misjudged them: its best cells at half and at twice the batch of its fastest.
+        beside = {next((c for c in fastest if c[0] == fastest[0][0] * by), fastest[0]) for by in (0.5, 2)}
+        truth = self.true_rates({*fastest[:2], *in_grid[:2], *ours}, {*picks.values(), *beside})
         rows = []
         for tuner, (seconds, pick) in answers.items():
             # A grid can only answer from its own cells.

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 TRIAL_KEYS = (
-    "batch_size num_workers status cause error peak_vram_mb total_vram_mb avg_gpu_util wall_seconds facts"
+    "batch_size num_workers status cause error stopped_early peak_vram_mb total_vram_mb avg_gpu_util "
+    "wall_seconds facts"
 ).split()
 
 
@@ -31,7 +32,9 @@ def columns(steps: list[dict[str, Any]]) -> dict[str, Any]:
         **{key: [round(1e6 * step.get(key, 0)) for step in steps] for key in ("wait", "paused")},
         **{key: [step.get(key) for step in steps] for key in ("samples", "ready", "epoch")},
     }
-    return {key: cells[0] if len(set(cells)) == 1 and key != "took" else cells for key, cells in table.items()}
+    return {
+        key: cells[0] if len(set(cells)) == 1 and key != "took" else cells for key, cells in table.items()
+    }
 
 
 def recorded(path: Path) -> dict[str, Any]:

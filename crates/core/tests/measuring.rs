@@ -160,6 +160,20 @@ fn batches_from_a_shrinking_stock_do_not_count() {
 }
 
 #[test]
+fn one_pause_of_the_workers_makes_no_loser() {
+    // The queue runs down for 40 steps, and then fills again.
+    let steps = stream(|_| 0.01).enumerate().map(|(i, step)| Line {
+        wait: Some(0.0),
+        ready: Some(if i < 70 { 20.0 - (i as f64 - 30.0).max(0.0) / 2.0 } else { 20.0 }),
+        ..step
+    });
+    let rule = Rule { to_beat: Some(1000.0), ..Rule::adaptive(Effort::SEARCH) };
+    let outcome = measure(&Cell::new(10, 16), rule, steps).0;
+    assert!(!outcome.stopped_early, "{outcome:?}");
+    assert_rate(&outcome, 1000.0, 0.01);
+}
+
+#[test]
 fn a_full_queue_need_not_be_used_up() {
     let steps = stream(|_| 0.5).map(|step| Line { wait: Some(0.0), ready: Some(32.0), ..step });
     let (outcome, seconds) = measure(&Cell::new(10, 16), Rule::adaptive(Effort::SEARCH), steps);

@@ -119,7 +119,9 @@ impl Rule {
     /// The error to report, if the cell clearly loses.
     fn loses(&self, window: &Window, shape: &Shape) -> Option<f64> {
         let waits = window.wait.is_some_and(|wait| wait > 0.3 * window.seconds);
-        if window.seconds < LOSER_SECONDS || !waits && window.steps < FEWEST_STEPS {
+        // One pause of the workers empties the queue as a slow loader would, so only time that passed counts.
+        let seconds = window.seconds - window.owed;
+        if seconds < LOSER_SECONDS || !waits && window.steps < FEWEST_STEPS {
             return None;
         }
         // So few cycles say little about their own spread.
@@ -129,6 +131,6 @@ impl Rule {
             2 => window.error?.clamp(ONE_CYCLE_ERROR / 2.0, ONE_CYCLE_ERROR),
             _ => window.error?.max(0.1),
         };
-        (window.rate() * (1.0 + error) < LOSING * self.to_beat?).then_some(error)
+        (window.samples / seconds * (1.0 + error) < LOSING * self.to_beat?).then_some(error)
     }
 }

@@ -94,9 +94,10 @@ pub fn find(ticks: &[Tick], loader: Loader, rule: &Rule, has_epochs: bool) -> Sh
     let pace = mean(ticks.iter().skip(shape.start).map(|tick| tick.seconds));
     match epoch.zip(pace).filter(|_| has_epochs && loader.workers > 0) {
         Some((epoch, pace)) if epoch > 0 && epoch as f64 * pace <= rule.effort.max_seconds => {
-            shape.hold_until = shape.hold_until.max(shape.start + epoch);
+            // Each epoch has its own stock, so none is owed.
+            (shape.hold_until, shape.queue) = (shape.hold_until.max(shape.start + epoch), Queue::Steady);
             if ticks.len() >= shape.start + epoch {
-                (shape.cycle, shape.long_cycle, shape.queue) = (epoch, true, Queue::Steady);
+                (shape.cycle, shape.long_cycle) = (epoch, true);
             }
         }
         _ => pass_shifts(ticks, 1.5 * rule.effort.max_seconds.min(20.0), &mut shape),

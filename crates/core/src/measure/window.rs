@@ -11,8 +11,8 @@ const BLOCKS: usize = 8;
 /// Slow drift hardly shows within a short trial. It is allowed for as this share of the blocks' spread.
 const DRIFT: f64 = 0.6;
 /// What differs between two processes does not show at all. It is taken to be as large as the
-/// spread between steps, up to this share of the rate.
-const MOST_UNSEEN: f64 = 0.025;
+/// spread between steps, within these shares of the rate.
+const UNSEEN: (f64, f64) = (0.01, 0.025);
 /// A queue with nothing to spare hides its loader's noise, and the steps look steadier than they will be.
 const HIDDEN_BY_QUEUE: f64 = 0.04;
 /// One restart of the workers, or one regular stall, may differ from the next by this share.
@@ -26,6 +26,8 @@ pub struct Window {
     pub steps: u64,
     pub ticks: usize,
     pub seconds: f64,
+    /// The part of `seconds` that has not passed, but is owed for batches from the queue's stock.
+    pub owed: f64,
     pub samples: f64,
     pub wait: Option<f64>,
     /// The part of the error that more steps would reduce, as a share of the rate.
@@ -63,8 +65,8 @@ impl Window {
     /// the loader would have needed for them is added as waiting.
     fn allow_for_queue(&mut self, ticks: &[Tick], cycle: usize) {
         let Some(share) = share_from_stock(ticks, cycle) else { return };
-        let owed = self.seconds * share / (1.0 - share);
-        (self.seconds, self.wait) = (self.seconds + owed, Some(self.wait.unwrap_or(0.0) + owed));
+        self.owed = self.seconds * share / (1.0 - share);
+        (self.seconds, self.wait) = (self.seconds + self.owed, Some(self.wait.unwrap_or(0.0) + self.owed));
         // A burst that slips from one cycle into the next makes the two differ, and the total hardly.
         let cycles = ticks.len() / cycle;
         if cycle >= 4 && (3..BLOCKS).contains(&cycles) {
@@ -84,10 +86,11 @@ impl Window {
             steps: ticks.iter().map(|tick| tick.steps).sum(),
             ticks: ticks.len(),
             seconds,
+            owed: 0.0,
             samples,
             wait: ticks.iter().filter_map(|tick| tick.wait).reduce(|a, b| a + b),
             error: error(ticks, if ticks.len() >= 2 * cycle { cycle } else { 1 }),
-            unseen: spread(ticks).min(MOST_UNSEEN),
+            unseen: unseen(ticks),
             vram_growth: growth_per_minute(&vram.collect::<Vec<_>>()),
             stopped_early: false,
         })
@@ -120,11 +123,11 @@ fn share_from_stock(ticks: &[Tick], cycle: usize) -> Option<f64> {
     Some(if fall < 1.0 { 0.0 } else { (fall / batches).min(0.75) })
 }
 
-/// The deviation of step times, as a share of their mean.
-fn spread(ticks: &[Tick]) -> f64 {
+/// See [`UNSEEN`]. Steps that are all exactly alike were computed, not timed, and hide nothing.
+fn unseen(ticks: &[Tick]) -> f64 {
     let paces: Vec<f64> = ticks.iter().map(|tick| tick.seconds / tick.steps as f64).collect();
     let spread = (scatter(&paces) * paces.len() as f64).sqrt() / paces.iter().sum::<f64>();
-    if spread < 1e-9 { 0.0 } else { spread }
+    if spread < 1e-9 { 0.0 } else { spread.clamp(UNSEEN.0, UNSEEN.1) }
 }
 
 /// Up to three long cycles are too few to compare, so their steps are compared instead. The stall

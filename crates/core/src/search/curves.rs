@@ -17,6 +17,13 @@ pub fn starves(standing: &Standing) -> bool {
     standing.outcome.reader_ratio > Some(STARVED)
 }
 
+/// The width of a cell's interval, as a share of its rate. An early stop's width says nothing of the job.
+pub fn doubt(standing: &Standing) -> f64 {
+    let out = &standing.outcome;
+    let bounds = out.ips_bounds().zip(out.ips).filter(|_| !out.stopped_early);
+    bounds.map_or(0.0, |((low, high), ips)| (high - low) / ips)
+}
+
 /// The seconds that one worker takes for a batch. They show only in a cell that starves.
 pub fn load_seconds(standing: &Standing) -> Option<f64> {
     let (cell, out) = (&standing.cell, &standing.outcome);

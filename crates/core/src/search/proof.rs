@@ -1,6 +1,7 @@
 //! After the search: confirm the finalists, measure the baseline, check the winner with a plain
 //! start, and soak it.
 
+use super::curves::doubt;
 use super::{Assignment, View};
 use crate::measure::{Effort, Rule};
 use crate::plan::Plan;
@@ -10,8 +11,10 @@ use crate::trial::Purpose;
 
 /// How many cells go through every round of confirmation.
 pub const FINALISTS: usize = 2;
-/// How many may begin it, where trials are quick.
+/// How many may begin it, where trials are quick and steady.
 const QUICK_FINALISTS: usize = 3;
+/// Two more runs will not tell a cell from its rivals if its interval is wider than this share of its rate.
+const UNSTEADY: f64 = 0.3;
 /// The most cells that take part, if the order keeps changing.
 const MOST_CONFIRMED: usize = 5;
 /// A cell below this share of a tie is no finalist.
@@ -35,7 +38,10 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
 /// The cells to confirm as things stand: the leader's closest rival, and then the leader.
 fn finalists<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
     let entered = view.eligible.iter().filter(|standing| standing.is_confirmed()).count();
-    let places = |standing: &Standing| if is_slow(standing) { FINALISTS } else { QUICK_FINALISTS };
+    let places = |standing: &Standing| match is_slow(standing) || doubt(standing) > UNSTEADY {
+        true => FINALISTS,
+        false => QUICK_FINALISTS,
+    };
     // The highest of many single runs is mostly luck. Once the places are taken, it takes a clear lead to get one.
     let rate = |standing: &Standing| match standing.is_confirmed() || entered < places(standing) {
         true => standing.outcome.ips,

@@ -5,7 +5,7 @@
 //! where to look next. A direction is given up when measured neighbours have lost, since real
 //! jobs have cliffs and get slower with too many workers.
 
-use super::curves::{STARVED, gpu_rate_below, load_seconds, starves};
+use super::curves::{STARVED, doubt, gpu_rate_below, load_seconds, starves};
 use super::{View, grid};
 use crate::cell::Cell;
 use crate::rank::Choice;
@@ -30,11 +30,6 @@ const SURPRISE: f64 = 0.08;
 fn rate(standing: &Standing) -> Option<f64> {
     let (first, now) = standing.first_rate().zip(standing.outcome.ips)?;
     Some(if (now / first - 1.0).abs() > SURPRISE { now } else { first })
-}
-
-fn doubt(standing: &Standing) -> Option<f64> {
-    let (low, high) = standing.outcome.ips_bounds().filter(|_| !standing.outcome.stopped_early)?;
-    Some((high - low) / standing.outcome.ips?)
 }
 
 pub(super) fn next(view: &View) -> Option<Cell> {
@@ -78,7 +73,6 @@ struct Point {
     /// Zero for a cell that failed or needs too much memory.
     rate: f64,
     waits: Option<f64>,
-    /// The width of its interval, as a share of the rate.
     doubt: f64,
 }
 
@@ -100,7 +94,7 @@ impl Tuner<'_> {
             at,
             rate: rate(standing).filter(|_| counts).unwrap_or(0.0),
             waits: standing.outcome.reader_ratio,
-            doubt: doubt(standing).unwrap_or(0.0),
+            doubt: doubt(standing),
         }
     }
 
