@@ -14,10 +14,19 @@ import sys
 from pathlib import Path
 from typing import Any
 
-TRIAL_KEYS = (
-    "batch_size num_workers status cause error stopped_early peak_vram_mb total_vram_mb avg_gpu_util "
-    "wall_seconds facts"
-).split()
+TRIAL_KEYS = [
+    "batch_size",
+    "num_workers",
+    "status",
+    "cause",
+    "error",
+    "stopped_early",
+    "peak_vram_mb",
+    "total_vram_mb",
+    "avg_gpu_util",
+    "wall_seconds",
+    "facts",
+]
 
 
 def json_lines(path: Path) -> list[dict[str, Any]]:

@@ -26,7 +26,7 @@ def now() -> float:
 
 
 def turn(job: jobs.Job, optimizer: Any, cell: str, seconds: float) -> tuple[int, float]:
-    """Samples and seconds: of whole epochs if they are short, and of whole cycles of workers that are waited for."""
+    """Samples and seconds: of whole epochs if they are short, and whole cycles of workers that lag."""
     batch, workers = map(int, cell.split(",")[:2])
     # With the model warm before the loader starts, no stock of batches builds up to flatter the rate.
     warm = default_collate([job.data[0]] * batch)
