@@ -4,8 +4,11 @@
 
 DIR holds three public scripts, unedited: examples/mnist/main.py and examples/imagenet/main.py from
 pytorch/examples, and pytorch-image-models/train.py from huggingface/pytorch-image-models. The data is
-generated. A plain run's rate comes from the times at which its own progress lines arrive. There is one
-before the grid and one after it, so that drift cancels and their difference shows the machine's noise.
+generated. A plain run's rate comes from the times at which its own progress lines arrive.
+
+On a GPU there is one before the grid and one after it, so that drift cancels and their difference shows
+the machine's noise. Shared cores drift too fast for that. So on the CPU one long plain run has half the
+cores and the grid the other half, and the rates of the same seconds are compared.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import re
@@ -24,8 +28,10 @@ import tempfile
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -164,17 +170,20 @@ class PlainRun:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, number)
 
-    def rate(self, warm_up: float, seconds: float) -> float:
-        """Samples a second between progress lines of the same epoch, which leaves evaluation out."""
+    def go_on(self, seconds: float) -> None:
         self.signal(signal.SIGCONT)
-        start = time.monotonic() + warm_up
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(warm_up + seconds)
+            self._process.wait(seconds)
+
+    def end(self) -> None:
         self.signal(signal.SIGKILL)
         # The GPU's utilisation looks back a second, and the next run must find it idle.
         self._process.wait()
         time.sleep(1)
-        marks = [mark for mark in self._marks if mark[0] >= start]
+
+    def rate(self, start: float, end: float = math.inf) -> float:
+        """Samples a second between progress lines of the same epoch, which leaves evaluation out."""
+        marks = [mark for mark in self._marks if start <= mark[0] <= end]
         spans = [(b[0] - a[0], b[2] - a[2]) for a, b in zip(marks, marks[1:]) if a[1] == b[1]]
         if not spans:
             raise RuntimeError("the plain run made no progress: " + " / ".join(self._last_lines))
@@ -182,38 +191,74 @@ class PlainRun:
         return unit * sum(done for _, done in spans) / sum(took for took, _ in spans)
 
 
-def reported_rate(job: Job, folder: Path, environment: dict[str, str], args: argparse.Namespace) -> float:
-    options = f"grid --batch {job.batch} --workers {job.workers} --timeout {args.timeout} --format json"
-    command = [args.orchestrate, *options.split(), "--out", args.out / job.name, "--", *job.command]
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if result.returncode != 0:
-        raise RuntimeError(f"orchestrate exited with {result.returncode}: {result.stderr[-400:]}")
-    return float(json.loads(result.stdout)["best"]["ips"])
+# The best cell of a one-cell grid.
+Grid = Callable[[], dict[str, Any]]
+# The reported rate, two plain ones, and the one that it is held against.
+Rates = tuple[float, float, float, float]
+
+
+def between_two(runs: list[PlainRun], grid: Grid, args: argparse.Namespace) -> Rates:
+    def alone(run: PlainRun) -> float:
+        start = time.monotonic() + args.warm_up
+        run.go_on(args.warm_up + args.seconds)
+        run.end()
+        return run.rate(start)
+
+    before, reported, after = alone(runs[0]), grid()["ips"], alone(runs[1])
+    return reported, before, after, (before + after) / 2
+
+
+def beside_one(runs: list[PlainRun], grid: Grid, args: argparse.Namespace) -> Rates:
+    (run,), start = runs, time.monotonic() + args.warm_up
+    run.go_on(args.warm_up + args.seconds)
+    best, ended = grid(), time.monotonic()
+    run.go_on(args.seconds)
+    run.end()
+    meanwhile = run.rate(ended - best["measure_steps"] * best["avg_batch_cost"], ended)
+    return best["ips"], run.rate(start), meanwhile, meanwhile
 
 
 def compare(chosen: list[Job], work: Path, args: argparse.Namespace) -> bool:
     """Prints a row for each job as it finishes, and says whether all ran."""
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    if args.device == "cpu":
+    cores, on_cpu = sorted(os.sched_getaffinity(0)), args.device == "cpu"
+    half = len(cores) // 2
+    if on_cpu:
         environment["CUDA_VISIBLE_DEVICES"] = ""
+        os.sched_setaffinity(0, cores[:half])
     for job in chosen:
         (work / job.name).mkdir()
-    runs = {job.name: [PlainRun(job, work / job.name, environment) for _ in range(2)] for job in chosen}
-    every_run = [run for pair in runs.values() for run in pair]
+    count, method, plain = (
+        (1, beside_one, "Plain, whole run | Same seconds")
+        if on_cpu
+        else (2, between_two, "Plain, before | After")
+    )
+    runs = {job.name: [PlainRun(job, work / job.name, environment) for _ in range(count)] for job in chosen}
+    every_run = [run for own in runs.values() for run in own]
+    if on_cpu:
+        os.sched_setaffinity(0, cores[half : 2 * half])
+
+    def grid(job: Job) -> dict[str, Any]:
+        options = f"grid --batch {job.batch} --workers {job.workers} --timeout {args.timeout} --format json"
+        command = [args.orchestrate, *options.split(), "--out", args.out / job.name, "--", *job.command]
+        result = subprocess.run(command, cwd=work / job.name, env=environment, capture_output=True, text=True)
+        if result.returncode != 0:
+            raise RuntimeError(f"orchestrate exited with {result.returncode}: {result.stderr[-400:]}")
+        return dict(json.loads(result.stdout)["best"])
 
     def row(job: Job) -> bool:
         cell = f"| {job.name} | {args.device if job.ranks == 1 else 'cpu'} | {job.batch}, {job.workers} |"
         try:
-            before = runs[job.name][0].rate(args.warm_up, args.seconds)
-            reported = reported_rate(job, work / job.name, environment, args)
-            after = runs[job.name][1].rate(args.warm_up, args.seconds)
+            reported, first, second, truth = method(runs[job.name], lambda: grid(job), args)
         except (OSError, RuntimeError, ValueError) as error:
             print(f"{job.name}: {error}", file=sys.stderr)
             print(f"{cell} failed | | | |", flush=True)
             return False
-        error_share = 2 * reported / (before + after) - 1
-        print(f"{cell} {reported:,.1f} | {before:,.1f} | {after:,.1f} | {error_share:+.1%} |", flush=True)
+        print(
+            f"{cell} {reported:,.1f} | {first:,.1f} | {second:,.1f} | {reported / truth - 1:+.1%} |",
+            flush=True,
+        )
         return True
 
     try:
@@ -221,7 +266,7 @@ def compare(chosen: list[Job], work: Path, args: argparse.Namespace) -> bool:
         for run in every_run:
             if not run.settled.wait(max(0, deadline - time.monotonic())):
                 run.signal(signal.SIGKILL)
-        print("| Job | Device | Batch, workers | Reported (samples/s) | Plain, before | After | Error |")
+        print(f"| Job | Device | Batch, workers | Reported (samples/s) | {plain} | Error |")
         print("|---|---|---|--:|--:|--:|--:|", flush=True)
         return all([row(job) for job in chosen])
     finally:
@@ -251,6 +296,8 @@ def main() -> int:
         names = args.jobs.split(",") if args.jobs else default
         if not set(names) <= set(known):
             parser.error(f"the jobs are {', '.join(known)}")
+        if args.device == "cpu" and len(os.sched_getaffinity(0)) < 2:
+            parser.error("on the CPU it takes two cores")
         if args.scripts is None and {"mnist", "imagenet", "timm"} & set(names):
             parser.error("mnist, imagenet and timm need --scripts")
         if "mnist" in names:

@@ -87,3 +87,10 @@ def test_the_gain_over_a_baseline_outside_the_grid(here):
     assert "4.0 times your current setting (batch 8, 0 workers)" in table
     assert "15 min 0 s instead of 1 h 0 min, and costs 0.50 instead of 2.00" in table
     assert len(here.json("report")["trials"]) == 2
+
+
+def test_a_baseline_that_is_as_fast_gives_the_epoch_once(here):
+    code = "emit(event='facts', dataset_size=3000); steps(100)"
+    table = here.run("grid", "--batch=16,32", "--workers=0", "--baseline=32,0", *fake(code)).stdout
+    said = "as fast as your current setting (batch 32, 0 workers). An epoch takes 30 s."
+    assert said in " ".join(table.split())

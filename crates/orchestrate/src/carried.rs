@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::store::write_atomically;
+use crate::files::write_atomically;
 
 /// Files, as (relative path, contents). `build.rs` lists them.
 pub struct Carried(&'static [(&'static str, &'static [u8])]);

@@ -3,6 +3,7 @@
 mod carried;
 mod commands;
 mod error;
+mod files;
 mod install;
 mod launch;
 mod render;

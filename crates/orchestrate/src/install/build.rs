@@ -7,7 +7,7 @@ use std::process::Command;
 use super::step;
 use crate::carried::WORKER;
 use crate::error::{Error, OnFile, Result};
-use crate::launch::digest;
+use crate::files::digest;
 use crate::launch::worker::NAME;
 use crate::render::say;
 

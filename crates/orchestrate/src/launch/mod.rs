@@ -22,15 +22,10 @@ pub use job::{Job, shell_line, variable};
 use orchestrate_core::cell::Space;
 use orchestrate_core::trial::{Cause, Facts, Outcome};
 pub use seat::Seat;
-use sha2::{Digest, Sha256};
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 
 use crate::error::{Error, Result};
-
-pub fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-}
 
 /// `folder`, and then whatever the variable holds now.
 fn prepended(variable: &str, folder: &Path) -> OsString {

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::digest;
 use crate::carried::{PROBE, cache_dir};
 use crate::error::{Error, OnFile, Result};
+use crate::files::digest;
 
 /// Unpacks the probe into the user's cache, or into the run folder if there is none to write to.
 pub fn unpack(run_dir: &Path) -> Result<PathBuf> {

@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{Job, digest};
+use super::Job;
+use crate::files::digest;
 
 const MAX_FILES: usize = 300;
 /// A larger file is known by its size alone.

@@ -25,8 +25,9 @@ use orchestrate_core::trial::FORMAT_VERSION;
 use serde::Serialize;
 
 use crate::error::{NO_RECOMMENDATION, OnFile, Result, is_out_of_room};
+use crate::files::write_atomically;
 use crate::settings::Format;
-use crate::store::{Folder, Manifest, shorten, write_atomically};
+use crate::store::{Folder, Manifest, shorten};
 
 /// A report, and what its run folder adds. As JSON, it is the output of `--format json`.
 #[derive(Serialize)]

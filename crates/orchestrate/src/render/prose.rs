@@ -47,10 +47,13 @@ fn bottleneck(report: &Report) -> Option<String> {
 
 fn gain(report: &Report) -> Option<String> {
     let gain = report.gain.as_ref()?;
-    let before = |value: Option<String>| value.map_or(String::new(), |value| format!(" instead of {value}"));
+    let is_level = gain.speedup.is_some_and(|times| (0.98..=1.02).contains(&times));
+    let before = |value: Option<String>| {
+        value.filter(|_| !is_level).map_or(String::new(), |value| format!(" instead of {value}"))
+    };
     let money = |cost: f64| if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") };
     let speedup = gain.speedup.zip(gain.baseline.as_ref()).map(|(times, baseline)| match times {
-        0.98..=1.02 => format!("That is the same as your current setting ({baseline})."),
+        _ if is_level => format!("That is as fast as your current setting ({baseline})."),
         _ if times < 1.5 => format!("That is {times:.2} times your current setting ({baseline})."),
         _ => format!("That is {times:.1} times your current setting ({baseline})."),
     });

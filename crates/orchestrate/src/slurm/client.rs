@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use orchestrate_core::text;
 
 use crate::error::{Error, NO_RECOMMENDATION, Result};
-use crate::launch::digest;
+use crate::files::digest;
 use crate::store::Folder;
 
 const ENDED: [&str; 10] = [

@@ -7,8 +7,7 @@ mod manifest;
 mod trials;
 
 use std::fs;
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub use identity::Identity;
@@ -20,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use trials::TrialFiles;
 
 use crate::error::{Error, OnFile, Result};
+use crate::files::write_atomically;
 use crate::render::say;
 use crate::settings::{self, RUNS_FOLDER};
 
@@ -27,25 +27,11 @@ const MANIFEST: &str = "run.json";
 const PAGE: &str = "report.html";
 const TRIALS: &str = "trials";
 const SCRATCH: &str = "scratch";
-const PARTIAL: &str = ".partial";
 
 #[derive(Clone, Debug)]
 pub struct Folder {
     /// Absolute.
     pub path: PathBuf,
-}
-
-/// Writes beside the file, syncs, and then renames.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    let mut file = builder
-        .prefix(".")
-        .suffix(PARTIAL)
-        .permissions(fs::Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(path))?;
-    file.as_file_mut().write_all(bytes)?;
-    file.as_file().sync_data()?;
-    file.persist(path).map(drop).map_err(|failed| failed.error)
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use orchestrate_core::cell::Cell;
 use orchestrate_core::trial::Trial;
 
-use super::{Folder, PARTIAL, SCRATCH, TRIALS, read_versioned, shorten, write_json};
+use super::{Folder, SCRATCH, TRIALS, read_versioned, shorten, write_json};
 use crate::error::{Error, OnFile, Result};
-use crate::launch::digest;
+use crate::files::{PARTIAL, digest};
 use crate::render::say;
 
 /// No trial file comes near this size.
