@@ -8,7 +8,8 @@ generated. A plain run's rate comes from the times at which its own progress lin
 
 On a GPU there is one before the grid and one after it, so that drift cancels and their difference shows
 the machine's noise. Shared cores drift too fast for that. So on the CPU one long plain run has half the
-cores and the grid the other half, and the rates of the same seconds are compared.
+cores and the grid the other half, and the rates of the same seconds are compared. Two plain processes can
+still differ by a tenth, so --rounds repeats it all with new ones, and swaps the halves.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ import os
 import random
 import re
 import signal
+import statistics
 import struct
 import subprocess
 import sys
@@ -30,6 +32,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -212,66 +215,73 @@ def beside_one(runs: list[PlainRun], grid: Grid, args: argparse.Namespace) -> Ra
     (run,), start = runs, time.monotonic() + args.warm_up
     run.go_on(args.warm_up + args.seconds)
     best, ended = grid(), time.monotonic()
-    run.go_on(args.seconds)
     run.end()
     meanwhile = run.rate(ended - best["measure_steps"] * best["avg_batch_cost"], ended)
     return best["ips"], run.rate(start), meanwhile, meanwhile
 
 
-def compare(chosen: list[Job], work: Path, args: argparse.Namespace) -> bool:
-    """Prints a row for each job as it finishes, and says whether all ran."""
+def one_round(chosen: list[Job], work: Path, args: argparse.Namespace, number: int) -> dict[str, Rates]:
+    """The rates of each job that ran."""
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": "1"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     cores, on_cpu = sorted(os.sched_getaffinity(0)), args.device == "cpu"
-    half = len(cores) // 2
+    halves = [cores[(number + side) % 2 : len(cores) // 2 * 2 : 2] if on_cpu else cores for side in (0, 1)]
     if on_cpu:
         environment["CUDA_VISIBLE_DEVICES"] = ""
-        os.sched_setaffinity(0, cores[:half])
-    for job in chosen:
-        (work / job.name).mkdir()
-    count, method, plain = (
-        (1, beside_one, "Plain, whole run | Same seconds")
-        if on_cpu
-        else (2, between_two, "Plain, before | After")
-    )
+    count, method = (1, beside_one) if on_cpu else (2, between_two)
+    os.sched_setaffinity(0, halves[0])
     runs = {job.name: [PlainRun(job, work / job.name, environment) for _ in range(count)] for job in chosen}
     every_run = [run for own in runs.values() for run in own]
-    if on_cpu:
-        os.sched_setaffinity(0, cores[half : 2 * half])
+    os.sched_setaffinity(0, halves[1])
 
     def grid(job: Job) -> dict[str, Any]:
         options = f"grid --batch {job.batch} --workers {job.workers} --timeout {args.timeout} --format json"
-        command = [args.orchestrate, *options.split(), "--out", args.out / job.name, "--", *job.command]
+        out = args.out / f"{job.name}-{number}"
+        command = [args.orchestrate, *options.split(), "--out", out, "--", *job.command]
         result = subprocess.run(command, cwd=work / job.name, env=environment, capture_output=True, text=True)
         if result.returncode != 0:
             raise RuntimeError(f"orchestrate exited with {result.returncode}: {result.stderr[-400:]}")
         return dict(json.loads(result.stdout)["best"])
 
-    def row(job: Job) -> bool:
-        cell = f"| {job.name} | {args.device if job.ranks == 1 else 'cpu'} | {job.batch}, {job.workers} |"
-        try:
-            reported, first, second, truth = method(runs[job.name], lambda: grid(job), args)
-        except (OSError, RuntimeError, ValueError) as error:
-            print(f"{job.name}: {error}", file=sys.stderr)
-            print(f"{cell} failed | | | |", flush=True)
-            return False
-        print(
-            f"{cell} {reported:,.1f} | {first:,.1f} | {second:,.1f} | {reported / truth - 1:+.1%} |",
-            flush=True,
-        )
-        return True
-
+    rates = {}
     try:
         deadline = time.monotonic() + args.timeout
         for run in every_run:
             if not run.settled.wait(max(0, deadline - time.monotonic())):
                 run.signal(signal.SIGKILL)
-        print(f"| Job | Device | Batch, workers | Reported (samples/s) | {plain} | Error |")
-        print("|---|---|---|--:|--:|--:|--:|", flush=True)
-        return all([row(job) for job in chosen])
+        for job in chosen:
+            try:
+                rates[job.name] = method(runs[job.name], partial(grid, job), args)
+                print(job.name, *(f"{rate:.1f}" for rate in rates[job.name]), file=sys.stderr, flush=True)
+            except (OSError, RuntimeError, ValueError) as error:
+                print(f"{job.name}: {error}", file=sys.stderr)
+        return rates
     finally:
+        os.sched_setaffinity(0, cores)
         for run in every_run:
             run.signal(signal.SIGKILL)
+
+
+def compare(chosen: list[Job], work: Path, args: argparse.Namespace) -> bool:
+    """Prints the table, and says whether all ran."""
+    for job in chosen:
+        (work / job.name).mkdir()
+    rounds = [one_round(chosen, work, args, number) for number in range(args.rounds)]
+    plain = "Plain, whole run | Same seconds" if args.device == "cpu" else "Plain, before | After"
+    print(f"| Job | Batch, workers | Reported (samples/s) | {plain} | Error | Standard error |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for job in chosen:
+        rates = [done[job.name] for done in rounds if job.name in done]
+        figures = "failed | | | |"
+        if rates:
+            reported, first, second, truth = map(statistics.mean, zip(*rates))
+            errors = [each[0] / each[3] for each in rates]
+            doubt = f"{statistics.stdev(errors) / len(errors) ** 0.5:.1%}" if len(errors) > 1 else ""
+            figures = (
+                f"{reported:,.1f} | {first:,.1f} | {second:,.1f} | {reported / truth - 1:+.1%} | {doubt}"
+            )
+        print(f"| {job.name} | {job.batch}, {job.workers} | {figures} |")
+    return all(len(done) == len(chosen) for done in rounds)
 
 
 def main() -> int:
@@ -282,7 +292,8 @@ def main() -> int:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--scripts", type=absolute, help="the folder of public scripts")
     parser.add_argument("--jobs", help="some of mnist,imagenet,timm,lightning,trainer,torchrun")
-    parser.add_argument("--seconds", type=float, default=15, help="of each plain run, after its warm-up")
+    parser.add_argument("--seconds", type=float, default=15, help="of each plain run, apart from the grid")
+    parser.add_argument("--rounds", type=int, default=1, help="each with new processes")
     parser.add_argument("--warm-up", type=float, default=3, help="seconds of each plain run to leave out")
     parser.add_argument("--timeout", type=int, default=300, help="seconds for a start, or for a trial")
     parser.add_argument("--orchestrate", type=absolute, default=ROOT / "target/release/orchestrate")
