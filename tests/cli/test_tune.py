@@ -89,6 +89,15 @@ def test_the_gain_over_a_baseline_outside_the_grid(here):
     assert len(here.json("report")["trials"]) == 2
 
 
+def test_a_faster_baseline_outside_the_grid_is_to_be_kept(here):
+    def codes(*options):
+        report = here.json("grid", "--batch=16,32", "--workers=0", *options, *fake("steps(10 * b)"))
+        return [finding["code"] for finding in report["findings"]]
+
+    assert "baseline_faster" in codes("--baseline=64,0")
+    assert "baseline_faster" not in codes("--baseline=8,0")
+
+
 def test_a_baseline_that_is_as_fast_gives_the_epoch_once(here):
     code = "emit(event='facts', dataset_size=3000); steps(100)"
     table = here.run("grid", "--batch=16,32", "--workers=0", "--baseline=32,0", *fake(code)).stdout

@@ -28,6 +28,7 @@ pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
             unseen_memory(report, best),
             page_cache(report, best),
             failed_baseline(report, results),
+            faster_baseline(report, results),
         ]);
     }
     let said: BTreeSet<&String> = results.trials().flat_map(|trial| &trial.warnings).collect();
@@ -96,6 +97,20 @@ fn failed_baseline(report: &Report, results: &Results) -> Option<Finding> {
     let baseline = report.gain.as_ref()?.baseline.as_ref()?;
     let cause = results.get(baseline)?.outcome.cause?.name();
     Some(note("baseline_failed", format!("Your current setting ({baseline}) failed here: {cause}.")))
+}
+
+fn faster_baseline(report: &Report, results: &Results) -> Option<Finding> {
+    let (gain, plan) = (report.gain.as_ref()?, &report.plan);
+    let baseline = gain.baseline.as_ref().filter(|cell| !plan.space.contains(cell))?;
+    let wins = gain.speedup? < 1.0 - plan.tolerance && plan.within_limits(&results.get(baseline)?.outcome);
+    wins.then(|| {
+        warning(
+            "baseline_faster",
+            format!(
+                "Your current setting ({baseline}) was faster than the best cell of these ranges. Keep it, or widen the ranges to take it in."
+            ),
+        )
+    })
 }
 
 fn edge(report: &Report, best: &Row) -> Option<Finding> {
