@@ -84,6 +84,21 @@ def test_a_program_that_is_not_there_is_named(here):
     assert "could not start `pyhton`" in here.run(*FULL, "--", "pyhton", "train.py", code=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "hint"), [("train.py", "python train.py"), ("python train.py", "leave out the quotes")]
+)
+def test_a_command_that_is_no_program_gets_its_own_hint(here, command, hint):
+    (here.path / "train.py").touch()
+    assert hint in " ".join(here.run(*FULL, "--", command, code=1).stderr.split())
+
+
+def test_a_timeout_before_any_step_names_both_causes(here):
+    report = here.json(*ONE, "--timeout=1", *fake("while True: pass"), code=1)
+    assert (
+        "still starting" in report["trials"][0]["advice"] and "torch.optim" in report["trials"][0]["advice"]
+    )
+
+
 @pytest.mark.parametrize("failing", ["w == 0", "w > 0", "b > 8", "b < 64", "b == 16"])
 def test_a_failure_that_only_some_cells_have_stops_nothing(here, failing):
     code = f"({failing}) and die('ValueError: persistent_workers option needs num_workers > 0'); steps()"
@@ -125,6 +140,13 @@ def test_a_trial_that_eats_host_memory_is_stopped(here):
 def test_pages_that_forked_workers_share_count_once(here):
     code = "kept = b'1' * 200_000_000\nfor _ in range(4): os.fork() or time.sleep(600)\nsteps(100, pace=0.01)"
     assert 190 < here.json(*ONE, "--max-ram=400M", *fake(code))["best"]["peak_ram_mb"] < 400
+
+
+def test_a_mapped_dataset_is_not_host_memory(here):
+    (here.path / "data").write_bytes(b"1" * 200_000_000)
+    mapped = "import mmap; file = open('data'); data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)"
+    code = f"{mapped}; data.find(b'2'); steps(100, pace=0.01)"
+    assert here.json(*ONE, "--max-ram=100M", *fake(code))["best"]["peak_ram_mb"] < 100
 
 
 def test_a_flood_of_junk_harms_nothing_and_its_escape_codes_go_nowhere(here):

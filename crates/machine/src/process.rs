@@ -34,6 +34,19 @@ pub fn name(pid: u32) -> Option<String> {
     read(format!("/proc/{pid}/comm")).map(|name| orchestrate_core::text::plain(&name))
 }
 
+/// Resident pages of mapped files. The kernel can drop them at will, and a forked process starts without them.
+fn mapped_mb(pid: u32) -> f64 {
+    read(format!("/proc/{pid}/status")).and_then(|text| field(&text, "RssFile")).unwrap_or(0.0) / 1024.0
+}
+
+/// A process's even share of the pages that it holds, and those that it alone holds. Neither has mapped files.
+fn share_and_own_mb(pid: u32) -> Option<(f64, f64)> {
+    let text = read(format!("/proc/{pid}/smaps_rollup"))?;
+    let mb = |key| field(&text, key).map(|kb| kb / 1024.0);
+    let share = mb("Pss")? - mb("Pss_File").unwrap_or(0.0);
+    Some((share, mb("Private_Dirty").unwrap_or(0.0).min(share)))
+}
+
 /// Totals over a tree. All but the memory only ever grow.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
@@ -121,7 +134,7 @@ impl Tree {
             usage.read_bytes += field(&io, "rchar").unwrap_or(0.0);
             usage.storage_bytes += field(&io, "read_bytes").unwrap_or(0.0);
             if pid != self.root && stat.resident_pages > 0.0 {
-                resident.push((pid, stat.resident_pages * page_mb));
+                resident.push((pid, (stat.resident_pages * page_mb - mapped_mb(pid)).max(0.0)));
             }
         }
         usage.ram_mb = self.count_shared_pages_once(&resident, ram_alarm_mb);
@@ -142,13 +155,16 @@ impl Tree {
                 || began >= self.recount_at
                 || sum > alarm_mb && estimate(self.unshared) > 0.8 * alarm_mb)
         {
-            let exact = |&(pid, mb): &(u32, f64)| {
-                read(format!("/proc/{pid}/smaps_rollup"))
-                    .and_then(|text| field(&text, "Pss"))
-                    .map_or(mb, |kb| kb / 1024.0)
-            };
-            self.unshared =
-                ((resident.iter().map(exact).sum::<f64>() - largest) / (sum - largest)).clamp(0.0, 1.0);
+            let (mut shares, mut own_beside_largest) = (0.0, 0.0);
+            let main = resident.iter().position(|(_, mb)| *mb == largest);
+            for (index, &(pid, mb)) in resident.iter().enumerate() {
+                let (share, own) = share_and_own_mb(pid).unwrap_or((mb, mb));
+                shares += share;
+                own_beside_largest += if Some(index) == main { 0.0 } else { own };
+            }
+            // The shares fall short where a process outside the tree holds one too, as the fork server does.
+            let beside_largest = f64::max(shares - largest, own_beside_largest);
+            self.unshared = (beside_largest / (sum - largest)).clamp(0.0, 1.0);
             self.recount_at = began + (began.elapsed() * 300).min(Duration::from_secs(30));
             self.counted_members = resident.len();
         }

@@ -6,6 +6,7 @@ use crate::trial::Cause;
 /// The next step for a failure with this cause and error line.
 pub fn advice(cause: Cause, error: &str) -> &'static str {
     let says = |phrase: &str| error.contains(phrase);
+    let unstarted = error.strip_prefix("could not start `").and_then(|rest| Some(rest.split_once('`')?.0));
     match cause {
         Cause::GpuOom => {
             "use a smaller batch, with gradient accumulation to keep the effective one, or a lower precision"
@@ -18,6 +19,9 @@ pub fn advice(cause: Cause, error: &str) -> &'static str {
         Cause::Hang => {
             "the end of the log shows where it stopped; if it was only quiet, give it time with --stall-timeout"
         }
+        Cause::TooSlow if says(" and 0 steps") => {
+            "raise --timeout if it was still starting; if it was training with no torch.optim optimizer, it must append its steps to $ORCHESTRATE_EVENTS"
+        }
         Cause::TooSlow => "raise --timeout, or measure fewer steps",
         Cause::Shm => {
             "enlarge /dev/shm (in Docker, --shm-size=8g or --ipc=host), or use fewer workers or a smaller batch"
@@ -26,8 +30,14 @@ pub fn advice(cause: Cause, error: &str) -> &'static str {
         Cause::BatchTooLarge => {
             "use a smaller batch: this one is too large for the dataset or for a kernel, whatever the memory"
         }
+        Cause::BadConfig if unstarted.is_some_and(|program| program.contains(' ')) => {
+            "if that is a whole command, leave out the quotes around it"
+        }
+        Cause::BadConfig if unstarted.is_some_and(|program| program.ends_with(".py")) => {
+            "name the interpreter too, as in -- python train.py"
+        }
         Cause::BadConfig if says(NO_STEPS) => {
-            "check that the command trains; a program that is not PyTorch must append steps to $ORCHESTRATE_EVENTS or write {output}"
+            "check that the command trains; a loop with no torch.optim optimizer must append steps to $ORCHESTRATE_EVENTS or write {output}"
         }
         Cause::BadConfig if says(TOO_FEW_STEPS) => "let the script train for longer, or lower --warmup-steps",
         Cause::BadConfig if says("no DataLoader") => {
