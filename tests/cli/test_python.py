@@ -80,6 +80,24 @@ def test_a_script_with_no_loader_needs_a_placeholder(here, train):
     assert report["paste"].endswith("train.py 64")
 
 
+@pytest.mark.parametrize("mode", ["grid", "tune"])
+def test_a_script_with_no_loader_is_not_tried_with_workers_unasked(here, train, mode):
+    command = train("iter(lambda: torch.rand(int(sys.argv[1]), 4), None)")
+    report = here.json(mode, "--batch=8,64", *FIXED, *command, "{batch}")
+    cells = [(cell["batch_size"], cell["num_workers"], cell["asked"]) for cell in report["trials"]]
+    assert cells == [(64, 0, None), (8, 0, None)]
+    assert "workers_changed" not in [finding["code"] for finding in report["findings"]]
+    ran = len(here.trials())
+    assert here.json("resume", "out")["trials"] == report["trials"] == here.json("report", "out")["trials"]
+    assert len(here.trials()) == ran
+
+
+def test_a_forked_trial_shows_the_host_memory_of_a_plain_one(here, train):
+    here.run("grid", "--batch=8..32", "--workers=0", "--baseline=8,0", *FIXED, *train())
+    memory = {trial["forked"]: trial["peak_ram_mb"] for trial in here.trials()}
+    assert memory[True] == pytest.approx(memory[False], rel=0.15)
+
+
 def test_a_script_that_sets_its_threads_first_is_not_forked(here, train):
     command = train(before="import os; os.environ['OMP_NUM_THREADS'] = '1'")
     done = here.run("grid", "--batch=8..32", "--workers=1", "--baseline=8,1", *FIXED, *command)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use orchestrate_core::trial::Facts;
 use serde::{Deserialize, Serialize};
 
 use super::placeholders;
@@ -44,6 +45,11 @@ impl Job {
     /// Whether the program was written to report to `orchestrate`.
     pub fn reports_itself(&self) -> bool {
         self.has_placeholder("output") || self.variables.contains("ORCHESTRATE_EVENTS")
+    }
+
+    /// Whether the probe watched the job train, and saw no DataLoader.
+    pub fn lacks_loader(&self, facts: &Facts) -> bool {
+        !self.reports_itself() && facts.versions.contains_key("python") && facts.num_workers.is_none()
     }
 
     /// The job in one line, as a user would type it.

@@ -85,8 +85,7 @@ impl Launcher {
 
     /// In a script with no DataLoader the probe can set nothing, so values that the command does not take have no effect.
     pub fn account_for_missing_loader(&self, facts: &Facts, outcome: &mut Outcome) {
-        if self.job.reports_itself() || !facts.versions.contains_key("python") || facts.num_workers.is_some()
-        {
+        if !self.job.lacks_loader(facts) {
             return;
         }
         outcome.really_ran(None, (!self.job.takes("workers")).then_some(0));

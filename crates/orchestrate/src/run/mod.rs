@@ -68,6 +68,7 @@ impl Run {
         let finish = loop {
             self.signals.pause_if_asked();
             self.distrust_contradicted_forks(&progress)?;
+            self.drop_idle_workers(&progress)?;
             let assignment = match search::next(&self.results, &self.manifest.plan) {
                 Next::Run(assignment) => assignment,
                 Next::Done => break Finish::Done,
@@ -167,6 +168,19 @@ impl Run {
         self.station.launcher.stop_forking();
         self.manifest.forks_distrusted = true;
         self.set_aside(|trial| trial.forked);
+        self.folder.save_manifest(&self.manifest)
+    }
+
+    /// Worker counts that the user never asked for are not tried on a job that has no use for them.
+    fn drop_idle_workers(&mut self, progress: &Progress) -> Result<()> {
+        let Manifest { job, plan, .. } = &mut self.manifest;
+        let is_moot = self.options.workers.is_none() && plan.space.workers.len() > 1 && !job.takes("workers");
+        if !is_moot || !self.results.facts().is_some_and(|facts| job.lacks_loader(facts)) {
+            return Ok(());
+        }
+        progress.aside(|| say::note("the script has no DataLoader, so worker counts are not tried"));
+        plan.space.workers = vec![0];
+        self.set_aside(|trial| trial.outcome.cell().num_workers > 0);
         self.folder.save_manifest(&self.manifest)
     }
 
