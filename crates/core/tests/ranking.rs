@@ -82,6 +82,22 @@ fn finalists_take_turns_and_a_lucky_first_run_does_not_win() {
 }
 
 #[test]
+fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
+    let reason = |rival: f64| {
+        let mut results = Results::default();
+        for (batch, ips, purpose) in [(32, 100.0, Purpose::Confirmation), (16, rival, Purpose::Search)] {
+            let (ips, ips_low, ips_high) = (Some(ips), Some(ips - 5.0), Some(ips + 5.0));
+            let outcome = Outcome { ips, ips_low, ips_high, ..Outcome::of(&Cell::new(batch, 0)) };
+            results.add(Trial { purpose, outcome, ..Trial::default() });
+        }
+        report(&results, &plan(Mode::Grid, 32, 0)).reason
+    };
+    assert!(reason(101.0).starts_with("It is the fastest confirmed cell,"));
+    assert!(reason(101.0).ends_with("unconfirmed, and within the noise."));
+    assert!(reason(99.0).starts_with("It is the fastest cell,") && !reason(99.0).contains("unconfirmed"));
+}
+
+#[test]
 fn slow_finalists_run_once_unless_more_is_asked_for_and_the_leader_ends_plainly() {
     let proof = |wall_seconds, confirm| {
         let mut runs = Vec::new();

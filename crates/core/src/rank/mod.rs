@@ -166,6 +166,8 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
     let tolerance = format!("{}%", (plan.tolerance * 1e4).round() / 100.0);
     let too_big =
         cells.iter().any(|s| s.outcome.ips > fastest.outcome.ips && !plan.within_limits(&s.outcome));
+    let lucky = choice.tied.iter().any(|s| s.outcome.ips > fastest.outcome.ips);
+    let kind = if lucky && fastest.is_confirmed() { "confirmed cell" } else { "cell" };
     let scope = if too_big { " that keeps within the memory limit" } else { "" };
     let mut reason = if best.cell != fastest.cell {
         let saving = if best.outcome.num_workers < fastest.outcome.num_workers {
@@ -175,22 +177,25 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
         };
         let rate = text::figure(fastest.outcome.ips.unwrap_or(0.0));
         format!(
-            "It is within {tolerance} of the fastest cell{scope} ({}: {rate} samples/s), with {saving}.",
+            "It is within {tolerance} of the fastest {kind}{scope} ({}: {rate} samples/s), with {saving}.",
             fastest.cell
         )
     } else if choice.tied.len() > 1 {
         format!(
-            "It is the fastest cell{scope}, and ties within {tolerance} with {}.",
+            "It is the fastest {kind}{scope}, and ties within {tolerance} with {}.",
             text::count(choice.tied.len() - 1, "other")
         )
     } else {
-        format!("It is the fastest cell{scope}.")
+        format!("It is the fastest {kind}{scope}.")
     };
     if best.is_confirmed() {
         reason += &format!(
             " The rate is from {}.",
             text::count(best.count(Purpose::Confirmation), "confirmation run")
         );
+    }
+    if lucky {
+        reason += " A higher rate among the ties is unconfirmed, and within the noise.";
     }
     if best.count(Purpose::Soak) > 0 {
         reason += " It came through the soak.";
