@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
-use crate::{MIB, field, read};
+use crate::{field, read};
 
 struct Stat {
     parent: u32,
     /// Its own, and that of the children that it has reaped.
     cpu_ticks: f64,
     started: u64,
-    resident_pages: f64,
 }
 
 fn stat(pid: u32) -> Option<Stat> {
@@ -25,7 +24,6 @@ fn stat(pid: u32) -> Option<Stat> {
         parent: number(4)? as u32,
         cpu_ticks: (14..=17).filter_map(number).sum::<u64>() as f64,
         started: number(22)?,
-        resident_pages: number(24)? as f64,
     })
 }
 
@@ -34,9 +32,11 @@ pub fn name(pid: u32) -> Option<String> {
     read(format!("/proc/{pid}/comm")).map(|name| orchestrate_core::text::plain(&name))
 }
 
-/// Resident pages of mapped files. The kernel can drop them at will, and a forked process starts without them.
-fn mapped_mb(pid: u32) -> f64 {
-    read(format!("/proc/{pid}/status")).and_then(|text| field(&text, "RssFile")).unwrap_or(0.0) / 1024.0
+/// Without mapped files: the kernel can drop their pages at will, and a forked process starts without them.
+fn resident_mb(pid: u32) -> Option<f64> {
+    let text = read(format!("/proc/{pid}/status"))?;
+    let all = field(&text, "VmRSS").filter(|&kb| kb > 0.0)?;
+    Some((all - field(&text, "RssFile").unwrap_or(0.0)) / 1024.0)
 }
 
 /// A process's even share of the pages that it holds, and those that it alone holds. Neither has mapped files.
@@ -122,9 +122,7 @@ impl Tree {
 
     /// Memory above `ram_alarm_mb` is always counted exactly.
     pub fn usage(&mut self, ram_alarm_mb: f64) -> Usage {
-        let constant = |name, usual: f64| sysconf(name).ok().flatten().map_or(usual, |value| value as f64);
-        let (hertz, page_mb) =
-            (constant(SysconfVar::CLK_TCK, 100.0), constant(SysconfVar::PAGE_SIZE, 4096.0) / MIB);
+        let hertz = sysconf(SysconfVar::CLK_TCK).ok().flatten().map_or(100.0, |ticks| ticks as f64);
         let mut usage = Usage::default();
         let mut resident = Vec::new();
         for &pid in self.members.keys().chain([&self.root]) {
@@ -133,8 +131,8 @@ impl Tree {
             usage.cpu_seconds += stat.cpu_ticks / hertz;
             usage.read_bytes += field(&io, "rchar").unwrap_or(0.0);
             usage.storage_bytes += field(&io, "read_bytes").unwrap_or(0.0);
-            if pid != self.root && stat.resident_pages > 0.0 {
-                resident.push((pid, (stat.resident_pages * page_mb - mapped_mb(pid)).max(0.0)));
+            if pid != self.root {
+                resident.extend(resident_mb(pid).map(|mb| (pid, mb)));
             }
         }
         usage.ram_mb = self.count_shared_pages_once(&resident, ram_alarm_mb);
