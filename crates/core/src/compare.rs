@@ -56,7 +56,7 @@ struct Shift {
 
 impl Shift {
     fn between(a: &Outcome, b: &Outcome, standards: Standards) -> Option<Self> {
-        let own = |side: &Outcome| Some((side.ips_high? - side.ips_low?) / 2.0 / side.ips?);
+        let own = |side: &Outcome| Some(side.ips_width()? / 2.0);
         let margin = |side: &Outcome| own(side).unwrap_or(standards.assumed_noise);
         Some(Self {
             size: (b.ips? / a.ips?).ln(),

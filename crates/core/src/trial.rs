@@ -242,6 +242,11 @@ impl Outcome {
     pub fn ips_bounds(&self) -> Option<(f64, f64)> {
         self.ips.map(|ips| (self.ips_low.unwrap_or(ips), self.ips_high.unwrap_or(ips)))
     }
+
+    /// The width of the interval, as a share of the rate.
+    pub fn ips_width(&self) -> Option<f64> {
+        Some((self.ips_high? - self.ips_low?) / self.ips?)
+    }
 }
 
 /// What a trial said about its job. `docs/protocol.md` explains each key.

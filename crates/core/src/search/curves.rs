@@ -19,9 +19,7 @@ pub fn starves(standing: &Standing) -> bool {
 
 /// The width of a cell's interval, as a share of its rate. An early stop's width says nothing of the job.
 pub fn doubt(standing: &Standing) -> f64 {
-    let out = &standing.outcome;
-    let bounds = out.ips_bounds().zip(out.ips).filter(|_| !out.stopped_early);
-    bounds.map_or(0.0, |((low, high), ips)| (high - low) / ips)
+    standing.outcome.ips_width().filter(|_| !standing.outcome.stopped_early).unwrap_or(0.0)
 }
 
 /// The seconds that one worker takes for a batch. They show only in a cell that starves.
