@@ -69,6 +69,15 @@ fn without_noise_tune_agrees_with_the_grid_in_far_fewer_trials() {
 }
 
 #[test]
+fn a_grid_measures_a_losing_baseline_once_and_in_full() {
+    let (job, mut rng) = (Job { own_setting: Some((32, 2)), ..Job::quiet() }, Rng::with_seed(0));
+    let results = search(&plan(Mode::Grid, 256, 8), |assignment| job.trial(assignment, &mut rng));
+    let [baseline, faster] = [2, 3].map(|workers| results.get(&Cell::new(32, workers)).unwrap());
+    assert_eq!((baseline.trials.len(), baseline.outcome.stopped_early), (1, false));
+    assert!(faster.outcome.stopped_early);
+}
+
+#[test]
 fn intervals_hold_the_true_rate_in_90_percent_of_trials() {
     let mut held = 0;
     for seed in 0..1000 {

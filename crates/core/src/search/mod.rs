@@ -21,7 +21,7 @@ pub use mistakes::worth_another_try;
 use crate::cell::Cell;
 use crate::measure::{Effort, Rule};
 use crate::plan::{Mode, Plan};
-use crate::rank::{Choice, eligible};
+use crate::rank::{Choice, baseline_cell, eligible};
 use crate::results::{Results, Standing};
 use crate::trial::Purpose;
 
@@ -91,8 +91,10 @@ impl<'a> View<'a> {
     fn search(&self, cell: Cell) -> Assignment {
         let purpose = if self.results.was_tried_before(&cell) { Purpose::Retry } else { Purpose::Search };
         let effort = if self.plan.space.size() == 1 { Effort::THOROUGH } else { Effort::SEARCH };
+        // The gain is reckoned from the baseline's rate, so stopping it early would mean running it again.
+        let may_stop = baseline_cell(self.results, self.plan).as_ref() != Some(&cell);
         let mut assignment = self.assign(cell, purpose, effort);
-        assignment.rule.to_beat = self.leaders.as_ref().map(|leaders| leaders.threshold);
+        assignment.rule.to_beat = self.leaders.as_ref().filter(|_| may_stop).map(|leaders| leaders.threshold);
         assignment
     }
 
