@@ -11,7 +11,9 @@ Whatever is in --out is reused, so the work can be split into parts. `pip instal
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -23,7 +25,8 @@ from typing import Any
 from cli import command, trials
 
 HERE = Path(__file__).resolve().parent / "answer"
-JOBS = ["loader-bound", "gpu-bound", "gpt", "tiny"]
+# With the seconds of each long run. A job that waits on its GPU is steady, and needs fewer.
+JOBS = {"loader-bound": 24, "gpu-bound": 12, "gpt": 8, "tiny": 20}
 TUNERS = ["grid", "tune", "lightning", "loadtune"]
 Cell = tuple[int, int]
 
@@ -43,13 +46,13 @@ class Bench:
             best = json.loads(subprocess.run(words, stdout=subprocess.PIPE).stdout)["best"]
             return (best["batch_size"], best["num_workers"]) if best else None
         words = [sys.executable, str(HERE / "peers.py"), tuner, *job]
-        try:
-            said = subprocess.check_output(words, cwd=self.folder, text=True, timeout=self.args.peer_seconds)
-        except subprocess.TimeoutExpired:
-            return None
-        (self.folder / f"{tuner}.log").write_text(said)
-        batch, workers = said.split()[-2:]
-        return int(batch), int(workers)
+        log = self.folder / f"{tuner}.log"
+        with log.open("w") as out, contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(words, cwd=self.folder, stdout=out, stderr=out, timeout=self.args.peer_seconds)
+        pick = re.search(r"^pick: (\d+) (\d+)$", log.read_text(), re.MULTILINE)
+        if not pick:
+            print(f"{tuner} made no pick for {self.name}: see {log}", file=sys.stderr)
+        return (int(pick[1]), int(pick[2])) if pick else None
 
     def answer(self, tuner: str) -> tuple[float, Cell | None]:
         """The tuner's wall time and pick."""
@@ -95,7 +98,8 @@ class Bench:
         cells = [f"{b},{w},once" for b, w in sorted(others - contenders - known)]
         cells += [f"{b},{w}" for b, w in sorted(contenders - known)]
         if cells:
-            words = [HERE / "truth.py", self.name, self.args.photos, self.args.truth_seconds, *cells]
+            seconds = self.args.truth_seconds or JOBS[self.name]
+            words = [HERE / "truth.py", self.name, self.args.photos, seconds, *cells]
             with kept.open("a") as out:
                 subprocess.run([sys.executable, *map(str, words)], stdout=out, check=True)
         turns = defaultdict(list)
@@ -126,6 +130,20 @@ class Bench:
         return rows
 
 
+def time_spent(run: Path) -> str:
+    """A table row of the run's trials, and their seconds by phase."""
+    stored, phases = trials(run), [0.0] * 4
+    for trial in stored:
+        lines = (run / f"trials/{trial['id']}.events.jsonl").read_text().splitlines()
+        ends = [json.loads(line)["t"] for line in lines if '"samples"' in line and line.endswith("}")]
+        marks = [trial["wall_seconds"]] * 4
+        if trial["ips"]:
+            steps = (0, trial["warmup_steps"] - 1, -1)
+            marks[:3] = (trial["startup_seconds"] + ends[step] - ends[0] for step in steps)
+        phases = [spent + mark - before for spent, mark, before in zip(phases, marks, [0, *marks])]
+    return f"| {run.parent.name} | {run.name} | {len(stored)} |" + "".join(f" {s:.0f} s |" for s in phases)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -134,7 +152,7 @@ def main() -> None:
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--jobs", default=",".join(JOBS))
     parser.add_argument("--tuners", default=",".join(TUNERS), help="grid runs on the loader-bound job only")
-    parser.add_argument("--truth-seconds", type=float, default=20, help="of each long run")
+    parser.add_argument("--truth-seconds", type=float, help="of each long run, in place of the job's own")
     parser.add_argument(
         "--peer-seconds", type=float, default=300, help="after which another tuner has no pick"
     )
@@ -151,6 +169,11 @@ def main() -> None:
     for job in jobs:
         chosen = [tuner for tuner in tuners if tuner != "grid" or job == "loader-bound"]
         print("\n".join(Bench(job, args).rows(chosen)), flush=True)
+    print("\n| Job | Command | Trials | Until the first step | Warm-up | Measuring | Ending |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for job in jobs:
+        for run in sorted((args.out / job).glob("*/run.json")):
+            print(time_spent(run.parent))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Another tuner on one of the jobs: python peers.py lightning|loadtune NAME PHOTOS
 
-The last line of its output is its pick, as `BATCH WORKERS`.
+It ends by printing `pick: BATCH WORKERS`.
 """
 
 from __future__ import annotations
 
 import sys
+import traceback
 from typing import Any
 
 import jobs
@@ -35,7 +36,13 @@ def by_lightning(name: str, photos: str) -> tuple[int, int]:
     trainer = lightning.Trainer(devices=1, max_epochs=1, logger=False, enable_checkpointing=False)
     # On the CPU no OOM would stop it before the machine's memory did.
     limit = {} if jobs.device() == "cuda" else {"max_trials": 4}
-    return int(Tuner(trainer).scale_batch_size(Module(), **limit)), 2
+    module = Module()
+    try:
+        return int(Tuner(trainer).scale_batch_size(module, **limit)), 2
+    except RuntimeError:
+        # A batch can be too large in other ways than an OOM. Its user would take the last one that ran.
+        traceback.print_exc()
+        return module.batch_size // 2, 2
 
 
 def by_loadtune(name: str, photos: str) -> tuple[int, int]:
@@ -45,9 +52,13 @@ def by_loadtune(name: str, photos: str) -> tuple[int, int]:
 
     job = jobs.build(name, photos)
     workload = Workload(name, lambda: job.data, lambda: job.model, jobs.train_step, jobs.optimizer_of)
-    best = tune(workload, auto_batch=True, fast=True).best
-    return (best.knobs.batch_size or 32, best.knobs.num_workers) if best else (32, 0)
+    result = tune(workload, auto_batch=True, fast=True)
+    # Its best trial is no pick unless it beats the baseline, which has no workers.
+    if result.speedup <= 1:
+        return 32, 0
+    return result.best.knobs.batch_size or 32, result.best.knobs.num_workers
 
 
 if __name__ == "__main__":
-    print("\n", *{"lightning": by_lightning, "loadtune": by_loadtune}[sys.argv[1]](*sys.argv[2:4]))
+    tuner = {"lightning": by_lightning, "loadtune": by_loadtune}[sys.argv[1]]
+    print("\npick:", *tuner(*sys.argv[2:4]), flush=True)
