@@ -34,6 +34,13 @@ def test_limits_and_tolerance_change_the_answer_without_a_new_trial(here):
     assert "memory limit" in here.json("report", "--max-vram=1%", code=1)["reason"]
 
 
+@pytest.mark.parametrize("busy, said", [(98, "It waits on the GPU"), (49, "the GPU is busy only 49%")])
+def test_an_idle_gpu_is_not_called_the_bottleneck(here, busy, said):
+    code = f"record(ips=7, reader_ratio=0.02, peak_vram_mb=500, total_vram_mb=1000, avg_gpu_util={busy})"
+    table = here.run("grid", "--batch=8", "--workers=0", *fake(code, output=True)).stdout
+    assert said in " ".join(table.split())
+
+
 def test_an_effective_batch_is_kept_by_accumulation(here):
     code = "assert b * int(sys.argv[2]) == 24; steps(b)"
     report = here.json(

@@ -116,10 +116,20 @@ impl Standing {
         self.trials.iter().any(|trial| trial.purpose == Purpose::Confirmation && trial.outcome.succeeded())
     }
 
-    /// The rate before any confirmation.
-    pub fn first_rate(&self) -> Option<f64> {
+    /// The run that gave the rate before any confirmation.
+    pub fn first_run(&self) -> &Outcome {
         let unconfirmed = self.trials.iter().take_while(|trial| trial.purpose != Purpose::Confirmation);
-        unconfirmed.filter_map(|trial| trial.outcome.ips).last().or(self.outcome.ips)
+        unconfirmed
+            .map(|trial| &trial.outcome)
+            .filter(|run| run.ips.is_some())
+            .last()
+            .unwrap_or(&self.outcome)
+    }
+
+    /// Whether later runs have moved the rate by more than the first one's noise explains.
+    pub fn left_first_interval(&self) -> bool {
+        let known = self.first_run().ips_bounds().zip(self.outcome.ips);
+        known.is_some_and(|((low, high), now)| !(low..=high).contains(&now))
     }
 
     /// A trial that could not even start, though the cell has run before: the job's surroundings have broken.

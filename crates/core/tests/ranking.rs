@@ -81,6 +81,66 @@ fn finalists_take_turns_and_a_lucky_first_run_does_not_win() {
     assert_eq!((report.best.unwrap().outcome.batch_size, report.trials[1].outcome.ips), (32, Some(90.0)));
 }
 
+/// A grid in which each worker adds 2 to a rate of 100, times what `speed` gives for the trial.
+fn nine_cells(speed: impl Fn(&Assignment) -> f64) -> Report {
+    let plan = plan(Mode::Grid, 8, 8);
+    let rate = |asked: &Assignment| f64::from(100 + 2 * asked.cell.num_workers) * speed(asked);
+    report(&search(&plan, |assignment| trial(assignment, rate(assignment))), &plan)
+}
+
+fn drift_warning(report: &Report) -> Option<&str> {
+    report.findings.iter().find(|finding| finding.code == "drift").map(|finding| finding.message.as_str())
+}
+
+#[test]
+fn a_machine_that_slows_down_is_named_and_does_not_change_the_answer() {
+    let steady = nine_cells(|_| 1.0);
+    let slowed = nine_cells(|asked| if asked.purpose == Purpose::Search { 1.0 } else { 0.75 });
+    assert_eq!(slowed.best.as_ref().unwrap().outcome.cell(), steady.best.as_ref().unwrap().outcome.cell());
+    assert!(drift_warning(&slowed).unwrap().contains("about 25% slower"));
+    assert_eq!(drift_warning(&steady), None);
+}
+
+#[test]
+fn two_lucky_first_runs_are_no_drift() {
+    let report = nine_cells(|asked| match (asked.cell.num_workers, asked.purpose) {
+        (0 | 1, Purpose::Search) => 2.0,
+        _ => 1.0,
+    });
+    assert_eq!((drift_warning(&report), report.best.as_ref().unwrap().outcome.num_workers), (None, 7));
+}
+
+#[test]
+fn tune_tries_no_batch_above_one_that_waits_for_a_slow_loader() {
+    let mut plan = plan(Mode::Tune, 1024, 16);
+    plan.space.workers = vec![16];
+    let results = search(&plan, |assignment| {
+        let batch = assignment.cell.batch_size;
+        let (ips, waits) = if batch < 512 { (12.0 * f64::from(batch), 0.0) } else { (2900.0, 0.35) };
+        let mut trial = trial(assignment, ips);
+        trial.outcome.reader_ratio = Some(waits);
+        trial
+    });
+    assert_eq!(results.standings().map(|standing| standing.cell.batch_size).max(), Some(512));
+}
+
+#[test]
+fn a_confirmation_reopens_the_search_only_if_it_leaves_the_first_interval() {
+    let searches_again = |margin: f64| {
+        let results = search(&plan(Mode::Tune, 1024, 0), |assignment| {
+            let ips = match (assignment.cell.batch_size, assignment.purpose) {
+                (128, Purpose::Confirmation) => 114.0,
+                (batch, _) => f64::from(batch.min(128)),
+            };
+            let mut trial = trial(assignment, ips);
+            trial.outcome.ips_low = Some(ips * (1.0 - margin));
+            trial
+        });
+        results.get(&Cell::new(1024, 0)).is_some()
+    };
+    assert_eq!([0.02, 0.14].map(searches_again), [true, false]);
+}
+
 #[test]
 fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
     let reason = |rival: f64| {
@@ -98,7 +158,7 @@ fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
 }
 
 #[test]
-fn slow_finalists_run_once_unless_more_is_asked_for_and_the_leader_ends_plainly() {
+fn slow_finalists_run_once_and_plainly_unless_more_is_asked_for() {
     let proof = |wall_seconds, confirm| {
         let mut runs = Vec::new();
         search(&Plan { confirm, ..plan(Mode::Grid, 16, 0) }, |assignment| {
@@ -109,7 +169,7 @@ fn slow_finalists_run_once_unless_more_is_asked_for_and_the_leader_ends_plainly(
         runs
     };
     assert_eq!(proof(5.0, 2), [(8, false), (16, false), (8, false), (16, true)]);
-    assert_eq!(proof(20.0, 2), [(8, false), (16, true)]);
+    assert_eq!(proof(20.0, 2), [(8, true), (16, true)]);
     assert_eq!(proof(20.0, 3).len(), 6);
 }
 

@@ -4,7 +4,6 @@ mod support;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
 
 use orchestrate_core::cell::Cell;
 use orchestrate_core::events::{Event, Line};
@@ -16,6 +15,8 @@ use orchestrate_core::search::Assignment;
 use orchestrate_core::trial::{Cause, Outcome, Trial};
 use serde::Deserialize;
 use serde_json::Value;
+
+const JOBS: [&str; 4] = ["loader-bound", "gpu-bound", "gpt", "tiny"];
 
 #[derive(Deserialize)]
 struct Head {
@@ -66,26 +67,21 @@ impl Recording {
 }
 
 struct Job {
-    name: String,
+    name: &'static str,
     head: Head,
     recordings: Vec<Recording>,
 }
 
 impl Job {
-    fn all() -> Vec<Self> {
-        let read = |path: &Path| {
-            let text = fs::read_to_string(path).unwrap();
-            let mut lines = text.lines();
-            Self {
-                name: path.file_stem().unwrap().display().to_string(),
-                head: serde_json::from_str(lines.next().unwrap()).unwrap(),
-                recordings: lines.map(|line| serde_json::from_str(line).unwrap()).collect(),
-            }
-        };
-        let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/recordings")).unwrap();
-        let jobs: Vec<Self> = files.map(|file| read(&file.unwrap().path())).collect();
-        assert!(!jobs.is_empty());
-        jobs
+    fn read(name: &'static str) -> Self {
+        let path = format!("{}/tests/recordings/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        let text = fs::read_to_string(path).unwrap();
+        let mut lines = text.lines();
+        Self {
+            name,
+            head: serde_json::from_str(lines.next().unwrap()).unwrap(),
+            recordings: lines.map(|line| serde_json::from_str(line).unwrap()).collect(),
+        }
     }
 
     fn true_rate(&self, cell: &Cell) -> Option<f64> {
@@ -105,41 +101,64 @@ impl Job {
         });
         Trial { purpose: *purpose, ..trial }
     }
+
+    /// The search's report, and its pick's share of the best true rate.
+    fn search(&self, plan: &Plan) -> (Report, Option<f64>) {
+        let mut turns: BTreeMap<Cell, usize> = BTreeMap::new();
+        let results = support::search(plan, |assignment| {
+            let turn = turns.entry(assignment.cell.clone()).and_modify(|turn| *turn += 1).or_default();
+            self.trial(assignment, *turn)
+        });
+        let report = Report::new(&results, plan, &Hardware::default(), Scope::default());
+        let pick = report.best.as_ref().unwrap().outcome.cell();
+        let top = plan.space.cells().filter_map(|cell| self.true_rate(&cell)).fold(0.0, f64::max);
+        let share = self.true_rate(&pick).map(|rate| rate / top);
+        println!(
+            "{} replayed: {pick} after {} trials and {:.0} s, {share:.3?} of the best",
+            self.name, report.trials_run, report.trial_seconds
+        );
+        (report, share)
+    }
+
+    /// For each trial of a cell that had a long run, whether a search's interval holds that run's rate.
+    fn intervals_hold(&self) -> Vec<bool> {
+        let holds = |recording: &Recording| {
+            let truth = self.true_rate(&recording.trial.outcome.cell())?;
+            let (low, high) = recording.replay(Rule::adaptive(Effort::SEARCH))?.outcome.ips_bounds()?;
+            Some((low..=high).contains(&truth))
+        };
+        self.recordings.iter().filter_map(holds).collect()
+    }
+}
+
+fn share_held(of: &str, holds: &[bool]) -> f64 {
+    let held = holds.iter().filter(|&&holds| holds).count();
+    println!("{of}: {held} of {} replayed intervals hold the true rate", holds.len());
+    held as f64 / holds.len() as f64
 }
 
 #[test]
 fn the_search_recommends_a_cell_within_3_percent_of_the_best() {
-    for job in Job::all() {
+    for job in JOBS.map(Job::read) {
         for plan in &job.head.plans {
-            let mut turns: BTreeMap<Cell, usize> = BTreeMap::new();
-            let results = support::search(plan, |assignment| {
-                let turn = turns.entry(assignment.cell.clone()).and_modify(|turn| *turn += 1).or_default();
-                job.trial(assignment, *turn)
-            });
-            let report = Report::new(&results, plan, &Hardware::default(), Scope::default());
-            let pick = report.best.unwrap().outcome.cell();
-            let top = plan.space.cells().filter_map(|cell| job.true_rate(&cell)).fold(0.0, f64::max);
-            let share = job.true_rate(&pick).map(|rate| rate / top);
-            println!(
-                "{} replayed: {pick} after {} trials, {share:.3?} of the best",
-                job.name, report.trials_run
-            );
-            assert!(share >= Some(0.97), "{}: {pick}", job.name);
+            assert!(job.search(plan).1 >= Some(0.97), "{}", job.name);
         }
     }
 }
 
 #[test]
 fn intervals_hold_the_true_rate_in_90_percent_of_replays() {
-    let (mut held, mut replays) = (0, 0);
-    for job in Job::all() {
-        for recording in job.recordings.iter().filter(|recording| recording.trial.outcome.succeeded()) {
-            let Some(truth) = job.true_rate(&recording.trial.outcome.cell()) else { continue };
-            let Some(trial) = recording.replay(Rule::adaptive(Effort::SEARCH)) else { continue };
-            let (low, high) = trial.outcome.ips_bounds().unwrap();
-            (held, replays) = (held + u32::from((low..=high).contains(&truth)), replays + 1);
-        }
-    }
-    println!("{held} of {replays} replayed intervals hold the true rate");
-    assert!(replays >= 10 && 10 * held >= 9 * replays);
+    let holds = JOBS.map(|name| Job::read(name).intervals_hold()).concat();
+    assert!(holds.len() >= 10 && share_held("four jobs", &holds) >= 0.9);
+}
+
+/// This machine's loader lost a quarter of its speed before the long runs, and their own turns differ by up
+/// to 22%. So the picks and the intervals are printed, and not held to their targets.
+#[test]
+fn on_a_drifting_machine_the_grid_warns_and_tune_does_not_chase_the_noise() {
+    let job = Job::read("drifting/loader-bound");
+    let [grid, tune] = [0, 1].map(|plan| job.search(&job.head.plans[plan]).0);
+    share_held(job.name, &job.intervals_hold());
+    assert!(grid.findings.iter().any(|finding| finding.code == "drift"));
+    assert_eq!(tune.trials.iter().map(|row| row.outcome.batch_size).max(), Some(512));
 }

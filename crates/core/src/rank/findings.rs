@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::drift::drift;
 use super::{Bottleneck, Report, Row};
 use crate::finding::{Finding, note, warning};
 use crate::results::Results;
@@ -14,6 +15,7 @@ pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
         changed_batch(report),
         changed_workers(report),
         disturbed(report),
+        changed_speed(results),
         failed_soak(results),
     ];
     if let Some(best) = &report.best {
@@ -80,6 +82,17 @@ fn disturbed(report: &Report) -> Option<Finding> {
         format!(
             "{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.",
             count(why.len(), "cell")
+        ),
+    ))
+}
+
+fn changed_speed(results: &Results) -> Option<Finding> {
+    let change = drift(results.standings())? - 1.0;
+    let (percent, way) = (100.0 * change.abs(), if change < 0.0 { "slower" } else { "faster" });
+    Some(warning(
+        "drift",
+        format!(
+            "The finalists ran about {percent:.0}% {way} when they were confirmed, so the machine's speed changed during the run. Their rates do not compare with the other cells'. For a steady grid, run it with --fresh on a quiet machine."
         ),
     ))
 }

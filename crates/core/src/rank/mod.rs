@@ -1,6 +1,7 @@
 //! From a run's results to its report, which every output format renders.
 
 mod choice;
+mod drift;
 mod findings;
 mod gain;
 

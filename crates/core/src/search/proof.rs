@@ -78,7 +78,8 @@ fn is_slow(standing: &Standing) -> bool {
 }
 
 /// The finalists take turns, so that a slow minute of the machine hits them all alike. The leader's
-/// last turn starts plainly, and so is its check too.
+/// last turn starts plainly, and so is its check too. So does a slow rival's: an import costs less than
+/// the further trial that it would need if it won.
 fn confirmation(view: &View, best: &Standing) -> Option<Assignment> {
     if view.plan.space.size() == 1 {
         return None;
@@ -92,8 +93,8 @@ fn confirmation(view: &View, best: &Standing) -> Option<Assignment> {
     };
     let next = finalists.iter().copied().filter(is_due).min_by_key(|s| (rounds_done(s), last_turn(s)));
     let due = next.or(Some(best).filter(is_due))?;
-    let plain =
-        rounds_done(due) + 1 == wanted && finalists.last()?.cell == due.cell && is_unchecked(view, due);
+    let may_win = finalists.last()?.cell == due.cell || once_will_do;
+    let plain = rounds_done(due) + 1 == wanted && may_win && is_unchecked(view, due);
     Some(Assignment { plain, ..view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM) })
 }
 

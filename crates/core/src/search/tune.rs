@@ -23,13 +23,13 @@ const SLOW_LOAD: f64 = 0.5;
 const IDLE_GPU_PCT: f64 = 45.0;
 /// However noisy the job, worker counts that differ by this share are told apart.
 const MOST_BLUR: f64 = 0.2;
-/// A confirmation reopens the search when it moves a rate by more than this share.
+/// A confirmation reopens the search when it moves a rate out of its interval, and by more than this share.
 const SURPRISE: f64 = 0.08;
 
 /// The rate that the search goes by.
 fn rate(standing: &Standing) -> Option<f64> {
-    let (first, now) = standing.first_rate().zip(standing.outcome.ips)?;
-    Some(if (now / first - 1.0).abs() > SURPRISE { now } else { first })
+    let (first, now) = standing.first_run().ips.zip(standing.outcome.ips)?;
+    Some(if (now / first - 1.0).abs() > SURPRISE && standing.left_first_interval() { now } else { first })
 }
 
 pub(super) fn next(view: &View) -> Option<Cell> {
@@ -196,7 +196,9 @@ impl Tuner<'_> {
         let paid = |i: &usize| line[..*i].iter().all(|lower| line[*i].rate > gain(*lower) * lower.rate);
         let last_gain = line[(0..line.len()).rfind(paid)?];
         // One slow batch may be a dip. But no batch helps a job that waits for its loader.
-        let reach = load_seconds(from).map_or(4, |seconds| if seconds > SLOW_LOAD { 1 } else { 2 });
+        let largest = self.view.results.get(&from.cell.with_batch(top.at));
+        let load = largest.and_then(load_seconds).or(load_seconds(from));
+        let reach = load.map_or(4, |seconds| if seconds > SLOW_LOAD { 1 } else { 2 });
         let dead_end = line.iter().rev().take_while(|point| point.rate == 0.0).count() >= 2;
         let onwards = (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end)
             .then(|| self.open_batch(from, Some(top.at), None, self.stride(from, top) * f64::from(top.at)));

@@ -12,6 +12,8 @@ use crate::store::shorten;
 
 pub const SCOPE: &str = "This measures speed and memory only. Batch size also changes what a model learns.";
 pub const NO_BEST: &str = "No recommendation";
+/// A job that waits on its GPU keeps it at least this busy.
+const BUSY_GPU_PCT: f64 = 75.0;
 
 /// The values to use.
 pub fn setting(best: &Row) -> String {
@@ -35,12 +37,18 @@ pub fn reasons(report: &Report) -> Vec<String> {
 }
 
 fn bottleneck(report: &Report) -> Option<String> {
-    let share = figures::percent(report.best.as_ref()?.outcome.reader_ratio.map(|ratio| 100.0 * ratio));
+    let best = &report.best.as_ref()?.outcome;
+    let share = figures::percent(best.reader_ratio.map(|ratio| 100.0 * ratio));
+    let gpu_idles = report.on_gpu() && best.avg_gpu_util.is_some_and(|percent| percent < BUSY_GPU_PCT);
     let device = if report.on_gpu() { "the GPU" } else { "the model's computation" };
     Some(match report.bottleneck? {
         Bottleneck::Loader => {
             format!("It waits on the loader for {share} of each step, so faster loading would speed it up.")
         }
+        Bottleneck::Compute if gpu_idles => format!(
+            "The loader keeps up ({share} of each step), but the GPU is busy only {} of the time, so the training loop's own work on the CPU holds it back.",
+            figures::percent(best.avg_gpu_util)
+        ),
         Bottleneck::Compute => format!("It waits on {device}; the loader keeps up ({share} of each step)."),
     })
 }
