@@ -19,15 +19,17 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cli import command, trials
 
 HERE = Path(__file__).resolve().parent / "answer"
-# With the seconds of each long run. A job that waits on its GPU is steady, and needs fewer.
-JOBS = {"loader-bound": 24, "gpu-bound": 12, "gpt": 8, "tiny": 20}
-TUNERS = ["grid", "tune", "lightning", "loadtune"]
+# With the seconds of a turn in its long runs, and their rounds. A job that waits on its GPU needs few.
+JOBS = {"loader-bound": (6, 6), "gpu-bound": (6, 2), "gpt": (4, 2), "tiny": (5, 4)}
+OURS = ["grid", "tune"]
+TUNERS = [*OURS, "lightning", "loadtune"]
 Cell = tuple[int, int]
 
 
@@ -40,7 +42,7 @@ class Bench:
 
     def ask(self, tuner: str) -> Cell | None:
         job = [self.name, str(self.args.photos)]
-        if tuner in ("grid", "tune"):
+        if tuner in OURS:
             script = ["--", sys.executable, HERE / "jobs.py", *job]
             words = command(f"{tuner} --fresh --format json --out", self.folder / tuner, *script)
             best = json.loads(subprocess.run(words, stdout=subprocess.PIPE).stdout)["best"]
@@ -63,12 +65,12 @@ class Bench:
         seconds, pick = json.loads(kept.read_text())
         return seconds, pick and (pick[0], pick[1])
 
-    def measured(self) -> list[dict[str, Any]]:
-        return [trial for tuner in ("grid", "tune") for trial in trials(self.folder / tuner) if trial["ips"]]
+    def measured(self, tuners: list[str] = OURS) -> list[dict[str, Any]]:
+        return [trial for tuner in tuners for trial in trials(self.folder / tuner) if trial["ips"]]
 
-    def rates(self) -> dict[Cell, float]:
+    def rates(self, tuners: list[str] = OURS) -> dict[Cell, float]:
         runs = defaultdict(list)
-        for trial in self.measured():
+        for trial in self.measured(tuners):
             runs[trial["batch_size"], trial["num_workers"]].append(trial["ips"])
         return {cell: statistics.mean(rates) for cell, rates in runs.items()}
 
@@ -90,44 +92,53 @@ class Bench:
         fitting = [cell for cell in cells if all(cell[0] < batch for batch in ooms)]
         return float(len(cells) * start + sum(400 * cell[0] / self.likely_rate(*cell) for cell in fitting))
 
-    def true_rates(self, contenders: set[Cell], others: set[Cell]) -> dict[Cell, float]:
-        """The others are not expected to come close, and get half the time."""
-        kept = self.folder / "truth.jsonl"
-        kept.touch()
-        known = {tuple(json.loads(line)["cell"]) for line in kept.read_text().splitlines()}
-        cells = [f"{b},{w},once" for b, w in sorted(others - contenders - known)]
-        cells += [f"{b},{w}" for b, w in sorted(contenders - known)]
-        if cells:
-            seconds = self.args.truth_seconds or JOBS[self.name]
-            words = [HERE / "truth.py", self.name, self.args.photos, seconds, *cells]
-            with kept.open("a") as out:
-                subprocess.run([sys.executable, *map(str, words)], stdout=out, check=True)
-        turns = defaultdict(list)
-        for turn in map(json.loads, kept.read_text().splitlines()):
+    def truth(self) -> dict[Cell, list[float]]:
+        """The rate in each turn of each long run so far."""
+        kept, turns = self.folder / "truth.jsonl", defaultdict(list)
+        for turn in map(json.loads, kept.read_text().splitlines() if kept.exists() else []):
             turns[tuple(turn["cell"])].append(turn["samples"] / turn["seconds"])
-        return {(batch, workers): statistics.mean(rates) for (batch, workers), rates in turns.items()}
+        return dict(turns)
 
-    def rows(self, tuners: list[str]) -> list[str]:
-        answers = {tuner: self.answer(tuner) for tuner in tuners}
-        picks = {tuner: pick for tuner, (_, pick) in answers.items() if pick}
-        fastest = sorted(self.rates(), key=self.rates().__getitem__, reverse=True)
-        in_grid = [cell for cell in fastest if cell[0] <= 256 and cell[1] <= 8 and "grid" in tuners]
-        ours = [pick for tuner, pick in picks.items() if tuner in ("grid", "tune")]
-        # In case tune misjudged them: its best cells at half and at twice the batch of its fastest.
-        beside = {next((c for c in fastest if c[0] == fastest[0][0] * by), fastest[0]) for by in (0.5, 2)}
-        truth = self.true_rates({*fastest[:2], *in_grid[:2], *ours}, {*picks.values(), *beside})
-        rows = []
-        for tuner, (seconds, pick) in answers.items():
-            # A grid can only answer from its own cells.
-            best = max(rate for cell, rate in truth.items() if tuner != "grid" or cell in in_grid)
-            timing = f"{seconds:.0f} s | {self.usual_seconds() / seconds:.1f}"
-            rate = (
-                f"{pick[0]}, {pick[1]} | {truth[pick]:,.0f} | {truth[pick] / best:.1%}"
-                if pick
-                else "none | |"
-            )
-            rows.append(f"| {self.name} | {self.usual_seconds():.0f} s | {tuner} | {timing} | {rate} |")
-        return rows
+    def run_long(self, cells: set[Cell], rounds: int) -> None:
+        if named := [f"{batch},{workers}" for batch, workers in sorted(cells - self.truth().keys())]:
+            words = [HERE / "truth.py", self.name, self.args.photos, JOBS[self.name][0], rounds, *named]
+            with (self.folder / "truth.jsonl").open("a") as out:
+                subprocess.run([sys.executable, *map(str, words)], stdout=out, check=True)
+
+    def check(self, tuner: str, pick: Cell) -> None:
+        """Long runs come straight after the answer, since a machine's speed drifts."""
+        if tuner not in OURS:
+            self.run_long({pick}, 1)
+            return
+        rates = self.rates([tuner])
+        fastest = sorted(rates, key=rates.__getitem__, reverse=True)
+        rivals = fastest[: 3 if tuner == "grid" else 2]
+        self.run_long({pick, *rivals}, self.args.truth_rounds or JOBS[self.name][1])
+        # In case it misjudged them: its best cells at half and at twice the batch of its fastest.
+        beside = {next((c for c in fastest if c[0] == fastest[0][0] * by), pick) for by in (0.5, 2)}
+        self.run_long(beside, 1)
+
+    def verdict(self, tuner: str, pick: Cell) -> str:
+        """The pick's true rate, and its share of the best, with a standard error from the rounds."""
+        # A grid can only answer from its own cells.
+        truth = {c: rates for c, rates in self.truth().items() if tuner != "grid" or c in self.rates([tuner])}
+        own, best = truth[pick], max(truth.values(), key=statistics.mean)
+        verdict = f"{statistics.mean(own):,.0f} | {statistics.mean(own) / statistics.mean(best):.1%}"
+        if own is best or len(own) != len(best) or len(own) < 2:
+            return verdict
+        error = statistics.stdev(a / b for a, b in zip(own, best)) / len(own) ** 0.5
+        return f"{verdict} ±{error:.1%}"
+
+    def rows(self, tuners: list[str]) -> Iterator[str]:
+        for tuner in sorted(tuners, key=TUNERS.index):
+            if pick := self.answer(tuner)[1]:
+                self.check(tuner, pick)
+        usual = self.usual_seconds()
+        for tuner in tuners:
+            seconds, pick = self.answer(tuner)
+            rate = f"{pick[0]}, {pick[1]} | {self.verdict(tuner, pick)}" if pick else "none | |"
+            timing = f"{seconds:.0f} s | {usual / seconds:.1f}"
+            yield f"| {self.name} | {usual:.0f} s | {tuner} | {timing} | {rate} |"
 
 
 def time_spent(run: Path) -> str:
@@ -152,7 +163,7 @@ def main() -> None:
     parser.add_argument("--out", type=lambda text: Path(text).resolve(), required=True)
     parser.add_argument("--jobs", default=",".join(JOBS))
     parser.add_argument("--tuners", default=",".join(TUNERS), help="grid runs on the loader-bound job only")
-    parser.add_argument("--truth-seconds", type=float, help="of each long run, in place of the job's own")
+    parser.add_argument("--truth-rounds", type=int, help="of the long runs, in place of the job's own")
     parser.add_argument(
         "--peer-seconds", type=float, default=300, help="after which another tuner has no pick"
     )

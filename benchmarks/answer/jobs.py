@@ -105,8 +105,8 @@ def build(name: str, photos: str) -> Job:
     return {"loader-bound": photographs, "gpu-bound": thumbnails, "gpt": tokens, "tiny": rows}[name](photos)
 
 
-def loader_of(data: Any, batch: int, workers: int) -> Any:
-    return DataLoader(data, batch, shuffle=True, num_workers=workers, drop_last=True, pin_memory=True)
+def loader_of(data: Any, batch: int, workers: int, **more: Any) -> Any:
+    return DataLoader(data, batch, shuffle=True, num_workers=workers, drop_last=True, pin_memory=True, **more)
 
 
 def loss_of(model: Any, batch: Any) -> torch.Tensor:
