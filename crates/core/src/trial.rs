@@ -243,6 +243,11 @@ impl Outcome {
         self.ips.map(|ips| (self.ips_low.unwrap_or(ips), self.ips_high.unwrap_or(ips)))
     }
 
+    /// Half the interval, as a share of the rate. It is the upper half, since the lower one stops at zero.
+    pub fn ips_margin(&self) -> Option<f64> {
+        Some(self.ips_high? / self.ips? - 1.0)
+    }
+
     /// The width of the interval, as a share of the rate.
     pub fn ips_width(&self) -> Option<f64> {
         Some((self.ips_high? - self.ips_low?) / self.ips?)

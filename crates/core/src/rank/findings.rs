@@ -159,9 +159,8 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
 }
 
 fn doubt(report: &Report, best: &Row) -> Option<Finding> {
-    let (ips, high) = best.outcome.ips.zip(best.outcome.ips_high)?;
     let margin =
-        Some(high / ips - 1.0).filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
+        best.outcome.ips_margin().filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
     let more = report.plan.confirm + 3;
     Some(note(
         "noisy",

@@ -5,7 +5,7 @@ use orchestrate_core::trial::Outcome;
 
 /// Half the rate's interval, as `±3%`.
 pub fn margin(outcome: &Outcome) -> Option<String> {
-    let percent = 100.0 * (outcome.ips_high? / outcome.ips? - 1.0);
+    let percent = 100.0 * outcome.ips_margin()?;
     Some(if percent < 0.95 { format!("±{percent:.1}%") } else { format!("±{percent:.0}%") })
 }
 

@@ -72,7 +72,7 @@ impl Sheet {
         let percent = |value| Entry::number(value, |value| figures::percent(Some(value)));
         let entries = |place: usize, row: &Row| {
             let it = &row.outcome;
-            let margin = it.ips_high.zip(it.ips).map(|(high, ips)| high / ips - 1.0);
+            let margin = it.ips_margin();
             let status = it.cause.map(|cause| format!("{} ({})", it.status.name(), cause.name()));
             let remarks = [matrix.mark(row).map(|mark| mark.1), row.confirmed.then_some("confirmed")];
             vec![
