@@ -23,6 +23,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from answer.record import steps_of
 from cli import command, trials
 
 HERE = Path(__file__).resolve().parent / "answer"
@@ -120,8 +121,11 @@ class Bench:
 
     def verdict(self, tuner: str, pick: Cell) -> str:
         """The pick's true rate, and its share of the best, with a standard error from the rounds."""
-        # A grid can only answer from its own cells.
-        truth = {c: rates for c, rates in self.truth().items() if tuner != "grid" or c in self.rates([tuner])}
+        truth = self.truth()
+        if tuner == "grid":
+            # A grid can only answer from its own cells.
+            own_cells = self.rates([tuner])
+            truth = {cell: rates for cell, rates in truth.items() if cell in own_cells}
         own, best = truth[pick], max(truth.values(), key=statistics.mean)
         verdict = f"{statistics.mean(own):,.0f} | {statistics.mean(own) / statistics.mean(best):.1%}"
         if own is best or len(own) != len(best) or len(own) < 2:
@@ -145,8 +149,7 @@ def time_spent(run: Path) -> str:
     """A table row of the run's trials, and their seconds by phase."""
     stored, phases = trials(run), [0.0] * 4
     for trial in stored:
-        lines = (run / f"trials/{trial['id']}.events.jsonl").read_text().splitlines()
-        ends = [json.loads(line)["t"] for line in lines if '"samples"' in line and line.endswith("}")]
+        ends = [step["t"] for step in steps_of(run / f"trials/{trial['id']}.json")]
         marks = [trial["wall_seconds"]] * 4
         if trial["ips"]:
             steps = (0, trial["warmup_steps"] - 1, -1)

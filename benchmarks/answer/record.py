@@ -34,6 +34,10 @@ def json_lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().splitlines() if line.endswith("}")]
 
 
+def steps_of(trial_file: Path) -> list[dict[str, Any]]:
+    return [line for line in json_lines(trial_file.with_suffix(".events.jsonl")) if "samples" in line]
+
+
 def columns(steps: list[dict[str, Any]]) -> dict[str, Any]:
     ends = [round(1e6 * step["t"]) for step in steps]
     table: dict[str, list[Any]] = {
@@ -49,8 +53,7 @@ def columns(steps: list[dict[str, Any]]) -> dict[str, Any]:
 def recorded(path: Path) -> dict[str, Any]:
     trial = json.loads(path.read_text())
     trial["facts"].pop("versions")
-    steps = [line for line in json_lines(path.with_suffix(".events.jsonl")) if "samples" in line]
-    return {"trial": {key: trial[key] for key in TRIAL_KEYS}, "steps": columns(steps)}
+    return {"trial": {key: trial[key] for key in TRIAL_KEYS}, "steps": columns(steps_of(path))}
 
 
 def record(job: Path) -> list[dict[str, Any]]:
