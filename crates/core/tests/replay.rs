@@ -124,10 +124,14 @@ impl Job {
     fn intervals_hold(&self) -> Vec<bool> {
         let holds = |recording: &Recording| {
             let truth = self.true_rate(&recording.trial.outcome.cell())?;
-            let (low, high) = recording.replay(Rule::adaptive(Effort::SEARCH))?.outcome.ips_bounds()?;
+            let (low, high) = recording.replay(Rule::adaptive(Effort::SEARCH))?.outcome.ips_bounds().unwrap();
             Some((low..=high).contains(&truth))
         };
-        self.recordings.iter().filter_map(holds).collect()
+        self.recordings
+            .iter()
+            .filter(|recording| recording.trial.outcome.succeeded())
+            .filter_map(holds)
+            .collect()
     }
 }
 
