@@ -132,6 +132,21 @@ impl Standing {
         known.is_some_and(|((low, high), now)| !(low..=high).contains(&now))
     }
 
+    /// The outcome, with an interval that reaches each run whose own interval misses the rate. Runs that
+    /// the rate does not rest on still show how far apart this machine's runs can be.
+    pub fn reported(&self) -> Outcome {
+        let mut out = self.outcome.clone();
+        let Some((ips, high)) = out.ips.zip(out.ips_high) else { return out };
+        let runs = self.trials.iter().map(|trial| &trial.outcome).filter(|run| run.disturbed.is_none());
+        let contradicts =
+            |run: &&Outcome| run.ips_bounds().is_some_and(|(low, high)| ips < low || high < ips);
+        let gaps = runs.filter(contradicts).filter_map(|run| Some((run.ips? - ips).abs()));
+        if let Some(margin) = largest(gaps).filter(|&gap| gap > high - ips) {
+            (out.ips_low, out.ips_high) = (Some((ips - margin).max(0.0)), Some(ips + margin));
+        }
+        out
+    }
+
     /// A trial that could not even start, though the cell has run before: the job's surroundings have broken.
     pub fn breakage(&self) -> Option<&Trial> {
         self.trials

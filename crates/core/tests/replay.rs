@@ -189,6 +189,14 @@ fn the_loader_bound_picks_fall_short_of_97_percent_by_less_than_a_standard_error
     }
 }
 
+#[test]
+fn a_lucky_confirmation_is_not_reported_as_surer_than_it_is() {
+    let job = Job::read("loader-bound");
+    let best = job.search(&job.head.plans[1]).0.best.unwrap().outcome;
+    let (truth, (low, high)) = (job.true_rate(&best.cell()).unwrap(), best.ips_bounds().unwrap());
+    assert!(best.ips.unwrap() > 1.25 * truth && (low..=high).contains(&truth), "{truth}: {low} to {high}");
+}
+
 /// This host's loader lost a fifth of its speed during the grid. Its long runs did not allow for the
 /// queue's stock, so nothing is held against them.
 #[test]

@@ -88,7 +88,7 @@ impl Report {
             confirmed: standing.is_confirmed() && standing.outcome.succeeded(),
             soaked: standing.count(Purpose::Soak) > 0,
             trial_ids: standing.trials.iter().map(|trial| trial.id.clone()).collect(),
-            ..Row::of(standing.outcome.clone(), plan)
+            ..Row::of(standing.reported(), plan)
         };
 
         let mut rows: Vec<Row> = cells.iter().map(|standing| row(standing)).collect();
