@@ -141,17 +141,30 @@ fn a_confirmation_reopens_the_search_only_if_it_leaves_the_first_interval() {
     assert_eq!([0.02, 0.14].map(searches_again), [true, false]);
 }
 
+/// The reason for a confirmed batch 32 with 2 workers at 100 samples/s, beside a rival that ran once.
+fn reason_beside(rival: Cell, rate: f64) -> String {
+    let mut results = Results::default();
+    for (cell, ips, purpose) in
+        [(Cell::new(32, 2), 100.0, Purpose::Confirmation), (rival, rate, Purpose::Search)]
+    {
+        let (ips, ips_low, ips_high) = (Some(ips), Some(ips - 5.0), Some(ips + 5.0));
+        let outcome = Outcome { ips, ips_low, ips_high, ..Outcome::of(&cell) };
+        results.add(Trial { purpose, outcome, ..Trial::default() });
+    }
+    report(&results, &plan(Mode::Grid, 64, 2)).reason
+}
+
+#[test]
+fn a_leaner_tie_that_was_not_confirmed_is_named() {
+    let reason = |batch, workers, rate| reason_beside(Cell::new(batch, workers), rate);
+    assert!(reason(64, 1, 99.0).contains("One tie has fewer workers (batch 64, 1 worker), but no"));
+    assert!(reason(16, 2, 99.0).contains("One tie has a smaller batch (batch 16, 2 workers), but no"));
+    assert!(!reason(64, 2, 99.0).contains("One tie") && !reason(64, 1, 97.0).contains("One tie"));
+}
+
 #[test]
 fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
-    let reason = |rival: f64| {
-        let mut results = Results::default();
-        for (batch, ips, purpose) in [(32, 100.0, Purpose::Confirmation), (16, rival, Purpose::Search)] {
-            let (ips, ips_low, ips_high) = (Some(ips), Some(ips - 5.0), Some(ips + 5.0));
-            let outcome = Outcome { ips, ips_low, ips_high, ..Outcome::of(&Cell::new(batch, 0)) };
-            results.add(Trial { purpose, outcome, ..Trial::default() });
-        }
-        report(&results, &plan(Mode::Grid, 32, 0)).reason
-    };
+    let reason = |rate| reason_beside(Cell::new(16, 2), rate);
     assert!(reason(101.0).starts_with("It is the fastest confirmed cell,"));
     assert!(reason(101.0).ends_with("unconfirmed, and within the noise."));
     assert!(reason(99.0).starts_with("It is the fastest cell,") && !reason(99.0).contains("unconfirmed"));

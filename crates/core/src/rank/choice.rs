@@ -19,6 +19,11 @@ impl<'a> Choice<'a> {
         self.tied[0]
     }
 
+    /// The tied cell that would be `best` if its rate had been confirmed.
+    pub fn passed_over(&self) -> Option<&'a Standing> {
+        self.tied.iter().copied().min_by_key(|s| needs(s)).filter(|s| needs(s) < needs(self.best))
+    }
+
     /// Ties go by the rates alone: a wide interval earns a cell nothing.
     pub fn among(
         cells: &[&'a Standing],
@@ -31,9 +36,7 @@ impl<'a> Choice<'a> {
         let mut tied: Vec<&Standing> =
             cells.iter().copied().filter(|standing| rate(standing) >= Some(threshold)).collect();
         tied.sort_by(|a, b| rate(b).unwrap_or(0.0).total_cmp(&rate(a).unwrap_or(0.0)));
-        let best = tied.iter().copied().min_by_key(|s| {
-            (s.outcome.num_workers, s.outcome.batch_size, s.cell.num_workers, s.cell.batch_size)
-        })?;
+        let best = tied.iter().copied().min_by_key(|s| (needs(s), s.cell.num_workers, s.cell.batch_size))?;
         Some(Self { tied, best, threshold })
     }
 
@@ -55,6 +58,11 @@ impl<'a> Choice<'a> {
         choice.tied.extend(also);
         Some(choice)
     }
+}
+
+/// What breaks a tie: the workers that the job really ran with, and then its batch.
+fn needs(standing: &Standing) -> (u32, u32) {
+    (standing.outcome.num_workers, standing.outcome.batch_size)
 }
 
 /// The cells that could be recommended: in scope, measured, within the limits, and with a smaller

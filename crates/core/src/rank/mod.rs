@@ -171,11 +171,7 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
     let kind = if lucky && fastest.is_confirmed() { "confirmed cell" } else { "cell" };
     let scope = if too_big { " that keeps within the memory limit" } else { "" };
     let mut reason = if best.cell != fastest.cell {
-        let saving = if best.outcome.num_workers < fastest.outcome.num_workers {
-            "fewer workers"
-        } else {
-            "a smaller batch"
-        };
+        let saving = saving(best, fastest);
         let rate = text::figure(fastest.outcome.ips.unwrap_or(0.0));
         format!(
             "It is within {tolerance} of the fastest {kind}{scope} ({}: {rate} samples/s), with {saving}.",
@@ -195,6 +191,9 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
             text::count(best.count(Purpose::Confirmation), "confirmation run")
         );
     }
+    if let Some(lean) = choice.passed_over() {
+        reason += &format!(" One tie has {} ({}), but no confirmation run.", saving(lean, best), lean.cell);
+    }
     if lucky {
         reason += " A higher rate among the ties is unconfirmed, and within the noise.";
     }
@@ -202,6 +201,10 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
         reason += " It came through the soak.";
     }
     reason
+}
+
+fn saving(lean: &Standing, other: &Standing) -> &'static str {
+    if lean.outcome.num_workers < other.outcome.num_workers { "fewer workers" } else { "a smaller batch" }
 }
 
 fn why_none(cells: &[&Standing], same: bool, plan: &Plan) -> String {
