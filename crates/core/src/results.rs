@@ -128,8 +128,7 @@ impl Standing {
 
     /// Whether later runs have moved the rate by more than the first one's noise explains.
     pub fn left_first_interval(&self) -> bool {
-        let known = self.first_run().ips_bounds().zip(self.outcome.ips);
-        known.is_some_and(|((low, high), now)| !(low..=high).contains(&now))
+        self.outcome.ips.is_some_and(|now| self.first_run().contradicts(now))
     }
 
     /// The outcome, with an interval that reaches each run whose own interval misses the rate. Runs that
@@ -138,11 +137,9 @@ impl Standing {
         let mut out = self.outcome.clone();
         let Some((ips, high)) = out.ips.zip(out.ips_high) else { return out };
         let runs = self.trials.iter().map(|trial| &trial.outcome).filter(|run| run.disturbed.is_none());
-        let contradicts =
-            |run: &&Outcome| run.ips_bounds().is_some_and(|(low, high)| ips < low || high < ips);
-        let gaps = runs.filter(contradicts).filter_map(|run| Some((run.ips? - ips).abs()));
+        let gaps = runs.filter(|run| run.contradicts(ips)).filter_map(|run| Some((run.ips? - ips).abs()));
         if let Some(margin) = largest(gaps).filter(|&gap| gap > high - ips) {
-            (out.ips_low, out.ips_high) = (Some((ips - margin).max(0.0)), Some(ips + margin));
+            out.set_interval(Some(margin));
         }
         out
     }
@@ -208,12 +205,13 @@ fn pool_rates(out: &mut Outcome, runs: &[&Outcome]) {
     out.samples_per_joule = average(|run| run.samples_per_joule);
 
     let rates: Vec<f64> = runs.iter().filter_map(|run| run.ips).collect();
-    let Some(ips) = out.ips.filter(|_| rates.len() > 1) else { return };
+    if rates.len() < 2 {
+        return;
+    }
     let n = rates.len() as f64;
     // The runs' own intervals cannot see what differs between processes, and two or three runs
     // show that poorly. So both count, and the former vouch for two more degrees of freedom.
     let within = average(|run| Some((run.ips_high? - run.ips?).powi(2))).unwrap_or(0.0);
     let between = t95(rates.len() + 1).powi(2) * scatter(&rates) / (n - 1.0);
-    let margin = ((within + between) / n).sqrt();
-    (out.ips_low, out.ips_high) = (Some((ips - margin).max(0.0)), Some(ips + margin));
+    out.set_interval(Some(((within + between) / n).sqrt()));
 }

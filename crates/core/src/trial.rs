@@ -243,6 +243,17 @@ impl Outcome {
         self.ips.map(|ips| (self.ips_low.unwrap_or(ips), self.ips_high.unwrap_or(ips)))
     }
 
+    /// Whether it has a rate, and its interval leaves this one out.
+    pub fn contradicts(&self, rate: f64) -> bool {
+        self.ips_bounds().is_some_and(|(low, high)| !(low..=high).contains(&rate))
+    }
+
+    /// Makes the interval reach so many samples a second to each side of the rate, but not below zero.
+    pub fn set_interval(&mut self, reach: Option<f64>) {
+        let bounds = self.ips.zip(reach).map(|(ips, reach)| ((ips - reach).max(0.0), ips + reach));
+        (self.ips_low, self.ips_high) = bounds.unzip();
+    }
+
     /// Half the interval, as a share of the rate. It is the upper half, since the lower one stops at zero.
     pub fn ips_margin(&self) -> Option<f64> {
         Some(self.ips_high? / self.ips? - 1.0)

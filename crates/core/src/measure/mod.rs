@@ -196,8 +196,7 @@ impl Meter {
         let wait = mean(windows.iter().filter_map(|window| Some(window.wait? / window.steps as f64)));
         (out.warmup_steps, out.measure_steps) = (Some(windows[0].warmup_steps), Some(windows[0].steps));
         (out.ips, out.avg_batch_cost, out.avg_reader_cost) = (Some(ips), cost, wait);
-        out.ips_low = margin.map(|margin| (ips - margin).max(0.0));
-        out.ips_high = margin.map(|margin| ips + margin);
+        out.set_interval(margin);
         out.reader_ratio = wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0));
         out.stopped_early = windows.iter().any(|window| window.stopped_early);
         out.vram_growth_mb_per_min = largest(windows.iter().filter_map(|window| window.vram_growth));
