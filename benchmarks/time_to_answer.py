@@ -34,6 +34,16 @@ TUNERS = [*OURS, "lightning", "loadtune"]
 Cell = tuple[int, int]
 
 
+def likely_rate(measured: list[dict[str, Any]], batch: int, workers: int) -> float:
+    """For a cell that was not measured. It errs on the fast side, which is against us."""
+    unhindered = [(t["batch_size"], t["ips"] / (1 - (t["reader_ratio"] or 0))) for t in measured]
+    nearest = min((size for size, _ in unhindered if size >= batch), default=0)
+    gpu = max(rate for size, rate in unhindered if size == nearest or not nearest)
+    starved = [t for t in measured if t["num_workers"] and (t["reader_ratio"] or 0) > 0.15]
+    each = max((t["ips"] / t["num_workers"] for t in starved), default=float("inf"))
+    return float(min(gpu, each * max(workers, 1)))
+
+
 class Bench:
     """One job, and its folder of results."""
 
@@ -75,23 +85,14 @@ class Bench:
             runs[trial["batch_size"], trial["num_workers"]].append(trial["ips"])
         return {cell: statistics.mean(rates) for cell, rates in runs.items()}
 
-    def likely_rate(self, batch: int, workers: int) -> float:
-        """It errs on the fast side, which is against us."""
-        if known := self.rates().get((batch, workers)):
-            return known
-        unhindered = [(t["batch_size"], t["ips"] / (1 - (t["reader_ratio"] or 0))) for t in self.measured()]
-        nearest = min((size for size, _ in unhindered if size >= batch), default=0)
-        gpu = max(rate for size, rate in unhindered if size == nearest or not nearest)
-        starved = [t for t in self.measured() if t["num_workers"] and (t["reader_ratio"] or 0) > 0.15]
-        each = max((t["ips"] / t["num_workers"] for t in starved), default=float("inf"))
-        return float(min(gpu, each * max(workers, 1)))
-
     def usual_seconds(self) -> float:
-        start = min(trial["startup_seconds"] for trial in self.measured() if not trial["forked"])
+        measured, rates = self.measured(), self.rates()
+        start = min(trial["startup_seconds"] for trial in measured if not trial["forked"])
         ooms = [trial["batch_size"] for trial in trials(self.folder / "tune") if trial["cause"] == "gpu_oom"]
         cells = [(8 << doublings, workers) for doublings in range(6) for workers in range(9)]
         fitting = [cell for cell in cells if all(cell[0] < batch for batch in ooms)]
-        return float(len(cells) * start + sum(400 * cell[0] / self.likely_rate(*cell) for cell in fitting))
+        steps = sum(400 * cell[0] / (rates.get(cell) or likely_rate(measured, *cell)) for cell in fitting)
+        return float(len(cells) * start + steps)
 
     def truth(self) -> dict[Cell, list[float]]:
         """The rate in each turn of each long run so far."""
