@@ -41,11 +41,24 @@ impl Dataset for Tones {
 fn main() {
     orchestrate_worker::run(|setup| {
         let net = nn::seq()
-            .add(nn::linear(&setup.vars / "hidden", LENGTH as i64, 128, Default::default()))
+            .add(nn::linear(
+                &setup.vars / "hidden",
+                LENGTH as i64,
+                128,
+                Default::default(),
+            ))
             .add_fn(Tensor::relu)
-            .add(nn::linear(&setup.vars / "pitch", 128, 1, Default::default()));
+            .add(nn::linear(
+                &setup.vars / "pitch",
+                128,
+                1,
+                Default::default(),
+            ));
         Ok(Job::new(Tones, move |batch| {
-            Ok(batch.inputs.apply(&net).mse_loss(&batch.targets, Reduction::Mean))
+            Ok(batch
+                .inputs
+                .apply(&net)
+                .mse_loss(&batch.targets, Reduction::Mean))
         }))
     })
 }

@@ -9,9 +9,12 @@ use orchestrate_loop::Benchmark;
 
 /// One step of gradient descent on a line. Returns the loss.
 fn train(weight: &mut f64, batch: &[f64]) -> f64 {
-    let mean = |of: &dyn Fn(f64) -> f64| batch.iter().map(|&x| of(x)).sum::<f64>() / batch.len() as f64;
-    let (error, curvature) =
-        (*weight - 3.0, mean(&|x| (0..2000).map(|k| (x + f64::from(k)).sin().powi(2)).sum()));
+    let mean =
+        |of: &dyn Fn(f64) -> f64| batch.iter().map(|&x| of(x)).sum::<f64>() / batch.len() as f64;
+    let (error, curvature) = (
+        *weight - 3.0,
+        mean(&|x| (0..2000).map(|k| (x + f64::from(k)).sin().powi(2)).sum()),
+    );
     *weight -= 1e-5 * error * curvature;
     error * error * curvature
 }

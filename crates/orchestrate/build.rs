@@ -12,7 +12,11 @@ fn sources(folder: &Path, endings: &[&str]) -> io::Result<Vec<PathBuf>> {
         let path = entry?.path();
         if path.is_dir() {
             found.extend(sources(&path, endings)?);
-        } else if path.is_file() && endings.iter().any(|ending| path.extension() == Some(ending.as_ref())) {
+        } else if path.is_file()
+            && endings
+                .iter()
+                .any(|ending| path.extension() == Some(ending.as_ref()))
+        {
             found.push(path);
         }
     }

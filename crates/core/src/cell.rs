@@ -18,26 +18,44 @@ pub struct Cell {
 
 impl Cell {
     pub fn new(batch_size: u32, num_workers: u32) -> Self {
-        Self { batch_size, num_workers, axes: Axes::new() }
+        Self {
+            batch_size,
+            num_workers,
+            axes: Axes::new(),
+        }
     }
 
     pub fn with_batch(&self, batch_size: u32) -> Self {
-        Self { batch_size, ..self.clone() }
+        Self {
+            batch_size,
+            ..self.clone()
+        }
     }
 
     pub fn with_workers(&self, num_workers: u32) -> Self {
-        Self { num_workers, ..self.clone() }
+        Self {
+            num_workers,
+            ..self.clone()
+        }
     }
 }
 
 /// The extra axes as `name=value` pairs.
 pub fn describe_axes(axes: &Axes) -> String {
-    axes.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+    axes.iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "batch {}, {}", self.batch_size, crate::text::count(self.num_workers, "worker"))?;
+        write!(
+            f,
+            "batch {}, {}",
+            self.batch_size,
+            crate::text::count(self.num_workers, "worker")
+        )?;
         if !self.axes.is_empty() {
             write!(f, ", {}", describe_axes(&self.axes))?;
         }
@@ -57,25 +75,39 @@ pub struct Space {
 impl Space {
     pub fn size(&self) -> usize {
         let plane = self.batch.len().saturating_mul(self.workers.len());
-        self.axes.values().fold(plane, |size, values| size.saturating_mul(values.len()))
+        self.axes
+            .values()
+            .fold(plane, |size, values| size.saturating_mul(values.len()))
     }
 
     /// Every combination of the extra axes: one for each batch × workers plane.
     pub fn planes(&self) -> Vec<Axes> {
-        self.axes.iter().fold(vec![Axes::new()], |planes, (name, values)| {
-            let extend = |plane: &Axes, value: &String| {
-                let mut plane = plane.clone();
-                plane.insert(name.clone(), value.clone());
-                plane
-            };
-            planes.iter().flat_map(|plane| values.iter().map(move |value| extend(plane, value))).collect()
-        })
+        self.axes
+            .iter()
+            .fold(vec![Axes::new()], |planes, (name, values)| {
+                let extend = |plane: &Axes, value: &String| {
+                    let mut plane = plane.clone();
+                    plane.insert(name.clone(), value.clone());
+                    plane
+                };
+                planes
+                    .iter()
+                    .flat_map(|plane| values.iter().map(move |value| extend(plane, value)))
+                    .collect()
+            })
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Cell> + '_ {
         self.planes().into_iter().flat_map(move |axes| {
-            let plane = self.batch.iter().flat_map(|&b| self.workers.iter().map(move |&w| (b, w)));
-            plane.map(move |(batch_size, num_workers)| Cell { batch_size, num_workers, axes: axes.clone() })
+            let plane = self
+                .batch
+                .iter()
+                .flat_map(|&b| self.workers.iter().map(move |&w| (b, w)));
+            plane.map(move |(batch_size, num_workers)| Cell {
+                batch_size,
+                num_workers,
+                axes: axes.clone(),
+            })
         })
     }
 

@@ -78,7 +78,8 @@ impl Shift {
     }
 
     fn judged(self, standards: Standards) -> Change {
-        let [low, share, high] = [-self.margin, 0.0, self.margin].map(|off| (self.size + off).exp_m1());
+        let [low, share, high] =
+            [-self.margin, 0.0, self.margin].map(|off| (self.size + off).exp_m1());
         let verdict = match share {
             // The hair of slack keeps a change that is exactly on the line from falling to rounding.
             _ if share.abs() <= standards.tolerance + 1e-12 => Verdict::Same,
@@ -86,7 +87,13 @@ impl Shift {
             _ if low > 0.0 => Verdict::Faster,
             _ => Verdict::Noise,
         };
-        Change { share, low, high, assumed: self.assumed, verdict }
+        Change {
+            share,
+            low,
+            high,
+            assumed: self.assumed,
+            verdict,
+        }
     }
 }
 
@@ -121,7 +128,10 @@ pub struct Comparison<'a> {
 
 fn ran(report: &Report) -> BTreeMap<Cell, &Outcome> {
     let outcomes = report.trials.iter().map(|row| &row.outcome);
-    outcomes.filter(|it| it.status != Status::Skipped).map(|outcome| (outcome.cell(), outcome)).collect()
+    outcomes
+        .filter(|it| it.status != Status::Skipped)
+        .map(|outcome| (outcome.cell(), outcome))
+        .collect()
 }
 
 impl<'a> Pair<'a> {
@@ -132,7 +142,13 @@ impl<'a> Pair<'a> {
             (false, true) => Verdict::Mended,
             _ => change.map_or(Verdict::Unmeasured, |change| change.verdict),
         };
-        Self { cell, verdict, change, a, b }
+        Self {
+            cell,
+            verdict,
+            change,
+            a,
+            b,
+        }
     }
 }
 
@@ -147,18 +163,42 @@ impl<'a> Comparison<'a> {
         let size = |pair: &Pair| pair.change.map_or(0.0, |change| change.share.abs());
         cells.sort_by(|x, y| x.verdict.cmp(&y.verdict).then(size(y).total_cmp(&size(x))));
 
-        let shifts: Vec<Shift> =
-            cells.iter().filter_map(|it| Shift::between(it.a, it.b, standards)).collect();
+        let shifts: Vec<Shift> = cells
+            .iter()
+            .filter_map(|it| Shift::between(it.a, it.b, standards))
+            .collect();
         let overall = Shift::average(&shifts).map(|shift| shift.judged(standards));
         let shift = |(a, b): (&Row, &Row)| Shift::between(&a.outcome, &b.outcome, standards);
-        let best = a.best.as_ref().zip(b.best.as_ref()).and_then(shift).map(|shift| shift.judged(standards));
+        let best = a
+            .best
+            .as_ref()
+            .zip(b.best.as_ref())
+            .and_then(shift)
+            .map(|shift| shift.judged(standards));
         let setting = a.best.as_ref().map(|best| best.outcome.cell());
-        let kept = cells.iter().find(|pair| Some(&pair.cell) == setting.as_ref()).cloned();
-        let slowdown = best.iter().chain(&overall).any(|change| change.verdict == Verdict::Slower)
-            || kept.as_ref().is_some_and(|pair| matches!(pair.verdict, Verdict::Slower | Verdict::Broke))
+        let kept = cells
+            .iter()
+            .find(|pair| Some(&pair.cell) == setting.as_ref())
+            .cloned();
+        let slowdown = best
+            .iter()
+            .chain(&overall)
+            .any(|change| change.verdict == Verdict::Slower)
+            || kept
+                .as_ref()
+                .is_some_and(|pair| matches!(pair.verdict, Verdict::Slower | Verdict::Broke))
             || a.best.is_some() && b.best.is_none();
         let (only_in_a, only_in_b) = (count_a - cells.len(), count_b - cells.len());
-        Self { standards, slowdown, best, kept, overall, cells, only_in_a, only_in_b }
+        Self {
+            standards,
+            slowdown,
+            best,
+            kept,
+            overall,
+            cells,
+            only_in_a,
+            only_in_b,
+        }
     }
 }
 
@@ -173,19 +213,32 @@ mod tests {
     use crate::results::Results;
     use crate::trial::{Cause, Trial};
 
-    const USUAL: Standards = Standards { tolerance: 0.02, assumed_noise: 0.05 };
+    const USUAL: Standards = Standards {
+        tolerance: 0.02,
+        assumed_noise: 0.05,
+    };
 
     /// Cells as (batch, rate, half the interval). A rate of 0 is an OOM.
     fn report(cells: &[(u32, f64, Option<f64>)]) -> Report {
         let trials = cells.iter().map(|&(batch, ips, margin)| {
-            let mut outcome = Outcome { ips: Some(ips), ..Outcome::of(&Cell::new(batch, 0)) };
-            (outcome.ips_low, outcome.ips_high) = (margin.map(|m| ips - m), margin.map(|m| ips + m));
+            let mut outcome = Outcome {
+                ips: Some(ips),
+                ..Outcome::of(&Cell::new(batch, 0))
+            };
+            (outcome.ips_low, outcome.ips_high) =
+                (margin.map(|m| ips - m), margin.map(|m| ips + m));
             if ips == 0.0 {
                 outcome.fail(Cause::GpuOom, "out of memory".into());
             }
-            Trial { outcome, ..Trial::default() }
+            Trial {
+                outcome,
+                ..Trial::default()
+            }
         });
-        let scope = Scope { whole_folder: true, out_of_budget: false };
+        let scope = Scope {
+            whole_folder: true,
+            out_of_budget: false,
+        };
         Report::new(
             &Results::new(trials.collect(), &BTreeSet::new()),
             &Plan::default(),
@@ -209,8 +262,15 @@ mod tests {
             let (a, b) = (report(&[(8, 100.0, margin)]), report(&[(8, ips, margin)]));
             let comparison = Comparison::of(&a, &b, USUAL);
             assert_eq!(comparison.cells[0].verdict, expected, "{ips} ± {margin:?}");
-            assert_eq!(comparison.slowdown, matches!(expected, Verdict::Slower | Verdict::Broke));
-            assert!(comparison.best.is_none_or(|change| change.assumed == margin.is_none()));
+            assert_eq!(
+                comparison.slowdown,
+                matches!(expected, Verdict::Slower | Verdict::Broke)
+            );
+            assert!(
+                comparison
+                    .best
+                    .is_none_or(|change| change.assumed == margin.is_none())
+            );
         }
     }
 
@@ -218,7 +278,11 @@ mod tests {
     fn one_stray_cell_is_no_slowdown_unless_it_is_the_recommended_one() {
         let grid = |stray: u32| {
             let cell = |batch| {
-                (batch, (100.0 + f64::from(batch)) * if batch == stray { 0.9 } else { 1.0 }, Some(0.1))
+                (
+                    batch,
+                    (100.0 + f64::from(batch)) * if batch == stray { 0.9 } else { 1.0 },
+                    Some(0.1),
+                )
             };
             report(&(1..=50).map(cell).collect::<Vec<_>>())
         };
@@ -230,9 +294,19 @@ mod tests {
 
     #[test]
     fn runs_with_no_cell_in_common_are_compared_by_their_best() {
-        let (a, b) = (report(&[(8, 100.0, None)]), report(&[(16, 200.0, None), (32, 0.0, None)]));
+        let (a, b) = (
+            report(&[(8, 100.0, None)]),
+            report(&[(16, 200.0, None), (32, 0.0, None)]),
+        );
         let comparison = Comparison::of(&a, &b, USUAL);
-        assert_eq!((comparison.only_in_a, comparison.only_in_b, comparison.overall), (1, 2, None));
+        assert_eq!(
+            (
+                comparison.only_in_a,
+                comparison.only_in_b,
+                comparison.overall
+            ),
+            (1, 2, None)
+        );
         assert!((comparison.best.unwrap().share - 1.0).abs() < 1e-12);
     }
 
@@ -243,7 +317,9 @@ mod tests {
             let normal = (0..12).map(|_| random.f64()).sum::<f64>() - 6.0;
             report(&[(8, 100.0 + 3.0 * normal, Some(1.96 * 3.0))])
         };
-        let alarms = (0..2000).filter(|_| Comparison::of(&run(), &run(), USUAL).slowdown).count();
+        let alarms = (0..2000)
+            .filter(|_| Comparison::of(&run(), &run(), USUAL).slowdown)
+            .count();
         assert!((20..=100).contains(&alarms), "{alarms}");
     }
 }

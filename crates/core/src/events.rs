@@ -13,7 +13,9 @@ pub const MAX_LINE_BYTES: usize = 64 * 1024;
 /// Reads a number from a number or a string, and nothing from anything else.
 fn number<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
     let value = Value::deserialize(input)?;
-    Ok(value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()))
+    Ok(value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok()))
 }
 
 /// The same for a quantity, which is finite and not negative.
@@ -108,9 +110,15 @@ fn quote_non_finite(mut rest: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(rest.len() + 8);
     let mut in_string = false;
     while let Some(&first) = rest.first() {
-        let word =
-            rest.iter().take_while(|b| !in_string && (b.is_ascii_alphabetic() || b"+-".contains(b))).count();
-        let length = if in_string && first == b'\\' { rest.len().min(2) } else { word.max(1) };
+        let word = rest
+            .iter()
+            .take_while(|b| !in_string && (b.is_ascii_alphabetic() || b"+-".contains(b)))
+            .count();
+        let length = if in_string && first == b'\\' {
+            rest.len().min(2)
+        } else {
+            word.max(1)
+        };
         let (piece, after) = rest.split_at(length);
         if word > 0 && str::from_utf8(piece).is_ok_and(|word| word.parse::<f64>().is_ok()) {
             out.extend([b"\"", piece, b"\""].concat());

@@ -18,9 +18,17 @@ pub struct Finding {
 }
 
 pub fn warning(code: &'static str, message: impl Into<String>) -> Finding {
-    Finding { level: Level::Warning, code, message: message.into() }
+    Finding {
+        level: Level::Warning,
+        code,
+        message: message.into(),
+    }
 }
 
 pub fn note(code: &'static str, message: impl Into<String>) -> Finding {
-    Finding { level: Level::Note, code, message: message.into() }
+    Finding {
+        level: Level::Note,
+        code,
+        message: message.into(),
+    }
 }

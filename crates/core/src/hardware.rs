@@ -38,7 +38,9 @@ pub struct Hardware {
 
 impl Gpu {
     pub fn model(&self) -> String {
-        self.total_mb.map_or(self.name.clone(), |total| format!("{} ({:.0} GiB)", self.name, total / 1024.0))
+        self.total_mb.map_or(self.name.clone(), |total| {
+            format!("{} ({:.0} GiB)", self.name, total / 1024.0)
+        })
     }
 }
 

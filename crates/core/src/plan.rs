@@ -90,17 +90,28 @@ impl Plan {
     }
 
     pub fn within_limits(&self, outcome: &Outcome) -> bool {
-        !self.exceeds_vram(outcome) && self.max_ram_mb.is_none_or(|limit| outcome.peak_ram_mb <= Some(limit))
+        !self.exceeds_vram(outcome)
+            && self
+                .max_ram_mb
+                .is_none_or(|limit| outcome.peak_ram_mb <= Some(limit))
     }
 
     /// Whether a trial with this task made the profile that the plan asks for.
     pub fn is_profiled_by(&self, task: Task) -> bool {
-        let Task::Profile(done) = task else { return false };
-        self.profiling.is_some_and(|asked| Profiling { skip: done.skip, ..asked } == done)
+        let Task::Profile(done) = task else {
+            return false;
+        };
+        self.profiling.is_some_and(|asked| {
+            Profiling {
+                skip: done.skip,
+                ..asked
+            } == done
+        })
     }
 
     /// Batches per optimizer step.
     pub fn accumulation(&self, batch_size: u32) -> u32 {
-        self.effective_batch.map_or(1, |all| (all / batch_size.max(1)).max(1))
+        self.effective_batch
+            .map_or(1, |all| (all / batch_size.max(1)).max(1))
     }
 }

@@ -18,7 +18,14 @@ pub struct Profiling {
 
 impl Default for Profiling {
     fn default() -> Self {
-        Self { skip: 3, steps: 5, top: 5, shapes: false, memory: false, stacks: false }
+        Self {
+            skip: 3,
+            steps: 5,
+            top: 5,
+            shapes: false,
+            memory: false,
+            stacks: false,
+        }
     }
 }
 

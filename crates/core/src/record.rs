@@ -12,17 +12,28 @@ pub struct Record(Map<String, Value>);
 impl Record {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        lenient_json(bytes).map(Self).map_err(|error| format!("the record is not a JSON object: {error}"))
+        lenient_json(bytes)
+            .map(Self)
+            .map_err(|error| format!("the record is not a JSON object: {error}"))
     }
 
     fn text(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.as_str().map(str::trim).filter(|text| !text.is_empty())
+        self.0
+            .get(key)?
+            .as_str()
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
     }
 
     /// A status that is not one of ours counts as a crash.
     pub fn status(&self) -> Option<Status> {
         let status = serde_json::from_value(self.text("status")?.to_uppercase().into());
-        Some(status.ok().filter(|&status| status != Status::Skipped).unwrap_or(Status::Crash))
+        Some(
+            status
+                .ok()
+                .filter(|&status| status != Status::Skipped)
+                .unwrap_or(Status::Crash),
+        )
     }
 
     /// The cause, where it agrees with the status.
@@ -36,12 +47,15 @@ impl Record {
     }
 
     pub fn failed(&self) -> bool {
-        self.status().is_some_and(|status| status != Status::Success)
+        self.status()
+            .is_some_and(|status| status != Status::Success)
     }
 
     fn number(&self, key: &str) -> Option<f64> {
         let value = self.0.get(key)?;
-        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+        let number = value
+            .as_f64()
+            .or_else(|| value.as_str()?.trim().parse().ok())?;
         (number.is_finite() && (number > 0.0 || number == 0.0 && !self.failed())).then_some(number)
     }
 
@@ -51,7 +65,9 @@ impl Record {
     }
 
     pub fn has_rate(&self) -> bool {
-        self.positive("ips").or(self.positive("avg_batch_cost")).is_some()
+        self.positive("ips")
+            .or(self.positive("avg_batch_cost"))
+            .is_some()
     }
 
     /// Copies the record's figures.
@@ -64,8 +80,13 @@ impl Record {
         out.measure_steps = self.number("measure_steps").map(|n| n as u64);
         out.avg_batch_cost = self.positive("avg_batch_cost");
         out.avg_reader_cost = self.number("avg_reader_cost");
-        out.ips = self.positive("ips").or(out.avg_batch_cost.map(|cost| f64::from(out.batch_size) / cost));
-        let ratio = out.avg_reader_cost.zip(out.avg_batch_cost).map(|(wait, all)| wait / all);
+        out.ips = self.positive("ips").or(out
+            .avg_batch_cost
+            .map(|cost| f64::from(out.batch_size) / cost));
+        let ratio = out
+            .avg_reader_cost
+            .zip(out.avg_batch_cost)
+            .map(|(wait, all)| wait / all);
         out.reader_ratio = self.number("reader_ratio").or(ratio);
         out.total_vram_mb = self.positive("total_vram_mb");
         out.vram_pct = self.positive("vram_pct");

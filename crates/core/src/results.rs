@@ -46,7 +46,10 @@ impl Results {
             return;
         }
         self.ooms.clear();
-        for trial in std::mem::take(&mut self.cells).into_values().flat_map(|standing| standing.trials) {
+        for trial in std::mem::take(&mut self.cells)
+            .into_values()
+            .flat_map(|standing| standing.trials)
+        {
             if unwanted(&trial) {
                 self.set_aside.insert(trial.outcome.cell());
             } else {
@@ -58,7 +61,10 @@ impl Results {
     pub fn add(&mut self, trial: Trial) {
         let cell = trial.outcome.cell();
         let smallest = self.ruled_out_by(&cell).is_none();
-        if trial.outcome.cause == Some(Cause::GpuOom) && trial.outcome.disturbed.is_none() && smallest {
+        if trial.outcome.cause == Some(Cause::GpuOom)
+            && trial.outcome.disturbed.is_none()
+            && smallest
+        {
             self.ooms.insert(cell.axes.clone(), cell.clone());
         }
         let empty = || {
@@ -95,7 +101,9 @@ impl Results {
 
     /// The cell whose GPU OOM rules this one out.
     pub fn ruled_out_by(&self, cell: &Cell) -> Option<&Cell> {
-        self.ooms.get(&cell.axes).filter(|oom| oom.batch_size <= cell.batch_size)
+        self.ooms
+            .get(&cell.axes)
+            .filter(|oom| oom.batch_size <= cell.batch_size)
     }
 
     /// What the job's latest successful trial said about it.
@@ -109,16 +117,24 @@ impl Results {
 
 impl Standing {
     pub fn count(&self, purpose: Purpose) -> usize {
-        self.trials.iter().filter(|trial| trial.purpose == purpose).count()
+        self.trials
+            .iter()
+            .filter(|trial| trial.purpose == purpose)
+            .count()
     }
 
     pub fn is_confirmed(&self) -> bool {
-        self.trials.iter().any(|trial| trial.purpose == Purpose::Confirmation && trial.outcome.succeeded())
+        self.trials
+            .iter()
+            .any(|trial| trial.purpose == Purpose::Confirmation && trial.outcome.succeeded())
     }
 
     /// The run that gave the rate before any confirmation.
     pub fn first_run(&self) -> &Outcome {
-        let unconfirmed = self.trials.iter().take_while(|trial| trial.purpose != Purpose::Confirmation);
+        let unconfirmed = self
+            .trials
+            .iter()
+            .take_while(|trial| trial.purpose != Purpose::Confirmation);
         unconfirmed
             .map(|trial| &trial.outcome)
             .filter(|run| run.ips.is_some())
@@ -128,16 +144,26 @@ impl Standing {
 
     /// Whether later runs have moved the rate by more than the first one's noise explains.
     pub fn left_first_interval(&self) -> bool {
-        self.outcome.ips.is_some_and(|now| self.first_run().contradicts(now))
+        self.outcome
+            .ips
+            .is_some_and(|now| self.first_run().contradicts(now))
     }
 
     /// The outcome, with an interval that reaches each run whose own interval misses the rate. Runs that
     /// the rate does not rest on still show how far apart this machine's runs can be.
     pub fn reported(&self) -> Outcome {
         let mut out = self.outcome.clone();
-        let Some((ips, high)) = out.ips.zip(out.ips_high) else { return out };
-        let runs = self.trials.iter().map(|trial| &trial.outcome).filter(|run| run.disturbed.is_none());
-        let gaps = runs.filter(|run| run.contradicts(ips)).filter_map(|run| Some((run.ips? - ips).abs()));
+        let Some((ips, high)) = out.ips.zip(out.ips_high) else {
+            return out;
+        };
+        let runs = self
+            .trials
+            .iter()
+            .map(|trial| &trial.outcome)
+            .filter(|run| run.disturbed.is_none());
+        let gaps = runs
+            .filter(|run| run.contradicts(ips))
+            .filter_map(|run| Some((run.ips? - ips).abs()));
         if let Some(margin) = largest(gaps).filter(|&gap| gap > high - ips) {
             out.set_interval(Some(margin));
         }
@@ -163,25 +189,46 @@ fn prefer(trials: Vec<&Trial>, test: impl Fn(&Trial) -> bool) -> Vec<&Trial> {
 }
 
 fn summarise(trials: &[Trial]) -> Outcome {
-    let trials = prefer(trials.iter().collect(), |trial| trial.outcome.disturbed.is_none());
-    let trials = prefer(trials, |trial| trial.outcome.cause != Some(Cause::BadConfig));
+    let trials = prefer(trials.iter().collect(), |trial| {
+        trial.outcome.disturbed.is_none()
+    });
+    let trials = prefer(trials, |trial| {
+        trial.outcome.cause != Some(Cause::BadConfig)
+    });
     // One failure is enough: the real run would meet it too.
     if let Some(failed) = trials.iter().rfind(|trial| !trial.outcome.succeeded()) {
         return failed.outcome.clone();
     }
     // The first run is what made a cell a finalist, so luck has had a hand in it.
-    let rated = prefer(trials.clone(), |trial| trial.purpose == Purpose::Confirmation);
-    let rated = prefer(rated, |trial| !matches!(trial.purpose, Purpose::Check | Purpose::Soak));
-    let rated: Vec<&Outcome> =
-        prefer(rated, |trial| !trial.outcome.stopped_early).iter().map(|trial| &trial.outcome).collect();
+    let rated = prefer(trials.clone(), |trial| {
+        trial.purpose == Purpose::Confirmation
+    });
+    let rated = prefer(rated, |trial| {
+        !matches!(trial.purpose, Purpose::Check | Purpose::Soak)
+    });
+    let rated: Vec<&Outcome> = prefer(rated, |trial| !trial.outcome.stopped_early)
+        .iter()
+        .map(|trial| &trial.outcome)
+        .collect();
     let mut out = rated[rated.len() - 1].clone();
     if rated.len() > 1 {
         pool_rates(&mut out, &rated);
     }
     for Trial { outcome: other, .. } in &trials {
-        out.saw_vram(other.peak_vram_mb, other.vram_source.unwrap_or(VramSource::Trial));
-        out.peak_allocated_mb = largest(out.peak_allocated_mb.into_iter().chain(other.peak_allocated_mb));
-        out.peak_reserved_mb = largest(out.peak_reserved_mb.into_iter().chain(other.peak_reserved_mb));
+        out.saw_vram(
+            other.peak_vram_mb,
+            other.vram_source.unwrap_or(VramSource::Trial),
+        );
+        out.peak_allocated_mb = largest(
+            out.peak_allocated_mb
+                .into_iter()
+                .chain(other.peak_allocated_mb),
+        );
+        out.peak_reserved_mb = largest(
+            out.peak_reserved_mb
+                .into_iter()
+                .chain(other.peak_reserved_mb),
+        );
         out.peak_ram_mb = largest(out.peak_ram_mb.into_iter().chain(other.peak_ram_mb));
         out.alloc_retries = out.alloc_retries.max(other.alloc_retries);
         out.evaluated |= other.evaluated;

@@ -20,7 +20,10 @@ pub struct Share {
 impl Share {
     pub fn new(usable_cores: u32, slots: usize, ranks: u32) -> Self {
         let each = f64::from(usable_cores) / slots as f64;
-        Self { cores: if each >= 1.0 { each.floor() } else { each }, ranks }
+        Self {
+            cores: if each >= 1.0 { each.floor() } else { each },
+            ranks,
+        }
     }
 
     /// None if there are too few cores for each slot to have one.
@@ -41,9 +44,13 @@ impl Share {
     pub fn crowding(self, outcome: &Outcome) -> Option<String> {
         let processes = f64::from(outcome.num_workers + 1) * f64::from(self.ranks);
         let why = match outcome.cause {
-            Some(Cause::HostOom | Cause::Shm | Cause::Killed) => "it shared host memory with other trials",
+            Some(Cause::HostOom | Cause::Shm | Cause::Killed) => {
+                "it shared host memory with other trials"
+            }
             Some(Cause::TooSlow) => "it shared the cores with other trials",
-            None if processes > self.cores && outcome.avg_cpu_pct >= Some(100.0 * EXHAUSTED * self.cores) => {
+            None if processes > self.cores
+                && outcome.avg_cpu_pct >= Some(100.0 * EXHAUSTED * self.cores) =>
+            {
                 "it used up its share of the cores"
             }
             _ => return None,
@@ -54,7 +61,9 @@ impl Share {
     /// The cores of each slot. `near` has those that are close to each slot's GPUs, where known.
     /// With too few cores, every slot gets them all.
     pub fn deal(self, cores: &[usize], near: &[BTreeSet<usize>]) -> Vec<Vec<usize>> {
-        let Some(each) = self.own_cores() else { return vec![cores.to_vec(); near.len()] };
+        let Some(each) = self.own_cores() else {
+            return vec![cores.to_vec(); near.len()];
+        };
         let mut free = cores.to_vec();
         let mut hands = vec![Vec::new(); near.len()];
         // No slot takes a far core before every slot has had its near ones.
@@ -98,9 +107,15 @@ mod tests {
     #[test]
     fn only_a_trial_that_could_have_used_more_cores_is_crowded() {
         let crowded = |workers, cpu| {
-            let outcome = Outcome { avg_cpu_pct: Some(cpu), ..Outcome::of(&Cell::new(8, workers)) };
+            let outcome = Outcome {
+                avg_cpu_pct: Some(cpu),
+                ..Outcome::of(&Cell::new(8, workers))
+            };
             Share::new(16, 4, 1).crowding(&outcome).is_some()
         };
-        assert_eq!([crowded(4, 395.0), crowded(4, 200.0), crowded(3, 395.0)], [true, false, false]);
+        assert_eq!(
+            [crowded(4, 395.0), crowded(4, 200.0), crowded(3, 395.0)],
+            [true, false, false]
+        );
     }
 }

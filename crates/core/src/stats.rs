@@ -1,7 +1,9 @@
 //! The few statistics that the stopping rule and the ranking share.
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (sum, n) = values.into_iter().fold((0.0, 0u32), |(sum, n), value| (sum + value, n + 1));
+    let (sum, n) = values
+        .into_iter()
+        .fold((0.0, 0u32), |(sum, n), value| (sum + value, n + 1));
     (n > 0).then(|| sum / f64::from(n))
 }
 
@@ -25,12 +27,18 @@ pub fn scatter(values: &[f64]) -> f64 {
 /// Student's t for a two-sided 95% interval.
 pub fn t95(freedom: usize) -> f64 {
     const SMALL: [f64; 5] = [12.71, 4.30, 3.18, 2.78, 2.57];
-    SMALL.get(freedom.max(1) - 1).copied().unwrap_or(1.96 + 2.8 / freedom as f64)
+    SMALL
+        .get(freedom.max(1) - 1)
+        .copied()
+        .unwrap_or(1.96 + 2.8 / freedom as f64)
 }
 
 /// The least-squares line through the points, as (intercept, slope).
 pub fn line(points: &[(f64, f64)]) -> Option<(f64, f64)> {
-    let (x0, y0) = (mean(points.iter().map(|p| p.0))?, mean(points.iter().map(|p| p.1))?);
+    let (x0, y0) = (
+        mean(points.iter().map(|p| p.0))?,
+        mean(points.iter().map(|p| p.1))?,
+    );
     let spread: f64 = points.iter().map(|(x, _)| (x - x0).powi(2)).sum();
     let slope = points.iter().map(|(x, y)| (x - x0) * (y - y0)).sum::<f64>() / spread;
     (spread > 0.0).then_some((y0 - slope * x0, slope))

@@ -32,7 +32,11 @@ pub fn whole(value: f64) -> String {
 
 /// An amount given in MiB.
 pub fn memory(mb: f64) -> String {
-    if mb < 1024.0 { format!("{mb:.0} MiB") } else { format!("{:.1} GiB", mb / 1024.0) }
+    if mb < 1024.0 {
+        format!("{mb:.0} MiB")
+    } else {
+        format!("{:.1} GiB", mb / 1024.0)
+    }
 }
 
 pub fn duration(seconds: f64) -> String {
@@ -52,7 +56,9 @@ pub fn plain(text: &str) -> String {
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
-            '\x1b' if chars.next_if_eq(&'[').is_some() => _ = chars.find(|c| ('@'..='~').contains(c)),
+            '\x1b' if chars.next_if_eq(&'[').is_some() => {
+                _ = chars.find(|c| ('@'..='~').contains(c))
+            }
             '\x1b' if chars.next_if_eq(&']').is_some() => {
                 chars.find(|c| matches!(c, '\x07' | '\x1b'));
                 chars.next_if_eq(&'\\');
@@ -83,7 +89,10 @@ mod tests {
 
     #[test]
     fn plain_drops_what_a_terminal_would_obey() {
-        assert_eq!(plain("\x1b[31mred\x1b[0m\x1b]0;title\x07 \u{9b}ok\0\n"), "red ok");
+        assert_eq!(
+            plain("\x1b[31mred\x1b[0m\x1b]0;title\x07 \u{9b}ok\0\n"),
+            "red ok"
+        );
         assert!(plain(&"é".repeat(5000)).len() < 700);
     }
 }

@@ -205,7 +205,11 @@ impl Outcome {
 
     /// The cell that really ran.
     pub fn ran(&self) -> Cell {
-        Cell { batch_size: self.batch_size, num_workers: self.num_workers, axes: self.axes.clone() }
+        Cell {
+            batch_size: self.batch_size,
+            num_workers: self.num_workers,
+            axes: self.axes.clone(),
+        }
     }
 
     /// Notes the values that the job really used.
@@ -223,7 +227,12 @@ impl Outcome {
     /// Marks a failure. A failed trial keeps its memory figures and has no rate.
     pub fn fail(&mut self, cause: Cause, error: String) {
         (self.status, self.cause, self.error) = (cause.status(), Some(cause), Some(error));
-        (self.ips, self.ips_low, self.ips_high, self.samples_per_joule) = (None, None, None, None);
+        (
+            self.ips,
+            self.ips_low,
+            self.ips_high,
+            self.samples_per_joule,
+        ) = (None, None, None, None);
         (self.avg_reader_cost, self.avg_batch_cost, self.reader_ratio) = (None, None, None);
         self.stopped_early = false;
     }
@@ -240,17 +249,22 @@ impl Outcome {
 
     /// The ends of the rate's interval, or the rate twice where it has none.
     pub fn ips_bounds(&self) -> Option<(f64, f64)> {
-        self.ips.map(|ips| (self.ips_low.unwrap_or(ips), self.ips_high.unwrap_or(ips)))
+        self.ips
+            .map(|ips| (self.ips_low.unwrap_or(ips), self.ips_high.unwrap_or(ips)))
     }
 
     /// Whether it has a rate, and its interval leaves this one out.
     pub fn contradicts(&self, rate: f64) -> bool {
-        self.ips_bounds().is_some_and(|(low, high)| !(low..=high).contains(&rate))
+        self.ips_bounds()
+            .is_some_and(|(low, high)| !(low..=high).contains(&rate))
     }
 
     /// Makes the interval reach so many samples a second to each side of the rate, but not below zero.
     pub fn set_interval(&mut self, reach: Option<f64>) {
-        let bounds = self.ips.zip(reach).map(|(ips, reach)| ((ips - reach).max(0.0), ips + reach));
+        let bounds = self
+            .ips
+            .zip(reach)
+            .map(|(ips, reach)| ((ips - reach).max(0.0), ips + reach));
         (self.ips_low, self.ips_high) = bounds.unzip();
     }
 

@@ -9,10 +9,16 @@ use orchestrate_core::trial::{Outcome, Trial, VramSource};
 /// The batch, and then the allocated, the reserved and the whole process's MiB.
 type Peaks = [(u32, f64, f64, f64); 5];
 
-const LARGE: Images = Images { side: 224, classes: 10 };
+const LARGE: Images = Images {
+    side: 224,
+    classes: 10,
+};
 const MEASURED: [(Network, Peaks); 4] = [
     (
-        Network::Convnet(Images { side: 64, classes: 10 }),
+        Network::Convnet(Images {
+            side: 64,
+            classes: 10,
+        }),
         [
             (256, 93.8, 144.0, 972.0),
             (512, 122.3, 184.0, 1012.0),
@@ -42,7 +48,12 @@ const MEASURED: [(Network, Peaks); 4] = [
         ],
     ),
     (
-        Network::Gpt(Transformer { layers: 12, width: 768, vocab: 50257, seq_len: 1024 }),
+        Network::Gpt(Transformer {
+            layers: 12,
+            width: 768,
+            vocab: 50257,
+            seq_len: 1024,
+        }),
         [
             (4, 5018.2, 6304.0, 7132.0),
             (8, 8306.3, 10754.0, 11582.0),
@@ -59,9 +70,19 @@ const SEGMENT_MB: f64 = 20.0;
 #[test]
 fn a_built_in_model_is_estimated_within_15_percent() {
     for (network, peaks) in MEASURED {
-        let recipe = Recipe { network, precision: Precision::Mixed, moments: 2, models: 1 };
-        let errors = peaks.map(|(batch, .., process)| recipe.at(batch).process_mb() / process - 1.0);
-        println!("{:?} from the model: {:+.1?}%", recipe.network, errors.map(|error| 100.0 * error));
+        let recipe = Recipe {
+            network,
+            precision: Precision::Mixed,
+            moments: 2,
+            models: 1,
+        };
+        let errors =
+            peaks.map(|(batch, .., process)| recipe.at(batch).process_mb() / process - 1.0);
+        println!(
+            "{:?} from the model: {:+.1?}%",
+            recipe.network,
+            errors.map(|error| 100.0 * error)
+        );
         assert!(errors.iter().all(|error| error.abs() < 0.15));
     }
 }
@@ -72,14 +93,22 @@ fn a_run_predicts_other_batches_within_3_percent_or_a_few_segments() {
         let mut results = Results::default();
         for (batch, allocated, reserved, process) in [a, b, c] {
             let mut outcome = Outcome::of(&Cell::new(batch, 0));
-            (outcome.peak_allocated_mb, outcome.peak_reserved_mb) = (Some(allocated), Some(reserved));
+            (outcome.peak_allocated_mb, outcome.peak_reserved_mb) =
+                (Some(allocated), Some(reserved));
             outcome.saw_vram(Some(process), VramSource::Process);
-            results.add(Trial { outcome, ..Trial::default() });
+            results.add(Trial {
+                outcome,
+                ..Trial::default()
+            });
         }
         for (batch, .., process) in [between, beyond] {
-            let estimate = Estimate::of_run(&results, Some(&[batch]), &Hardware::default()).unwrap();
+            let estimate =
+                Estimate::of_run(&results, Some(&[batch]), &Hardware::default()).unwrap();
             let miss = estimate.predictions[0].peak_mb - process;
-            println!("{network:?} at {batch}, from the run: {:+.1}%", 100.0 * miss / process);
+            println!(
+                "{network:?} at {batch}, from the run: {:+.1}%",
+                100.0 * miss / process
+            );
             assert!(miss.abs() < (0.03 * process).max(4.0 * SEGMENT_MB));
         }
     }

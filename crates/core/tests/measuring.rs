@@ -18,23 +18,41 @@ fn stream(seconds: impl Fn(usize) -> f64) -> impl Iterator<Item = Line> {
 }
 
 fn adaptive(workers: u32, steps: impl Iterator<Item = Line>) -> Outcome {
-    measure(&Cell::new(10, workers), Rule::adaptive(Effort::SEARCH), steps).0
+    measure(
+        &Cell::new(10, workers),
+        Rule::adaptive(Effort::SEARCH),
+        steps,
+    )
+    .0
 }
 
 fn fixed(warmup: u64, steps: u64) -> Rule {
-    Rule { warmup_steps: Some(warmup), measure_steps: Some(steps), ..Rule::adaptive(Effort::SEARCH) }
+    Rule {
+        warmup_steps: Some(warmup),
+        measure_steps: Some(steps),
+        ..Rule::adaptive(Effort::SEARCH)
+    }
 }
 
 #[track_caller]
 fn assert_rate(outcome: &Outcome, rate: f64, within: f64) {
-    assert!((outcome.ips.unwrap() / rate - 1.0).abs() <= within, "not {rate}: {outcome:?}");
+    assert!(
+        (outcome.ips.unwrap() / rate - 1.0).abs() <= within,
+        "not {rate}: {outcome:?}"
+    );
 }
 
 #[test]
 fn fixed_counts_run_from_the_last_warm_up_step_to_the_last_step() {
-    let steps = stream(|i| [5.0, 1.0, 0.1, 0.3, 0.1, 9.0][i]).map(|step| Line { wait: Some(0.05), ..step });
+    let steps = stream(|i| [5.0, 1.0, 0.1, 0.3, 0.1, 9.0][i]).map(|step| Line {
+        wait: Some(0.05),
+        ..step
+    });
     let (outcome, _) = measure(&Cell::new(10, 2), fixed(2, 3), steps);
-    assert_eq!((outcome.warmup_steps, outcome.measure_steps), (Some(2), Some(3)));
+    assert_eq!(
+        (outcome.warmup_steps, outcome.measure_steps),
+        (Some(2), Some(3))
+    );
     assert_rate(&outcome, 60.0, 1e-9);
     assert!((outcome.reader_ratio.unwrap() - 0.3).abs() < 1e-9);
 }
@@ -49,44 +67,87 @@ fn a_long_fixed_count_is_exact_in_bounded_memory() {
 #[test]
 fn compiling_and_recompiling_are_warm_up() {
     for stalls in [&[0][..], &[0, 1, 2], &[0, 30], &[0, 5, 40, 60]] {
-        assert_rate(&adaptive(0, stream(|i| if stalls.contains(&i) { 20.0 } else { 0.02 })), 500.0, 1e-6);
+        assert_rate(
+            &adaptive(0, stream(|i| if stalls.contains(&i) { 20.0 } else { 0.02 })),
+            500.0,
+            1e-6,
+        );
     }
 }
 
 #[test]
 fn a_stall_that_keeps_coming_back_is_part_of_the_rate() {
-    assert_rate(&adaptive(0, stream(|i| if i % 50 == 49 { 1.02 } else { 0.02 })), 250.0, 0.01);
+    assert_rate(
+        &adaptive(0, stream(|i| if i % 50 == 49 { 1.02 } else { 0.02 })),
+        250.0,
+        0.01,
+    );
 }
 
 #[test]
 fn steps_that_settle_slowly_are_waited_for() {
-    assert_rate(&adaptive(0, stream(|i| 0.02 * (1.0 + 2.0 * (-(i as f64) / 25.0).exp()))), 500.0, 0.03);
-    assert_rate(&adaptive(2, stream(|i| if i < 40 { 0.06 } else { 0.02 })), 500.0, 0.01);
+    assert_rate(
+        &adaptive(
+            0,
+            stream(|i| 0.02 * (1.0 + 2.0 * (-(i as f64) / 25.0).exp())),
+        ),
+        500.0,
+        0.03,
+    );
+    assert_rate(
+        &adaptive(2, stream(|i| if i < 40 { 0.06 } else { 0.02 })),
+        500.0,
+        0.01,
+    );
 }
 
 #[test]
 fn prefetched_batches_and_bursts_do_not_flatter_the_rate() {
     // With no waits reported: a stock of 16 fast steps, and then one slow step in every 8.
-    assert_rate(&adaptive(8, stream(|i| if i > 16 && i % 8 == 1 { 0.33 } else { 0.01 })), 200.0, 1e-6);
+    assert_rate(
+        &adaptive(
+            8,
+            stream(|i| if i > 16 && i % 8 == 1 { 0.33 } else { 0.01 }),
+        ),
+        200.0,
+        1e-6,
+    );
 }
 
 #[test]
 fn a_queue_that_runs_dry_slowly_is_waited_for() {
     for reports_queue in [true, false] {
         // The loader is 10% slower than the GPU, so its stock lasts 160 steps.
-        let (job, cell) = (Job { worker_rate: 120.0, reports_queue, ..Job::quiet() }, Cell::new(32, 8));
-        let (outcome, _) =
-            measure(&cell, Rule::adaptive(Effort::CONFIRM), job.steps(&cell, &mut Rng::with_seed(0)));
+        let (job, cell) = (
+            Job {
+                worker_rate: 120.0,
+                reports_queue,
+                ..Job::quiet()
+            },
+            Cell::new(32, 8),
+        );
+        let (outcome, _) = measure(
+            &cell,
+            Rule::adaptive(Effort::CONFIRM),
+            job.steps(&cell, &mut Rng::with_seed(0)),
+        );
         assert_rate(&outcome, job.true_rate(&cell), 0.02);
     }
 }
 
 #[test]
 fn short_epochs_are_measured_whole_and_evaluation_is_left_out() {
-    let steps = stream(|i| if i % 20 == 0 { 3.22 } else { 0.02 }).enumerate().map(|(i, step)| {
-        let (paused, wait) = if i % 20 == 0 { (3.0, 0.2) } else { (0.0, 0.0) };
-        Line { epoch: Some((i / 20) as f64), paused: Some(paused), wait: Some(wait), ..step }
-    });
+    let steps = stream(|i| if i % 20 == 0 { 3.22 } else { 0.02 })
+        .enumerate()
+        .map(|(i, step)| {
+            let (paused, wait) = if i % 20 == 0 { (3.0, 0.2) } else { (0.0, 0.0) };
+            Line {
+                epoch: Some((i / 20) as f64),
+                paused: Some(paused),
+                wait: Some(wait),
+                ..step
+            }
+        });
     assert_rate(&adaptive(2, steps), 200.0 / 0.6, 1e-6);
 }
 
@@ -95,7 +156,10 @@ fn a_loser_stops_early_with_a_wide_interval_and_a_contender_does_not() {
     let against = |to_beat| {
         measure(
             &Cell::new(10, 0),
-            Rule { to_beat: Some(to_beat), ..Rule::adaptive(Effort::SEARCH) },
+            Rule {
+                to_beat: Some(to_beat),
+                ..Rule::adaptive(Effort::SEARCH)
+            },
             stream(|_| 0.02),
         )
     };
@@ -113,7 +177,11 @@ fn ranks_add_up_and_the_worst_gives_the_memory() {
     let mut meter = Meter::new(fixed(1, 10), 0);
     for (rank, seconds) in [(0.0, 0.1), (1.0, 0.2)] {
         for step in stream(|_| seconds).take(11) {
-            meter.push(Event::Step(Line { rank: Some(rank), peak_vram_mb: Some(100.0 + rank), ..step }));
+            meter.push(Event::Step(Line {
+                rank: Some(rank),
+                peak_vram_mb: Some(100.0 + rank),
+                ..step
+            }));
         }
     }
     let mut outcome = Outcome::default();
@@ -140,8 +208,14 @@ fn one_overflow_is_survived_and_a_run_of_them_is_not() {
 #[test]
 fn memory_that_creeps_is_told_from_memory_that_settles() {
     let with = |mb: fn(f64) -> f64| {
-        adaptive(0, stream(|_| 0.02).map(|step| Line { peak_vram_mb: step.t.map(mb), ..step }))
-            .vram_growth_mb_per_min
+        adaptive(
+            0,
+            stream(|_| 0.02).map(|step| Line {
+                peak_vram_mb: step.t.map(mb),
+                ..step
+            }),
+        )
+        .vram_growth_mb_per_min
     };
     assert_eq!(with(|t| 1000.0 + 100.0 * t).map(f64::round), Some(6000.0));
     assert_eq!(with(|t| 1000.0 + 1000.0 * t.min(0.3)), None);
@@ -164,10 +238,17 @@ fn one_pause_of_the_workers_makes_no_loser() {
     // The queue runs down for 40 steps, and then fills again.
     let steps = stream(|_| 0.01).enumerate().map(|(i, step)| Line {
         wait: Some(0.0),
-        ready: Some(if i < 70 { 20.0 - (i as f64 - 30.0).max(0.0) / 2.0 } else { 20.0 }),
+        ready: Some(if i < 70 {
+            20.0 - (i as f64 - 30.0).max(0.0) / 2.0
+        } else {
+            20.0
+        }),
         ..step
     });
-    let rule = Rule { to_beat: Some(1000.0), ..Rule::adaptive(Effort::SEARCH) };
+    let rule = Rule {
+        to_beat: Some(1000.0),
+        ..Rule::adaptive(Effort::SEARCH)
+    };
     let outcome = measure(&Cell::new(10, 16), rule, steps).0;
     assert!(!outcome.stopped_early, "{outcome:?}");
     assert_rate(&outcome, 1000.0, 0.01);
@@ -175,7 +256,11 @@ fn one_pause_of_the_workers_makes_no_loser() {
 
 #[test]
 fn a_full_queue_need_not_be_used_up() {
-    let steps = stream(|_| 0.5).map(|step| Line { wait: Some(0.0), ready: Some(32.0), ..step });
+    let steps = stream(|_| 0.5).map(|step| Line {
+        wait: Some(0.0),
+        ready: Some(32.0),
+        ..step
+    });
     let (outcome, seconds) = measure(&Cell::new(10, 16), Rule::adaptive(Effort::SEARCH), steps);
     assert_rate(&outcome, 20.0, 1e-6);
     assert!(seconds <= 5.0, "{seconds}");
@@ -184,15 +269,25 @@ fn a_full_queue_need_not_be_used_up() {
 #[test]
 fn the_restart_in_a_short_epoch_is_not_taken_for_noise() {
     // An epoch takes 3 s, a third of it in the workers' restart, so a trial sees only one.
-    let steps = stream(|i| if i % 100 == 0 { 1.02 } else { 0.02 }).enumerate().map(|(i, step)| Line {
-        epoch: Some((i / 100) as f64),
-        wait: Some(if i % 100 == 0 { 1.0 } else { 0.0 }),
-        ..step
-    });
-    let (mut meter, mut outcome) = (Meter::new(Rule::adaptive(Effort::SEARCH), 2), Outcome::default());
+    let steps = stream(|i| if i % 100 == 0 { 1.02 } else { 0.02 })
+        .enumerate()
+        .map(|(i, step)| Line {
+            epoch: Some((i / 100) as f64),
+            wait: Some(if i % 100 == 0 { 1.0 } else { 0.0 }),
+            ..step
+        });
+    let (mut meter, mut outcome) = (
+        Meter::new(Rule::adaptive(Effort::SEARCH), 2),
+        Outcome::default(),
+    );
     meter.facts.epoch_batches = Some(100);
-    steps.take(500).for_each(|step| _ = meter.push(Event::Step(step)));
+    steps
+        .take(500)
+        .for_each(|step| _ = meter.push(Event::Step(step)));
     assert!(meter.fill(&mut outcome) && outcome.measure_steps == Some(100));
     assert_rate(&outcome, 1000.0 / 3.0, 1e-6);
-    assert!((350.0..370.0).contains(&outcome.ips_high.unwrap()), "{outcome:?}");
+    assert!(
+        (350.0..370.0).contains(&outcome.ips_high.unwrap()),
+        "{outcome:?}"
+    );
 }

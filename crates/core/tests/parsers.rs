@@ -19,7 +19,11 @@ fn batch_ranges_double_and_keep_both_ends() {
         "[8, 16, 32, 64,128 256]",
         "256,8..128,8",
     ] {
-        assert_eq!(parse::batch_list(form).unwrap(), [8, 16, 32, 64, 128, 256], "{form}");
+        assert_eq!(
+            parse::batch_list(form).unwrap(),
+            [8, 16, 32, 64, 128, 256],
+            "{form}"
+        );
     }
     assert_eq!(parse::batch_list("8..100").unwrap(), [8, 16, 32, 64, 100]);
     assert_eq!(parse::batch_list("32..128:32").unwrap(), [32, 64, 96, 128]);
@@ -43,33 +47,57 @@ fn a_bad_list_is_told_its_fault() {
         ("1..1000000000:1", "more than"),
     ];
     for (list, fault) in faults {
-        assert!(parse::batch_list(list).unwrap_err().contains(fault), "{list}");
+        assert!(
+            parse::batch_list(list).unwrap_err().contains(fault),
+            "{list}"
+        );
     }
 }
 
 #[test]
 fn units_are_read_and_doubtful_ones_refused() {
-    assert_eq!(["90", "90s", "1.5m", "1m 30s"].map(|text| parse::seconds(text).unwrap()), [90.0; 4]);
+    assert_eq!(
+        ["90", "90s", "1.5m", "1m 30s"].map(|text| parse::seconds(text).unwrap()),
+        [90.0; 4]
+    );
     assert!(
-        ["", "0", "1h30", "ten", "5 parsecs", "-1", "1e99"].iter().all(|text| parse::seconds(text).is_err())
+        ["", "0", "1h30", "ten", "5 parsecs", "-1", "1e99"]
+            .iter()
+            .all(|text| parse::seconds(text).is_err())
     );
     assert_eq!(
         ["20G", "20 GiB", "20480", "20480mb"].map(|text| parse::amount(text).unwrap()),
         [Amount::Mb(20480.0); 4]
     );
-    assert_eq!(["80%", "0.8"].map(|text| parse::amount(text).unwrap()), [Amount::Percent(80.0); 2]);
-    assert!(["80", "120%", "0", "G"].iter().all(|text| parse::amount(text).is_err()));
-    assert_eq!(["2%", "2", "0.02"].map(|text| parse::share(text).unwrap()), [0.02; 3]);
+    assert_eq!(
+        ["80%", "0.8"].map(|text| parse::amount(text).unwrap()),
+        [Amount::Percent(80.0); 2]
+    );
+    assert!(
+        ["80", "120%", "0", "G"]
+            .iter()
+            .all(|text| parse::amount(text).is_err())
+    );
+    assert_eq!(
+        ["2%", "2", "0.02"].map(|text| parse::share(text).unwrap()),
+        [0.02; 3]
+    );
     assert!(parse::share("0.5").is_err());
 }
 
 #[test]
 fn a_loss_may_be_non_finite_bare_or_quoted() {
     for loss in ["NaN", "nan", "-Infinity", "inf", "\"NaN\"", "\"Infinity\""] {
-        let line =
-            format!(r#"{{"t": 1e-1, "note": "NaN \" inf", "samples": 4, "ok": true, "loss": {loss}}}"#);
-        let Some(Event::Step(step)) = Event::parse(line.as_bytes()) else { panic!("{line}") };
-        assert!(!step.loss.unwrap().is_finite() && step.t == Some(0.1), "{line}");
+        let line = format!(
+            r#"{{"t": 1e-1, "note": "NaN \" inf", "samples": 4, "ok": true, "loss": {loss}}}"#
+        );
+        let Some(Event::Step(step)) = Event::parse(line.as_bytes()) else {
+            panic!("{line}")
+        };
+        assert!(
+            !step.loss.unwrap().is_finite() && step.t == Some(0.1),
+            "{line}"
+        );
     }
     for line in [
         "",

@@ -14,13 +14,24 @@ use support::{plan, search};
 fn trial(assignment: &Assignment, ips: f64) -> Trial {
     Trial {
         purpose: assignment.purpose,
-        outcome: Outcome { ips: Some(ips), ..Outcome::of(&assignment.cell) },
+        outcome: Outcome {
+            ips: Some(ips),
+            ..Outcome::of(&assignment.cell)
+        },
         ..Trial::default()
     }
 }
 
 fn report(results: &Results, plan: &Plan) -> Report {
-    Report::new(results, plan, &Hardware { ram_mb: Some(1000.0), ..Hardware::default() }, Scope::default())
+    Report::new(
+        results,
+        plan,
+        &Hardware {
+            ram_mb: Some(1000.0),
+            ..Hardware::default()
+        },
+        Scope::default(),
+    )
 }
 
 fn best_of(cells: &[(u32, u32, f64, Option<f64>)]) -> Option<Cell> {
@@ -34,28 +45,45 @@ fn best_of(cells: &[(u32, u32, f64, Option<f64>)]) -> Option<Cell> {
             vram_pct,
             ..Outcome::of(&Cell::new(batch, workers))
         };
-        results.add(Trial { outcome, ..Trial::default() });
+        results.add(Trial {
+            outcome,
+            ..Trial::default()
+        });
     }
-    report(&results, &plan(Mode::Grid, 256, 8)).best.map(|best| best.outcome.cell())
+    report(&results, &plan(Mode::Grid, 256, 8))
+        .best
+        .map(|best| best.outcome.cell())
 }
 
 #[test]
 fn of_tied_cells_the_fewest_workers_and_then_the_smallest_batch_win() {
     assert_eq!(
-        best_of(&[(8, 8, 100.0, None), (64, 2, 99.0, None), (32, 2, 98.0, None), (8, 1, 97.9, None)]),
+        best_of(&[
+            (8, 8, 100.0, None),
+            (64, 2, 99.0, None),
+            (32, 2, 98.0, None),
+            (8, 1, 97.9, None)
+        ]),
         Some(Cell::new(32, 2))
     );
 }
 
 #[test]
 fn a_wide_interval_is_no_tie() {
-    assert_eq!(best_of(&[(64, 8, 100.0, None), (8, 0, 80.0, None)]), Some(Cell::new(64, 8)));
+    assert_eq!(
+        best_of(&[(64, 8, 100.0, None), (8, 0, 80.0, None)]),
+        Some(Cell::new(64, 8))
+    );
 }
 
 #[test]
 fn the_memory_limit_comes_before_speed() {
     assert_eq!(
-        best_of(&[(64, 2, 100.0, Some(90.1)), (32, 2, 50.0, Some(90.0)), (16, 2, 40.0, None)]),
+        best_of(&[
+            (64, 2, 100.0, Some(90.1)),
+            (32, 2, 50.0, Some(90.0)),
+            (16, 2, 40.0, None)
+        ]),
         Some(Cell::new(32, 2))
     );
     assert_eq!(best_of(&[(64, 2, 100.0, Some(95.0))]), None);
@@ -69,34 +97,60 @@ fn finalists_take_turns_and_a_lucky_first_run_does_not_win() {
         confirmed.extend((!first).then_some(assignment.cell.batch_size));
         trial(
             assignment,
-            [(8, 10.0), (16, if first { 105.0 } else { 90.0 }), (32, 100.0)]
-                .iter()
-                .find(|cell| cell.0 == assignment.cell.batch_size)
-                .unwrap()
-                .1,
+            [
+                (8, 10.0),
+                (16, if first { 105.0 } else { 90.0 }),
+                (32, 100.0),
+            ]
+            .iter()
+            .find(|cell| cell.0 == assignment.cell.batch_size)
+            .unwrap()
+            .1,
         )
     });
     assert_eq!(confirmed, [32, 16, 32, 16]);
     let report = report(&results, &plan);
-    assert_eq!((report.best.unwrap().outcome.batch_size, report.trials[1].outcome.ips), (32, Some(90.0)));
+    assert_eq!(
+        (
+            report.best.unwrap().outcome.batch_size,
+            report.trials[1].outcome.ips
+        ),
+        (32, Some(90.0))
+    );
 }
 
 /// A grid in which each worker adds 2 to a rate of 100, times what `speed` gives for the trial.
 fn nine_cells(speed: impl Fn(&Assignment) -> f64) -> Report {
     let plan = plan(Mode::Grid, 8, 8);
     let rate = |asked: &Assignment| f64::from(100 + 2 * asked.cell.num_workers) * speed(asked);
-    report(&search(&plan, |assignment| trial(assignment, rate(assignment))), &plan)
+    report(
+        &search(&plan, |assignment| trial(assignment, rate(assignment))),
+        &plan,
+    )
 }
 
 fn drift_warning(report: &Report) -> Option<&str> {
-    report.findings.iter().find(|finding| finding.code == "drift").map(|finding| finding.message.as_str())
+    report
+        .findings
+        .iter()
+        .find(|finding| finding.code == "drift")
+        .map(|finding| finding.message.as_str())
 }
 
 #[test]
 fn a_machine_that_slows_down_is_named_and_does_not_change_the_answer() {
     let steady = nine_cells(|_| 1.0);
-    let slowed = nine_cells(|asked| if asked.purpose == Purpose::Search { 1.0 } else { 0.75 });
-    assert_eq!(slowed.best.as_ref().unwrap().outcome.cell(), steady.best.as_ref().unwrap().outcome.cell());
+    let slowed = nine_cells(|asked| {
+        if asked.purpose == Purpose::Search {
+            1.0
+        } else {
+            0.75
+        }
+    });
+    assert_eq!(
+        slowed.best.as_ref().unwrap().outcome.cell(),
+        steady.best.as_ref().unwrap().outcome.cell()
+    );
     assert!(drift_warning(&slowed).unwrap().contains("about 25% slower"));
     assert_eq!(drift_warning(&steady), None);
 }
@@ -107,7 +161,13 @@ fn two_lucky_first_runs_are_no_drift() {
         (0 | 1, Purpose::Search) => 2.0,
         _ => 1.0,
     });
-    assert_eq!((drift_warning(&report), report.best.as_ref().unwrap().outcome.num_workers), (None, 7));
+    assert_eq!(
+        (
+            drift_warning(&report),
+            report.best.as_ref().unwrap().outcome.num_workers
+        ),
+        (None, 7)
+    );
 }
 
 #[test]
@@ -116,12 +176,22 @@ fn tune_tries_no_batch_above_one_that_waits_for_a_slow_loader() {
     plan.space.workers = vec![16];
     let results = search(&plan, |assignment| {
         let batch = assignment.cell.batch_size;
-        let (ips, waits) = if batch < 512 { (12.0 * f64::from(batch), 0.0) } else { (2900.0, 0.35) };
+        let (ips, waits) = if batch < 512 {
+            (12.0 * f64::from(batch), 0.0)
+        } else {
+            (2900.0, 0.35)
+        };
         let mut trial = trial(assignment, ips);
         trial.outcome.reader_ratio = Some(waits);
         trial
     });
-    assert_eq!(results.standings().map(|standing| standing.cell.batch_size).max(), Some(512));
+    assert_eq!(
+        results
+            .standings()
+            .map(|standing| standing.cell.batch_size)
+            .max(),
+        Some(512)
+    );
 }
 
 #[test]
@@ -144,12 +214,22 @@ fn a_confirmation_reopens_the_search_only_if_it_leaves_the_first_interval() {
 /// The reason for a confirmed batch 32 with 2 workers at 100 samples/s, beside a rival that ran once.
 fn reason_beside(rival: Cell, rate: f64) -> String {
     let mut results = Results::default();
-    for (cell, ips, purpose) in
-        [(Cell::new(32, 2), 100.0, Purpose::Confirmation), (rival, rate, Purpose::Search)]
-    {
+    for (cell, ips, purpose) in [
+        (Cell::new(32, 2), 100.0, Purpose::Confirmation),
+        (rival, rate, Purpose::Search),
+    ] {
         let (ips, ips_low, ips_high) = (Some(ips), Some(ips - 5.0), Some(ips + 5.0));
-        let outcome = Outcome { ips, ips_low, ips_high, ..Outcome::of(&cell) };
-        results.add(Trial { purpose, outcome, ..Trial::default() });
+        let outcome = Outcome {
+            ips,
+            ips_low,
+            ips_high,
+            ..Outcome::of(&cell)
+        };
+        results.add(Trial {
+            purpose,
+            outcome,
+            ..Trial::default()
+        });
     }
     report(&results, &plan(Mode::Grid, 64, 2)).reason
 }
@@ -158,7 +238,9 @@ fn reason_beside(rival: Cell, rate: f64) -> String {
 fn a_leaner_tie_that_was_not_confirmed_is_named() {
     let reason = |batch, workers, rate| reason_beside(Cell::new(batch, workers), rate);
     assert!(reason(64, 1, 99.0).contains("One tie has fewer workers (batch 64, 1 worker), but no"));
-    assert!(reason(16, 2, 99.0).contains("One tie has a smaller batch (batch 16, 2 workers), but no"));
+    assert!(
+        reason(16, 2, 99.0).contains("One tie has a smaller batch (batch 16, 2 workers), but no")
+    );
     assert!(!reason(64, 2, 99.0).contains("One tie") && !reason(64, 1, 97.0).contains("One tie"));
 }
 
@@ -167,22 +249,36 @@ fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
     let reason = |rate| reason_beside(Cell::new(16, 2), rate);
     assert!(reason(101.0).starts_with("It is the fastest confirmed cell,"));
     assert!(reason(101.0).ends_with("unconfirmed, and within the noise."));
-    assert!(reason(99.0).starts_with("It is the fastest cell,") && !reason(99.0).contains("unconfirmed"));
+    assert!(
+        reason(99.0).starts_with("It is the fastest cell,")
+            && !reason(99.0).contains("unconfirmed")
+    );
 }
 
 #[test]
 fn a_reported_interval_reaches_any_run_that_contradicts_the_rate() {
     let reported = |purpose, rate: f64, margin: f64, disturbed: Option<&str>| {
         let mut results = Results::default();
-        for (purpose, ips, margin, disturbed) in
-            [(purpose, rate, margin, disturbed), (Purpose::Confirmation, 100.0, 5.0, None)]
-        {
-            let mut outcome = Outcome { ips: Some(ips), ..Outcome::of(&Cell::new(8, 0)) };
+        for (purpose, ips, margin, disturbed) in [
+            (purpose, rate, margin, disturbed),
+            (Purpose::Confirmation, 100.0, 5.0, None),
+        ] {
+            let mut outcome = Outcome {
+                ips: Some(ips),
+                ..Outcome::of(&Cell::new(8, 0))
+            };
             (outcome.ips_low, outcome.ips_high) = (Some(ips - margin), Some(ips + margin));
             outcome.disturbed = disturbed.map(Into::into);
-            results.add(Trial { purpose, outcome, ..Trial::default() });
+            results.add(Trial {
+                purpose,
+                outcome,
+                ..Trial::default()
+            });
         }
-        let best = report(&results, &plan(Mode::Grid, 8, 0)).best.unwrap().outcome;
+        let best = report(&results, &plan(Mode::Grid, 8, 0))
+            .best
+            .unwrap()
+            .outcome;
         assert_eq!(best.ips, Some(100.0));
         best.ips_bounds().unwrap()
     };
@@ -191,23 +287,49 @@ fn a_reported_interval_reaches_any_run_that_contradicts_the_rate() {
         assert_eq!(reported(purpose, 120.0, 10.0, None), (80.0, 120.0));
     }
     assert_eq!(reported(Purpose::Search, 250.0, 10.0, None), (0.0, 250.0));
-    assert_eq!(reported(Purpose::Search, 78.0, 30.0, None), (95.0, 105.0), "too rough to contradict");
-    assert_eq!(reported(Purpose::Search, 98.0, 1.0, None), (95.0, 105.0), "already within reach");
-    assert_eq!(reported(Purpose::Search, 78.0, 10.0, Some("a neighbour")), (95.0, 105.0));
+    assert_eq!(
+        reported(Purpose::Search, 78.0, 30.0, None),
+        (95.0, 105.0),
+        "too rough to contradict"
+    );
+    assert_eq!(
+        reported(Purpose::Search, 98.0, 1.0, None),
+        (95.0, 105.0),
+        "already within reach"
+    );
+    assert_eq!(
+        reported(Purpose::Search, 78.0, 10.0, Some("a neighbour")),
+        (95.0, 105.0)
+    );
 }
 
 #[test]
 fn slow_finalists_run_once_and_plainly_unless_more_is_asked_for() {
     let proof = |wall_seconds, confirm| {
         let mut runs = Vec::new();
-        search(&Plan { confirm, ..plan(Mode::Grid, 16, 0) }, |assignment| {
-            let batch = assignment.cell.batch_size;
-            runs.extend((assignment.purpose != Purpose::Search).then_some((batch, assignment.plain)));
-            Trial { wall_seconds, forked: !assignment.plain, ..trial(assignment, f64::from(160 + batch)) }
-        });
+        search(
+            &Plan {
+                confirm,
+                ..plan(Mode::Grid, 16, 0)
+            },
+            |assignment| {
+                let batch = assignment.cell.batch_size;
+                runs.extend(
+                    (assignment.purpose != Purpose::Search).then_some((batch, assignment.plain)),
+                );
+                Trial {
+                    wall_seconds,
+                    forked: !assignment.plain,
+                    ..trial(assignment, f64::from(160 + batch))
+                }
+            },
+        );
         runs
     };
-    assert_eq!(proof(5.0, 2), [(8, false), (16, false), (8, false), (16, true)]);
+    assert_eq!(
+        proof(5.0, 2),
+        [(8, false), (16, false), (8, false), (16, true)]
+    );
     assert_eq!(proof(20.0, 2), [(8, true), (16, true)]);
     assert_eq!(proof(20.0, 3).len(), 6);
 }
@@ -217,10 +339,20 @@ fn it_takes_two_plain_starts_at_another_rate_to_distrust_forks() {
     for (plain_rates, distrusted) in [([50.0, 100.0], false), ([50.0, 50.0], true)] {
         let mut rates = plain_rates.into_iter();
         let results = search(&plan(Mode::Grid, 8, 0), |assignment| {
-            let ips = if assignment.plain { rates.next().unwrap() } else { 100.0 };
-            Trial { forked: !assignment.plain, ..trial(assignment, ips) }
+            let ips = if assignment.plain {
+                rates.next().unwrap()
+            } else {
+                100.0
+            };
+            Trial {
+                forked: !assignment.plain,
+                ..trial(assignment, ips)
+            }
         });
-        assert_eq!((forks_disagree(&results).is_some(), rates.next()), (distrusted, None));
+        assert_eq!(
+            (forks_disagree(&results).is_some(), rates.next()),
+            (distrusted, None)
+        );
     }
 }
 
@@ -230,10 +362,14 @@ fn tune_does_not_try_worker_counts_that_noise_would_hide() {
         let results = search(&plan(Mode::Tune, 8, 16), |assignment| {
             let ips = 100.0 * f64::from(assignment.cell.num_workers.max(1)).powf(0.3);
             let mut trial = trial(assignment, ips);
-            (trial.outcome.ips_low, trial.outcome.ips_high) = (Some(ips - doubt), Some(ips + doubt));
+            (trial.outcome.ips_low, trial.outcome.ips_high) =
+                (Some(ips - doubt), Some(ips + doubt));
             trial
         });
-        results.standings().map(|standing| standing.cell.num_workers).collect::<Vec<_>>()
+        results
+            .standings()
+            .map(|standing| standing.cell.num_workers)
+            .collect::<Vec<_>>()
     };
     assert!(counts_tried(0.0).contains(&15));
     assert!(!counts_tried(20.0).contains(&15));
@@ -248,42 +384,68 @@ fn more_workers_are_suggested_only_while_cores_are_free() {
             trial.outcome.avg_cpu_pct = Some(cpu_pct);
             trial
         });
-        let hardware = Hardware { usable_cores: 4, ..Hardware::default() };
+        let hardware = Hardware {
+            usable_cores: 4,
+            ..Hardware::default()
+        };
         let findings = Report::new(&results, &plan, &hardware, Scope::default()).findings;
-        assert_eq!(findings.iter().any(|finding| finding.message.contains("--workers 0..6")), suggested);
+        assert_eq!(
+            findings
+                .iter()
+                .any(|finding| finding.message.contains("--workers 0..6")),
+            suggested
+        );
     }
 }
 
 #[test]
 fn a_winner_that_fails_its_soak_takes_its_whole_batch_down() {
-    let plan = Plan { soak_seconds: Some(600.0), ..plan(Mode::Grid, 32, 2) };
+    let plan = Plan {
+        soak_seconds: Some(600.0),
+        ..plan(Mode::Grid, 32, 2)
+    };
     let results = search(&plan, |assignment| {
         let mut trial = trial(assignment, f64::from(assignment.cell.batch_size));
         if assignment.purpose == Purpose::Soak && assignment.cell.batch_size == 32 {
-            trial.outcome.fail(Cause::GpuOom, "CUDA out of memory".into());
+            trial
+                .outcome
+                .fail(Cause::GpuOom, "CUDA out of memory".into());
         }
         trial
     });
     let best = report(&results, &plan).best.unwrap();
     assert_eq!((best.outcome.cell(), best.soaked), (Cell::new(16, 0), true));
-    assert_eq!(results.trials().filter(|trial| trial.purpose == Purpose::Soak).count(), 2);
+    assert_eq!(
+        results
+            .trials()
+            .filter(|trial| trial.purpose == Purpose::Soak)
+            .count(),
+        2
+    );
 }
 
 #[test]
 fn the_page_cache_is_a_worry_only_for_a_dataset_that_does_not_fit() {
-    for (dataset_size, from_storage, warned) in
-        [(100_000, 0.0, true), (100, 0.0, false), (100_000, 1e5, false)]
-    {
+    for (dataset_size, from_storage, warned) in [
+        (100_000, 0.0, true),
+        (100, 0.0, false),
+        (100_000, 1e5, false),
+    ] {
         let plan = plan(Mode::Grid, 8, 0);
         let results = search(&plan, |assignment| {
             let mut trial = trial(assignment, 10.0);
-            (trial.outcome.read_bytes_per_sample, trial.outcome.storage_bytes_per_sample) =
-                (Some(1e5), Some(from_storage));
+            (
+                trial.outcome.read_bytes_per_sample,
+                trial.outcome.storage_bytes_per_sample,
+            ) = (Some(1e5), Some(from_storage));
             trial.facts.dataset_size = Some(dataset_size);
             trial
         });
         assert_eq!(
-            report(&results, &plan).findings.iter().any(|finding| finding.code == "page_cache"),
+            report(&results, &plan)
+                .findings
+                .iter()
+                .any(|finding| finding.code == "page_cache"),
             warned
         );
     }

@@ -60,7 +60,8 @@ impl Recording {
         let mut trial = self.trial.clone();
         let mut meter = Meter::new(rule, trial.outcome.num_workers);
         meter.facts = trial.facts.clone();
-        self.steps().for_each(|step| _ = meter.push(Event::Step(step)));
+        self.steps()
+            .for_each(|step| _ = meter.push(Event::Step(step)));
         if trial.outcome.succeeded() {
             assert!(meter.fill(&mut trial.outcome));
         }
@@ -76,19 +77,28 @@ struct Job {
 
 impl Job {
     fn read(name: &'static str) -> Self {
-        let path = format!("{}/tests/recordings/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        let path = format!(
+            "{}/tests/recordings/{name}.jsonl",
+            env!("CARGO_MANIFEST_DIR")
+        );
         let text = fs::read_to_string(path).unwrap();
         let mut lines = text.lines();
         Self {
             name,
             head: serde_json::from_str(lines.next().unwrap()).unwrap(),
-            recordings: lines.map(|line| serde_json::from_str(line).unwrap()).collect(),
+            recordings: lines
+                .map(|line| serde_json::from_str(line).unwrap())
+                .collect(),
         }
     }
 
     /// The cell's rate in each round of the long runs.
     fn rounds(&self, cell: &Cell) -> Vec<f64> {
-        let runs = self.head.truth.iter().filter(|run| run.cell == (cell.batch_size, cell.num_workers));
+        let runs = self
+            .head
+            .truth
+            .iter()
+            .filter(|run| run.cell == (cell.batch_size, cell.num_workers));
         runs.map(|run| run.samples / run.seconds).collect()
     }
 
@@ -98,34 +108,61 @@ impl Job {
 
     fn truly_best(&self, plan: &Plan) -> Cell {
         let rate = |cell: &Cell| self.true_rate(cell).unwrap_or(0.0);
-        plan.space.cells().max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap()
+        plan.space
+            .cells()
+            .max_by(|a, b| rate(a).total_cmp(&rate(b)))
+            .unwrap()
     }
 
     /// The standard error of one cell's true rate as a share of another's.
     fn error_of_share(&self, cell: &Cell, of: &Cell) -> f64 {
-        let shares: Vec<f64> = self.rounds(cell).iter().zip(self.rounds(of)).map(|(a, b)| a / b).collect();
+        let shares: Vec<f64> = self
+            .rounds(cell)
+            .iter()
+            .zip(self.rounds(of))
+            .map(|(a, b)| a / b)
+            .collect();
         let n = shares.len() as f64;
         (scatter(&shares) / (n - 1.0) / n).sqrt()
     }
 
     /// The cell's recordings take turns. A cell without a usable one counts as failed.
     fn trial(&self, assignment: &Assignment, turn: usize) -> Trial {
-        let Assignment { cell, purpose, rule, .. } = assignment;
-        let of_cell = self.recordings.iter().filter(|recording| recording.trial.outcome.cell() == *cell);
-        let mut replays = of_cell.filter_map(|recording| recording.replay(*rule)).cycle();
+        let Assignment {
+            cell,
+            purpose,
+            rule,
+            ..
+        } = assignment;
+        let of_cell = self
+            .recordings
+            .iter()
+            .filter(|recording| recording.trial.outcome.cell() == *cell);
+        let mut replays = of_cell
+            .filter_map(|recording| recording.replay(*rule))
+            .cycle();
         let trial = replays.nth(turn).unwrap_or_else(|| {
             let mut outcome = Outcome::of(cell);
             outcome.fail(Cause::TooSlow, "not recorded".into());
-            Trial { outcome, ..Trial::default() }
+            Trial {
+                outcome,
+                ..Trial::default()
+            }
         });
-        Trial { purpose: *purpose, ..trial }
+        Trial {
+            purpose: *purpose,
+            ..trial
+        }
     }
 
     /// The search's report, and its pick's share of the best true rate.
     fn search(&self, plan: &Plan) -> (Report, Option<f64>) {
         let mut turns: BTreeMap<Cell, usize> = BTreeMap::new();
         let results = support::search(plan, |assignment| {
-            let turn = turns.entry(assignment.cell.clone()).and_modify(|turn| *turn += 1).or_default();
+            let turn = turns
+                .entry(assignment.cell.clone())
+                .and_modify(|turn| *turn += 1)
+                .or_default();
             self.trial(assignment, *turn)
         });
         let report = Report::new(&results, plan, &Hardware::default(), Scope::default());
@@ -143,7 +180,11 @@ impl Job {
     fn intervals_hold(&self) -> Vec<bool> {
         let holds = |recording: &Recording| {
             let truth = self.true_rate(&recording.trial.outcome.cell())?;
-            let (low, high) = recording.replay(Rule::adaptive(Effort::SEARCH))?.outcome.ips_bounds().unwrap();
+            let (low, high) = recording
+                .replay(Rule::adaptive(Effort::SEARCH))?
+                .outcome
+                .ips_bounds()
+                .unwrap();
             Some((low..=high).contains(&truth))
         };
         self.recordings
@@ -156,7 +197,10 @@ impl Job {
 
 fn share_held(of: &str, holds: &[bool]) -> f64 {
     let held = holds.iter().filter(|&&holds| holds).count();
-    println!("{of}: {held} of {} replayed intervals hold the true rate", holds.len());
+    println!(
+        "{of}: {held} of {} replayed intervals hold the true rate",
+        holds.len()
+    );
     held as f64 / holds.len() as f64
 }
 
@@ -171,7 +215,9 @@ fn the_search_recommends_a_cell_within_3_percent_of_the_best() {
 
 #[test]
 fn intervals_hold_the_true_rate_in_90_percent_of_replays() {
-    let holds = STEADY_JOBS.map(|name| Job::read(name).intervals_hold()).concat();
+    let holds = STEADY_JOBS
+        .map(|name| Job::read(name).intervals_hold())
+        .concat();
     assert!(holds.len() >= 10 && share_held("steady jobs", &holds) >= 0.9);
 }
 
@@ -193,8 +239,14 @@ fn the_loader_bound_picks_fall_short_of_97_percent_by_less_than_a_standard_error
 fn a_lucky_confirmation_is_not_reported_as_surer_than_it_is() {
     let job = Job::read("loader-bound");
     let best = job.search(&job.head.plans[1]).0.best.unwrap().outcome;
-    let (truth, (low, high)) = (job.true_rate(&best.cell()).unwrap(), best.ips_bounds().unwrap());
-    assert!(best.ips.unwrap() > 1.25 * truth && (low..=high).contains(&truth), "{truth}: {low} to {high}");
+    let (truth, (low, high)) = (
+        job.true_rate(&best.cell()).unwrap(),
+        best.ips_bounds().unwrap(),
+    );
+    assert!(
+        best.ips.unwrap() > 1.25 * truth && (low..=high).contains(&truth),
+        "{truth}: {low} to {high}"
+    );
 }
 
 /// This host's loader lost a fifth of its speed during the grid. Its long runs did not allow for the
@@ -204,5 +256,8 @@ fn on_a_drifting_machine_the_grid_warns_and_tune_does_not_chase_the_noise() {
     let job = Job::read("drifting/loader-bound");
     let [grid, tune] = [0, 1].map(|plan| job.search(&job.head.plans[plan]).0);
     assert!(grid.findings.iter().any(|finding| finding.code == "drift"));
-    assert_eq!(tune.trials.iter().map(|row| row.outcome.batch_size).max(), Some(512));
+    assert_eq!(
+        tune.trials.iter().map(|row| row.outcome.batch_size).max(),
+        Some(512)
+    );
 }

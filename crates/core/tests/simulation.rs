@@ -25,7 +25,10 @@ fn share_right(plan: &Plan, jobs: u64) -> f64 {
     for seed in 0..jobs {
         let mut rng = Rng::with_seed(seed);
         let job = Job::random(&mut rng);
-        let fits = plan.space.cells().filter(|cell| job.memory_mb(cell) <= 0.9 * TOTAL_MB);
+        let fits = plan
+            .space
+            .cells()
+            .filter(|cell| job.memory_mb(cell) <= 0.9 * TOTAL_MB);
         let top = fits.map(|cell| job.true_rate(&cell)).fold(0.0, f64::max);
         let report = report(&job, plan, &mut rng);
         let pick = report.best.as_ref().unwrap().outcome.cell();
@@ -57,23 +60,50 @@ fn so_is_a_grid() {
 
 #[test]
 fn without_noise_tune_agrees_with_the_grid_in_far_fewer_trials() {
-    for (worker_rate, mb_per_sample, cores) in
-        [(160.0, 50.0, 16), (900.0, 50.0, 16), (2000.0, 400.0, 16), (300.0, 50.0, 6)]
-    {
-        let job = Job { worker_rate, mb_per_sample, cores, ..Job::quiet() };
-        let [grid, tune] =
-            [Mode::Grid, Mode::Tune].map(|mode| report(&job, &plan(mode, 1024, 16), &mut Rng::with_seed(0)));
-        assert_eq!(tune.best.unwrap().outcome.cell(), grid.best.unwrap().outcome.cell(), "{job:?}");
-        assert!(3 * tune.trials_run < grid.trials_run, "{job:?}: {} trials", tune.trials_run);
+    for (worker_rate, mb_per_sample, cores) in [
+        (160.0, 50.0, 16),
+        (900.0, 50.0, 16),
+        (2000.0, 400.0, 16),
+        (300.0, 50.0, 6),
+    ] {
+        let job = Job {
+            worker_rate,
+            mb_per_sample,
+            cores,
+            ..Job::quiet()
+        };
+        let [grid, tune] = [Mode::Grid, Mode::Tune]
+            .map(|mode| report(&job, &plan(mode, 1024, 16), &mut Rng::with_seed(0)));
+        assert_eq!(
+            tune.best.unwrap().outcome.cell(),
+            grid.best.unwrap().outcome.cell(),
+            "{job:?}"
+        );
+        assert!(
+            3 * tune.trials_run < grid.trials_run,
+            "{job:?}: {} trials",
+            tune.trials_run
+        );
     }
 }
 
 #[test]
 fn a_grid_measures_a_losing_baseline_once_and_in_full() {
-    let (job, mut rng) = (Job { own_setting: Some((32, 2)), ..Job::quiet() }, Rng::with_seed(0));
-    let results = search(&plan(Mode::Grid, 256, 8), |assignment| job.trial(assignment, &mut rng));
+    let (job, mut rng) = (
+        Job {
+            own_setting: Some((32, 2)),
+            ..Job::quiet()
+        },
+        Rng::with_seed(0),
+    );
+    let results = search(&plan(Mode::Grid, 256, 8), |assignment| {
+        job.trial(assignment, &mut rng)
+    });
     let [baseline, faster] = [2, 3].map(|workers| results.get(&Cell::new(32, workers)).unwrap());
-    assert_eq!((baseline.trials.len(), baseline.outcome.stopped_early), (1, false));
+    assert_eq!(
+        (baseline.trials.len(), baseline.outcome.stopped_early),
+        (1, false)
+    );
     assert!(faster.outcome.stopped_early);
 }
 
@@ -82,8 +112,15 @@ fn intervals_hold_the_true_rate_in_90_percent_of_trials() {
     let mut held = 0;
     for seed in 0..1000 {
         let mut rng = Rng::with_seed(seed);
-        let (job, cell) = (Job::random(&mut rng), Cell::new(8 << rng.u32(0..6), rng.u32(0..=8)));
-        let (outcome, _) = measure(&cell, Rule::adaptive(Effort::SEARCH), job.steps(&cell, &mut rng));
+        let (job, cell) = (
+            Job::random(&mut rng),
+            Cell::new(8 << rng.u32(0..6), rng.u32(0..=8)),
+        );
+        let (outcome, _) = measure(
+            &cell,
+            Rule::adaptive(Effort::SEARCH),
+            job.steps(&cell, &mut rng),
+        );
         let (low, high) = outcome.ips_bounds().unwrap();
         held += u32::from((low..=high).contains(&job.true_rate(&cell)));
     }

@@ -32,7 +32,9 @@ pub enum Misuse {
 impl fmt::Display for Misuse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::EpochUnderWay => "an epoch is already under way: call end_epoch() before start_epoch()",
+            Self::EpochUnderWay => {
+                "an epoch is already under way: call end_epoch() before start_epoch()"
+            }
             Self::NoEpoch => "no epoch is under way: call start_epoch() first",
         })
     }
@@ -55,7 +57,9 @@ pub struct Benchmark {
 impl Benchmark {
     /// Make it before the model: where NVML hides processes, memory is counted from this moment.
     pub fn new(name: impl Into<String>) -> Self {
-        let switch = std::env::var("ORCHESTRATE_BENCHMARK").unwrap_or_default().to_lowercase();
+        let switch = std::env::var("ORCHESTRATE_BENCHMARK")
+            .unwrap_or_default()
+            .to_lowercase();
         Self {
             name: name.into(),
             memory: (!matches!(switch.as_str(), "0" | "false" | "off")).then(Memory::open),
@@ -68,17 +72,25 @@ impl Benchmark {
 
     /// With `false`, or `ORCHESTRATE_BENCHMARK=0` in the environment, every call does nothing.
     pub fn enabled(self, enabled: bool) -> Self {
-        Self { memory: self.memory.filter(|_| enabled), ..self }
+        Self {
+            memory: self.memory.filter(|_| enabled),
+            ..self
+        }
     }
 
     /// How to wait for the GPU at the two ends of an epoch, such as `|| tch::Cuda::synchronize(0)`.
     pub fn synchronize(self, wait: impl FnMut() + Send + 'static) -> Self {
-        Self { synchronize: Box::new(wait), ..self }
+        Self {
+            synchronize: Box::new(wait),
+            ..self
+        }
     }
 
     /// Starts the clock, once the GPU has finished what came before.
     pub fn start_epoch(&mut self) -> Result<(), Misuse> {
-        let Some(memory) = &mut self.memory else { return Ok(()) };
+        let Some(memory) = &mut self.memory else {
+            return Ok(());
+        };
         if self.under_way.is_some() {
             return Err(Misuse::EpochUnderWay);
         }
@@ -92,21 +104,30 @@ impl Benchmark {
 
     /// Counts a batch. By `loss`, `orchestrate` sees a run diverge.
     pub fn record_batch(&mut self, samples: usize, loss: Option<f64>) -> Result<(), Misuse> {
-        let Some(memory) = &mut self.memory else { return Ok(()) };
+        let Some(memory) = &mut self.memory else {
+            return Ok(());
+        };
         let (_, epoch) = self.under_way.as_mut().ok_or(Misuse::NoEpoch)?;
         epoch.batches += 1;
         epoch.samples += samples as u64;
-        self.steps.iter().for_each(|steps| steps.record(samples, loss));
+        self.steps
+            .iter()
+            .for_each(|steps| steps.record(samples, loss));
         memory.read_if_due();
         Ok(())
     }
 
     /// Stops the clock, once the GPU has finished the epoch's work.
     pub fn end_epoch(&mut self) -> Result<(), Misuse> {
-        let Some(memory) = &mut self.memory else { return Ok(()) };
+        let Some(memory) = &mut self.memory else {
+            return Ok(());
+        };
         let (began, epoch) = self.under_way.take().ok_or(Misuse::NoEpoch)?;
         (self.synchronize)();
-        self.epochs.push(Epoch { seconds: began.elapsed().as_secs_f64(), ..epoch });
+        self.epochs.push(Epoch {
+            seconds: began.elapsed().as_secs_f64(),
+            ..epoch
+        });
         self.steps.iter().for_each(Steps::end_epoch);
         memory.read();
         Ok(())
@@ -133,9 +154,14 @@ impl Benchmark {
 
     /// Writes the summary to a file.
     pub fn save_json(&mut self, path: impl AsRef<Path>) -> io::Result<()> {
-        let (Some(summary), path) = (self.summary(), path.as_ref()) else { return Ok(()) };
+        let (Some(summary), path) = (self.summary(), path.as_ref()) else {
+            return Ok(());
+        };
         std::fs::write(path, serde_json::to_string_pretty(&summary)? + "\n").map_err(|cause| {
-            io::Error::new(cause.kind(), format!("could not write {}: {cause}", path.display()))
+            io::Error::new(
+                cause.kind(),
+                format!("could not write {}: {cause}", path.display()),
+            )
         })
     }
 }
@@ -162,8 +188,16 @@ mod tests {
             (benchmark.record_batch(1, None), benchmark.end_epoch()),
             (Err(Misuse::NoEpoch), Err(Misuse::NoEpoch))
         );
-        assert_eq!((benchmark.start_epoch(), benchmark.start_epoch()), (Ok(()), Err(Misuse::EpochUnderWay)));
-        let mut off = Benchmark::new("train").enabled(false).synchronize(|| panic!("it waited"));
-        assert_eq!((off.end_epoch(), off.start_epoch(), off.summary()), (Ok(()), Ok(()), None));
+        assert_eq!(
+            (benchmark.start_epoch(), benchmark.start_epoch()),
+            (Ok(()), Err(Misuse::EpochUnderWay))
+        );
+        let mut off = Benchmark::new("train")
+            .enabled(false)
+            .synchronize(|| panic!("it waited"));
+        assert_eq!(
+            (off.end_epoch(), off.start_epoch(), off.summary()),
+            (Ok(()), Ok(()), None)
+        );
     }
 }

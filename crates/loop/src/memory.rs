@@ -19,20 +19,35 @@ pub struct Memory {
 impl Memory {
     pub fn open() -> Self {
         let gpus = Gpus::open();
-        let watches = gpus.visible().iter().map(|gpu| Watch::new(gpu.clone(), gpus.read(gpu))).collect();
-        Self { gpus, watches, last_read: Instant::now(), now_mb: None, peak_mb: None }
+        let watches = gpus
+            .visible()
+            .iter()
+            .map(|gpu| Watch::new(gpu.clone(), gpus.read(gpu)))
+            .collect();
+        Self {
+            gpus,
+            watches,
+            last_read: Instant::now(),
+            now_mb: None,
+            peak_mb: None,
+        }
     }
 
     /// Takes the GPU on which the process holds most.
     pub fn read(&mut self) {
         let see = |watch: &mut Watch| {
-            let mb = watch.see(&self.gpus.read(&watch.gpu), &[], false, |pid| pid == std::process::id());
+            let mb = watch.see(&self.gpus.read(&watch.gpu), &[], false, |pid| {
+                pid == std::process::id()
+            });
             (watch.holds_our_processes(), mb)
         };
         let seen: Vec<_> = self.watches.iter_mut().map(see).collect();
         // Where the process is listed, the growth of another GPU is somebody else's.
         let is_listed = seen.iter().any(|&(listed, _)| listed);
-        self.now_mb = largest(seen.into_iter().filter_map(|(listed, mb)| mb.filter(|_| listed == is_listed)));
+        self.now_mb = largest(
+            seen.into_iter()
+                .filter_map(|(listed, mb)| mb.filter(|_| listed == is_listed)),
+        );
         self.peak_mb = largest(self.peak_mb.into_iter().chain(self.now_mb));
         self.last_read = Instant::now();
     }

@@ -52,7 +52,8 @@ impl Summary {
             epoch_seconds_mean: ratio(seconds, times.len() as f64),
             epoch_seconds_min: times.iter().copied().reduce(f64::min),
             epoch_seconds_max: largest(times.iter().copied()),
-            epoch_seconds_std: (times.len() > 1).then(|| (scatter(&times) / (times.len() - 1) as f64).sqrt()),
+            epoch_seconds_std: (times.len() > 1)
+                .then(|| (scatter(&times) / (times.len() - 1) as f64).sqrt()),
             batch_seconds_mean: ratio(seconds, batches as f64),
             ips: ratio(samples as f64, seconds),
             ms_per_sample: ratio(1000.0 * seconds, samples as f64),
@@ -67,24 +68,64 @@ fn shown(value: Option<f64>, decimals: usize) -> String {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each: Vec<String> = self.epochs.iter().map(|epoch| shown(Some(epoch.seconds), 3)).collect();
-        let [mean, min, max, deviation] =
-            [self.epoch_seconds_mean, self.epoch_seconds_min, self.epoch_seconds_max, self.epoch_seconds_std]
-                .map(|seconds| shown(seconds, 3));
+        let each: Vec<String> = self
+            .epochs
+            .iter()
+            .map(|epoch| shown(Some(epoch.seconds), 3))
+            .collect();
+        let [mean, min, max, deviation] = [
+            self.epoch_seconds_mean,
+            self.epoch_seconds_min,
+            self.epoch_seconds_max,
+            self.epoch_seconds_std,
+        ]
+        .map(|seconds| shown(seconds, 3));
         let gpu = self.hardware.gpus.first().map_or("no GPU", |gpu| &gpu.name);
         let cpu = self.hardware.cpu.as_deref().unwrap_or("an unknown CPU");
         let rows = [
-            ("counted", format!("epochs {}, batches {}, samples {}", each.len(), self.batches, self.samples)),
-            ("each epoch, s", if each.is_empty() { "-".into() } else { each.join(" ") }),
-            ("epoch, s", format!("mean {mean}, min {min}, max {max}, deviation {deviation}")),
-            ("batch, ms", shown(self.batch_seconds_mean.map(|seconds| 1000.0 * seconds), 3)),
+            (
+                "counted",
+                format!(
+                    "epochs {}, batches {}, samples {}",
+                    each.len(),
+                    self.batches,
+                    self.samples
+                ),
+            ),
+            (
+                "each epoch, s",
+                if each.is_empty() {
+                    "-".into()
+                } else {
+                    each.join(" ")
+                },
+            ),
+            (
+                "epoch, s",
+                format!("mean {mean}, min {min}, max {max}, deviation {deviation}"),
+            ),
+            (
+                "batch, ms",
+                shown(self.batch_seconds_mean.map(|seconds| 1000.0 * seconds), 3),
+            ),
             ("samples/s", shown(self.ips, 1)),
             ("ms a sample", shown(self.ms_per_sample, 4)),
-            ("VRAM, MiB", format!("now {}, peak {}", shown(self.vram_mb, 0), shown(self.peak_vram_mb, 0))),
-            ("hardware", format!("{gpu}, {cpu}, usable cores {}", self.hardware.usable_cores)),
+            (
+                "VRAM, MiB",
+                format!(
+                    "now {}, peak {}",
+                    shown(self.vram_mb, 0),
+                    shown(self.peak_vram_mb, 0)
+                ),
+            ),
+            (
+                "hardware",
+                format!("{gpu}, {cpu}, usable cores {}", self.hardware.usable_cores),
+            ),
         ];
         write!(f, "Benchmark: {}", self.name)?;
-        rows.iter().try_for_each(|(name, row)| write!(f, "\n  {name:<15}{row}"))
+        rows.iter()
+            .try_for_each(|(name, row)| write!(f, "\n  {name:<15}{row}"))
     }
 }
 
@@ -94,11 +135,25 @@ mod tests {
 
     #[test]
     fn figures_follow_from_the_epochs() {
-        let it =
-            Summary::of("train", &[1.0, 2.0, 3.0].map(|seconds| Epoch { seconds, batches: 4, samples: 100 }));
-        let times = [it.epoch_seconds_mean, it.epoch_seconds_min, it.epoch_seconds_max, it.epoch_seconds_std];
+        let it = Summary::of(
+            "train",
+            &[1.0, 2.0, 3.0].map(|seconds| Epoch {
+                seconds,
+                batches: 4,
+                samples: 100,
+            }),
+        );
+        let times = [
+            it.epoch_seconds_mean,
+            it.epoch_seconds_min,
+            it.epoch_seconds_max,
+            it.epoch_seconds_std,
+        ];
         assert_eq!(times, [2.0, 1.0, 3.0, 1.0].map(Some));
-        assert_eq!([it.batch_seconds_mean, it.ips, it.ms_per_sample], [0.5, 50.0, 20.0].map(Some));
+        assert_eq!(
+            [it.batch_seconds_mean, it.ips, it.ms_per_sample],
+            [0.5, 50.0, 20.0].map(Some)
+        );
     }
 
     #[test]

@@ -2,7 +2,11 @@
 
 fn number(variable: &str) -> Option<u32> {
     std::env::var_os("SLURM_JOB_ID")?;
-    std::env::var(variable).ok()?.parse().ok().filter(|&number| number > 0)
+    std::env::var(variable)
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|&number| number > 0)
 }
 
 pub fn cores() -> Option<u32> {
@@ -22,5 +26,6 @@ pub fn node() -> Option<String> {
 pub fn job() -> Option<String> {
     let read = |variable| std::env::var(variable).ok();
     let task = read("SLURM_ARRAY_JOB_ID").zip(read("SLURM_ARRAY_TASK_ID"));
-    task.map(|(array, task)| format!("{array}_{task}")).or_else(|| read("SLURM_JOB_ID"))
+    task.map(|(array, task)| format!("{array}_{task}"))
+        .or_else(|| read("SLURM_JOB_ID"))
 }

@@ -39,7 +39,10 @@ impl Cgroup {
         let path_for = |controller: &str| {
             membership.lines().find_map(|line| {
                 let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-                controllers.split(',').any(|name| name == controller).then(|| path.trim_start_matches('/'))
+                controllers
+                    .split(',')
+                    .any(|name| name == controller)
+                    .then(|| path.trim_start_matches('/'))
             })
         };
         let (root, path, names) = match path_for("memory") {
@@ -60,21 +63,34 @@ impl Cgroup {
     }
 
     pub fn limit_mb(&self) -> Option<f64> {
-        self.folders.iter().filter_map(|folder| Self::mb(folder, self.names.limit)).reduce(f64::min)
+        self.folders
+            .iter()
+            .filter_map(|folder| Self::mb(folder, self.names.limit))
+            .reduce(f64::min)
     }
 
     /// The page cache counts as free, since the kernel gives it up before it kills.
     pub fn free_mb(&self) -> Option<f64> {
         let free = |folder: &PathBuf| {
             let stat = read(folder.join("memory.stat")).unwrap_or_default();
-            let cache: f64 = self.names.cache.iter().filter_map(|key| field(&stat, key)).sum();
-            Some(Self::mb(folder, self.names.limit)? - Self::mb(folder, self.names.usage)? + cache / MIB)
+            let cache: f64 = self
+                .names
+                .cache
+                .iter()
+                .filter_map(|key| field(&stat, key))
+                .sum();
+            Some(
+                Self::mb(folder, self.names.limit)? - Self::mb(folder, self.names.usage)?
+                    + cache / MIB,
+            )
         };
         self.folders.iter().filter_map(free).reduce(f64::min)
     }
 
     pub fn oom_kills(&self) -> Option<f64> {
-        self.folders.iter().find_map(|folder| field(&read(folder.join(self.names.events))?, "oom_kill"))
+        self.folders
+            .iter()
+            .find_map(|folder| field(&read(folder.join(self.names.events))?, "oom_kill"))
     }
 }
 
@@ -112,9 +128,15 @@ mod tests {
     fn version_one_is_found_at_the_root_of_a_container() {
         let root = mount(&[
             ("memory/memory.limit_in_bytes", "2097152"),
-            ("memory/memory.oom_control", "oom_kill_disable 0\noom_kill 7"),
+            (
+                "memory/memory.oom_control",
+                "oom_kill_disable 0\noom_kill 7",
+            ),
         ]);
         let cgroup = Cgroup::under(root.path(), "4:memory:/docker/abc\n0::/\n").unwrap();
-        assert_eq!((cgroup.limit_mb(), cgroup.oom_kills()), (Some(2.0), Some(7.0)));
+        assert_eq!(
+            (cgroup.limit_mb(), cgroup.oom_kills()),
+            (Some(2.0), Some(7.0))
+        );
     }
 }

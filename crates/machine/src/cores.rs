@@ -9,12 +9,18 @@ use crate::read;
 
 /// The threads of one physical core stand together, so that a run of the list keeps them together.
 pub fn allowed() -> Vec<usize> {
-    let Ok(set) = sched_getaffinity(Pid::from_raw(0)) else { return Vec::new() };
+    let Ok(set) = sched_getaffinity(Pid::from_raw(0)) else {
+        return Vec::new();
+    };
     let first_sibling = |core: usize| {
-        let list = read(format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"))?;
+        let list = read(format!(
+            "/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"
+        ))?;
         list.trim().split([',', '-']).next()?.parse().ok()
     };
-    let mut cores: Vec<usize> = (0..CpuSet::count()).filter(|&core| set.is_set(core) == Ok(true)).collect();
+    let mut cores: Vec<usize> = (0..CpuSet::count())
+        .filter(|&core| set.is_set(core) == Ok(true))
+        .collect();
     cores.sort_by_cached_key(|&core| first_sibling(core).unwrap_or(core));
     cores
 }

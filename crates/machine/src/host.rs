@@ -21,18 +21,26 @@ fn least(a: Option<f64>, b: Option<f64>) -> Option<f64> {
 
 /// What can still be taken before the machine swaps or the cgroup's limit is met.
 pub fn free_ram_mb() -> Option<f64> {
-    let free = least(meminfo_mb("MemAvailable"), Cgroup::own().and_then(|cgroup| cgroup.free_mb()));
+    let free = least(
+        meminfo_mb("MemAvailable"),
+        Cgroup::own().and_then(|cgroup| cgroup.free_mb()),
+    );
     least(free, allocation::ram_mb())
 }
 
 pub fn total_ram_mb() -> Option<f64> {
-    let total = least(meminfo_mb("MemTotal"), Cgroup::own().and_then(|cgroup| cgroup.limit_mb()));
+    let total = least(
+        meminfo_mb("MemTotal"),
+        Cgroup::own().and_then(|cgroup| cgroup.limit_mb()),
+    );
     least(total, allocation::ram_mb())
 }
 
 /// A running count of the OOM killer's victims: in our cgroup, or else on the whole machine.
 pub fn oom_kills() -> Option<f64> {
-    Cgroup::own().and_then(|cgroup| cgroup.oom_kills()).or_else(|| field(&read("/proc/vmstat")?, "oom_kill"))
+    Cgroup::own()
+        .and_then(|cgroup| cgroup.oom_kills())
+        .or_else(|| field(&read("/proc/vmstat")?, "oom_kill"))
 }
 
 /// What affinity, the cgroup's quota and a Slurm allocation leave.
@@ -57,21 +65,36 @@ pub fn hardware(gpus: &Gpus) -> Hardware {
         driver_cuda,
         os: os(),
         cpu: values("model name").next().map(str::to_owned),
-        physical_cores: some(values("physical id").zip(values("core id")).collect::<BTreeSet<_>>().len()),
+        physical_cores: some(
+            values("physical id")
+                .zip(values("core id"))
+                .collect::<BTreeSet<_>>()
+                .len(),
+        ),
         logical_cores: some(values("processor").count()),
         usable_cores: usable_cores(),
         ram_mb: total_ram_mb().map(f64::round),
         shm_mb: statvfs("/dev/shm")
             .ok()
             .map(|fs| (fs.blocks() as f64 * fs.fragment_size() as f64 / MIB).round()),
-        open_files: getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft),
+        open_files: getrlimit(Resource::RLIMIT_NOFILE)
+            .ok()
+            .map(|(soft, _)| soft),
     }
 }
 
 fn os() -> Option<String> {
     let system = uname().ok()?;
-    let kernel = format!("{} {}", system.sysname().to_string_lossy(), system.release().to_string_lossy());
+    let kernel = format!(
+        "{} {}",
+        system.sysname().to_string_lossy(),
+        system.release().to_string_lossy()
+    );
     let release = read("/etc/os-release").unwrap_or_default();
-    let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
-    Some(name.map_or(kernel.clone(), |name| format!("{}, {kernel}", name.trim_matches('"'))))
+    let name = release
+        .lines()
+        .find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    Some(name.map_or(kernel.clone(), |name| {
+        format!("{}, {kernel}", name.trim_matches('"'))
+    }))
 }

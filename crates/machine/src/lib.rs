@@ -14,7 +14,9 @@ use std::path::Path;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
-    std::fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    std::fs::read(path)
+        .ok()
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The number after `key` in the kernel's `key value` and `key: value kB` tables.

@@ -65,7 +65,10 @@ impl Gauge {
     fn see(&mut self, used_mb: Option<f64>) {
         (self.first_mb, self.used_mb) = (self.first_mb.or(used_mb), used_mb);
         self.peak_mb = higher(self.peak_mb, used_mb);
-        self.peak_pct = self.peak_mb.zip(self.total_mb).map(|(peak, total)| 100.0 * peak / total);
+        self.peak_pct = self
+            .peak_mb
+            .zip(self.total_mb)
+            .map(|(peak, total)| 100.0 * peak / total);
         self.pressure = self.peak_pct.map_or(Pressure::Low, Pressure::of);
     }
 
@@ -97,13 +100,22 @@ impl GpuLog {
             }
         }
         for tenant in &mut self.processes {
-            let listed = || reading.processes.iter().filter(|process| process.pid == tenant.pid);
+            let listed = || {
+                reading
+                    .processes
+                    .iter()
+                    .filter(|process| process.pid == tenant.pid)
+            };
             tenant.present = listed().next().is_some();
             tenant.used_mb = listed().filter_map(|process| process.mb).reduce(f64::max);
             tenant.peak_mb = higher(tenant.peak_mb, tenant.used_mb);
         }
-        self.processes
-            .sort_by_key(|tenant| (!tenant.present, std::cmp::Reverse(tenant.peak_mb.map(|mb| mb as u64))));
+        self.processes.sort_by_key(|tenant| {
+            (
+                !tenant.present,
+                std::cmp::Reverse(tenant.peak_mb.map(|mb| mb as u64)),
+            )
+        });
         self.processes.truncate(MOST_TENANTS);
     }
 }
@@ -128,23 +140,39 @@ pub struct Monitor<'a> {
 impl<'a> Monitor<'a> {
     /// Takes the first sample.
     pub fn new(gpus: &'a Gpus) -> Self {
-        let gauge = |total_mb| Gauge { total_mb, ..Gauge::default() };
+        let gauge = |total_mb| Gauge {
+            total_mb,
+            ..Gauge::default()
+        };
         let logs = gpus.visible().iter().map(|gpu| GpuLog {
             name: gpu.name.clone(),
             uuid: gpu.uuid.clone(),
             memory: gauge(gpu.total_mb),
             ..GpuLog::default()
         });
-        let log =
-            MachineLog { gpus: logs.collect(), host: gauge(host::total_ram_mb()), ..MachineLog::default() };
-        let mut monitor = Self { gpus, began: Instant::now(), log, family: None, family_ram_mb: 0.0 };
+        let log = MachineLog {
+            gpus: logs.collect(),
+            host: gauge(host::total_ram_mb()),
+            ..MachineLog::default()
+        };
+        let mut monitor = Self {
+            gpus,
+            began: Instant::now(),
+            log,
+            family: None,
+            family_ram_mb: 0.0,
+        };
         monitor.sample();
         monitor
     }
 
     /// From now on, also tells apart what the children of this process use.
     pub fn follow_children(&mut self) {
-        let watches = self.gpus.visible().iter().map(|gpu| Watch::new(gpu.clone(), self.gpus.read(gpu)));
+        let watches = self
+            .gpus
+            .visible()
+            .iter()
+            .map(|gpu| Watch::new(gpu.clone(), self.gpus.read(gpu)));
         self.family = Some((Tree::new(std::process::id()), watches.collect()));
     }
 
@@ -153,7 +181,13 @@ impl<'a> Monitor<'a> {
             tree.refresh();
             self.family_ram_mb = self.family_ram_mb.max(tree.usage(f64::INFINITY).ram_mb);
         }
-        for (index, (gpu, log)) in self.gpus.visible().iter().zip(&mut self.log.gpus).enumerate() {
+        for (index, (gpu, log)) in self
+            .gpus
+            .visible()
+            .iter()
+            .zip(&mut self.log.gpus)
+            .enumerate()
+        {
             let reading = self.gpus.read(gpu);
             log.see(&reading);
             if let Some((tree, watches)) = &mut self.family {
@@ -167,7 +201,8 @@ impl<'a> Monitor<'a> {
             .zip(host::free_ram_mb())
             .map(|(total, free)| (total - free).max(0.0).round());
         self.log.host.see(used);
-        (self.log.seconds, self.log.samples) = (self.began.elapsed().as_secs_f64(), self.log.samples + 1);
+        (self.log.seconds, self.log.samples) =
+            (self.began.elapsed().as_secs_f64(), self.log.samples + 1);
     }
 
     /// Whether the last sample is this many seconds old.
@@ -197,7 +232,11 @@ impl<'a> Monitor<'a> {
             peak_mb: gauge.peak_mb,
             after_mb: gauge.used_mb,
         };
-        let gpu = self.log.gpus.iter().find(|gpu| Some(gpu.uuid.as_str()) == gpu_uuid);
+        let gpu = self
+            .log
+            .gpus
+            .iter()
+            .find(|gpu| Some(gpu.uuid.as_str()) == gpu_uuid);
         Footprint {
             gpu: gpu.map(|gpu| levels(&gpu.memory)).unwrap_or_default(),
             host: levels(&self.log.host),

@@ -85,34 +85,51 @@ impl Tree {
     }
 
     pub fn refresh(&mut self) {
-        let Ok(entries) = std::fs::read_dir("/proc") else { return };
-        let alive: HashSet<u32> =
-            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let Ok(entries) = std::fs::read_dir("/proc") else {
+            return;
+        };
+        let alive: HashSet<u32> = entries
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .collect();
         self.strangers.retain(|pid| alive.contains(pid));
-        self.former.extend(self.members.extract_if(|pid, _| !alive.contains(pid)).map(|(pid, _)| pid));
-        let is_new =
-            |pid: &u32| *pid != self.root && !self.strangers.contains(pid) && !self.members.contains_key(pid);
-        let mut new: Vec<(u32, Stat)> =
-            alive.iter().copied().filter(is_new).filter_map(|pid| Some((pid, stat(pid)?))).collect();
-        while let Some(i) = new
+        self.former.extend(
+            self.members
+                .extract_if(|pid, _| !alive.contains(pid))
+                .map(|(pid, _)| pid),
+        );
+        let is_new = |pid: &u32| {
+            *pid != self.root && !self.strangers.contains(pid) && !self.members.contains_key(pid)
+        };
+        let mut new: Vec<(u32, Stat)> = alive
             .iter()
-            .position(|(_, stat)| stat.parent == self.root || self.members.contains_key(&stat.parent))
-        {
+            .copied()
+            .filter(is_new)
+            .filter_map(|pid| Some((pid, stat(pid)?)))
+            .collect();
+        while let Some(i) = new.iter().position(|(_, stat)| {
+            stat.parent == self.root || self.members.contains_key(&stat.parent)
+        }) {
             let (pid, stat) = new.swap_remove(i);
             self.members.insert(pid, stat.started);
         }
         // One whose parent has just gone is about to be adopted, so it gets a second look.
         let known: HashSet<u32> = new.iter().map(|(pid, _)| *pid).collect();
-        let settled =
-            |parent: u32| parent == 0 || known.contains(&parent) || self.strangers.contains(&parent);
-        let strangers: Vec<u32> =
-            new.iter().filter(|(_, stat)| settled(stat.parent)).map(|(pid, _)| *pid).collect();
+        let settled = |parent: u32| {
+            parent == 0 || known.contains(&parent) || self.strangers.contains(&parent)
+        };
+        let strangers: Vec<u32> = new
+            .iter()
+            .filter(|(_, stat)| settled(stat.parent))
+            .map(|(pid, _)| *pid)
+            .collect();
         self.strangers.extend(strangers);
     }
 
     /// Each living descendant, with its parent.
     pub fn members(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.members.keys().filter_map(|&pid| Some((pid, stat(pid)?.parent)))
+        self.members
+            .keys()
+            .filter_map(|&pid| Some((pid, stat(pid)?.parent)))
     }
 
     /// Whether the process is or was a descendant.
@@ -122,7 +139,10 @@ impl Tree {
 
     /// Memory above `ram_alarm_mb` is always counted exactly.
     pub fn usage(&mut self, ram_alarm_mb: f64) -> Usage {
-        let hertz = sysconf(SysconfVar::CLK_TCK).ok().flatten().map_or(100.0, |ticks| ticks as f64);
+        let hertz = sysconf(SysconfVar::CLK_TCK)
+            .ok()
+            .flatten()
+            .map_or(100.0, |ticks| ticks as f64);
         let mut usage = Usage::default();
         let mut resident = Vec::new();
         for &pid in self.members.keys().chain([&self.root]) {
@@ -173,7 +193,8 @@ impl Tree {
     pub fn kill(&mut self) {
         self.strangers.clear();
         self.refresh();
-        self.members.retain(|&pid, &mut started| stat(pid).is_some_and(|stat| stat.started == started));
+        self.members
+            .retain(|&pid, &mut started| stat(pid).is_some_and(|stat| stat.started == started));
         for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
             for &pid in self.members.keys() {
                 // One that has gone by itself is just as good.

@@ -12,14 +12,24 @@ pub static PROBE: Carried = Carried(&include!(concat!(env!("OUT_DIR"), "/probe.r
 pub static WORKER: Carried = Carried(&include!(concat!(env!("OUT_DIR"), "/worker.rs")));
 
 pub fn cache_dir() -> Option<PathBuf> {
-    let configured = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(configured.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("orchestrate"))
+    let configured = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        configured
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+            .join("orchestrate"),
+    )
 }
 
 impl Carried {
     /// Of all the files, one after another.
     pub fn contents(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|(_, contents)| *contents).copied().collect()
+        self.0
+            .iter()
+            .flat_map(|(_, contents)| *contents)
+            .copied()
+            .collect()
     }
 
     /// Writes the files that are missing or differ. Several processes may do so at once.

@@ -17,7 +17,11 @@ pub struct Error {
 
 impl Error {
     pub fn input(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: hint.into(), exit_code: BAD_INPUT }
+        Self {
+            message: message.into(),
+            hint: hint.into(),
+            exit_code: BAD_INPUT,
+        }
     }
 
     /// The machine refused something that no input of the user's names.
@@ -35,7 +39,8 @@ impl Error {
         match is_out_of_room(cause) {
             true => Self {
                 message: format!("the disk is full: {message}"),
-                hint: "free some space, then run the same command again; finished trials are kept".into(),
+                hint: "free some space, then run the same command again; finished trials are kept"
+                    .into(),
                 exit_code: NO_RECOMMENDATION,
             },
             false => Self::input(message, "check the path and its permissions"),
@@ -44,7 +49,10 @@ impl Error {
 }
 
 pub fn is_out_of_room(cause: &io::Error) -> bool {
-    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+    matches!(
+        cause.kind(),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
+    )
 }
 
 pub trait OnFile<T> {
@@ -60,7 +68,9 @@ impl<T> OnFile<T> for io::Result<T> {
 
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
     scored
         .filter(|(score, _)| *score > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))

@@ -11,7 +11,10 @@ use sha2::{Digest, Sha256};
 pub const PARTIAL: &str = ".partial";
 
 pub fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(bytes)[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// Writes beside the file, syncs, and then renames.

@@ -27,7 +27,9 @@ fn main() -> ExitCode {
             _ => commands::dispatch(settings::parse(args).command).await,
         }
     };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let outcome = match runtime {
         Ok(runtime) => runtime.block_on(work),
         Err(cause) => Err(error::Error::system("start the event loop", &cause)),

@@ -13,8 +13,12 @@ const GPU_OOM: [&str; 5] = [
     "CUDNN_STATUS_ALLOC_FAILED",
     "DEVICE_ALLOCATION_FAILED",
 ];
-const HOST_OOM: [&str; 4] =
-    ["DefaultCPUAllocator", "std::bad_alloc", "Cannot allocate memory", "memory allocation failed"];
+const HOST_OOM: [&str; 4] = [
+    "DefaultCPUAllocator",
+    "std::bad_alloc",
+    "Cannot allocate memory",
+    "memory allocation failed",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,7 +59,11 @@ pub struct Failure {
 
 impl Failure {
     pub(crate) fn new(cause: Cause, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { cause, message: message.into().replace(['\r', '\n'], " "), hint: hint.into() }
+        Self {
+            cause,
+            message: message.into().replace(['\r', '\n'], " "),
+            hint: hint.into(),
+        }
     }
 
     /// A fault in the settings or the data, which no other batch size or worker count would cure.
@@ -90,7 +98,10 @@ impl From<anyhow::Error> for Failure {
 
 fn classify(text: &str) -> Failure {
     let text = unwrapped(text).replace("Internal torch error: ", "");
-    let find = |signs: &[&str]| text.lines().find(|line| signs.iter().any(|s| line.contains(s)));
+    let find = |signs: &[&str]| {
+        text.lines()
+            .find(|line| signs.iter().any(|s| line.contains(s)))
+    };
     if let Some(line) = find(&GPU_OOM) {
         // libtorch goes on with a paragraph of general advice.
         let line = line.split(" If reserved but").next().unwrap_or(line);
@@ -101,7 +112,9 @@ fn classify(text: &str) -> Failure {
         return Failure::host_oom(line);
     }
     // TorchScript puts its traceback first and the reason last.
-    let reason = text.lines().rfind(|line| line.starts_with("RuntimeError: "));
+    let reason = text
+        .lines()
+        .rfind(|line| line.starts_with("RuntimeError: "));
     let line = reason.or(text.lines().next()).unwrap_or("unknown error");
     let hint = if line.contains("view size is not compatible") {
         "set channels_last=false, or use reshape in place of view in the model"
@@ -114,9 +127,11 @@ fn classify(text: &str) -> Failure {
 /// libtorch's own text, from the panic of a tch call that unwrapped it.
 fn unwrapped(text: &str) -> String {
     match text.split_once("`Err` value: Torch(\"") {
-        Some((_, quoted)) => {
-            quoted.trim_end_matches("\")").replace("\\n", "\n").replace("\\\"", "\"").replace("\\'", "'")
-        }
+        Some((_, quoted)) => quoted
+            .trim_end_matches("\")")
+            .replace("\\n", "\n")
+            .replace("\\\"", "\"")
+            .replace("\\'", "'"),
         None => text.to_owned(),
     }
 }
@@ -148,15 +163,17 @@ mod tests {
     #[test]
     fn a_cuda_oom_inside_a_tch_panic_is_one_clean_line() {
         let error = catch::<()>(|| {
-            let text =
-                "CUDA out of memory. Tried to allocate 2.00 GiB. If reserved but unallocated\nframe #0";
+            let text = "CUDA out of memory. Tried to allocate 2.00 GiB. If reserved but unallocated\nframe #0";
             let result: Result<(), _> = Err(tch::TchError::Torch(text.to_owned()));
             std::hint::black_box(result).unwrap();
             Ok(())
         });
         let failure = Failure::from(error.unwrap_err());
         assert_eq!(failure.cause, Cause::GpuOom);
-        assert_eq!(failure.message, "CUDA out of memory. Tried to allocate 2.00 GiB.");
+        assert_eq!(
+            failure.message,
+            "CUDA out of memory. Tried to allocate 2.00 GiB."
+        );
     }
 
     #[test]

@@ -32,6 +32,9 @@ impl Job {
         dataset: impl Dataset + 'static,
         loss: impl FnMut(&Batch) -> Result<Tensor> + 'static,
     ) -> Self {
-        Self { dataset: Arc::new(dataset), loss: Some(Box::new(loss)) }
+        Self {
+            dataset: Arc::new(dataset),
+            loss: Some(Box::new(loss)),
+        }
     }
 }

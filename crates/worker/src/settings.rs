@@ -144,12 +144,19 @@ impl Settings {
 fn read_file(file: &Path) -> Result<Table> {
     let source = file.display().to_string();
     let text = fs::read_to_string(file).map_err(|error| {
-        Failure::config(format!("cannot read {source}: {error}"), "give -c the path of a TOML file")
+        Failure::config(
+            format!("cannot read {source}: {error}"),
+            "give -c the path of a TOML file",
+        )
     })?;
     let text = text.trim_start_matches('\u{feff}');
     let mut table: Table = toml::from_str(text).map_err(|error| {
         let before = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(before).filter(|&byte| byte == b'\n').count();
+        let line = 1 + text
+            .bytes()
+            .take(before)
+            .filter(|&byte| byte == b'\n')
+            .count();
         Failure::config(
             format!("{source}, line {line}: {}", error.message()),
             "the file must be TOML, with lines such as model = \"resnet50\"",
@@ -161,7 +168,9 @@ fn read_file(file: &Path) -> Result<Table> {
     let folder = file.parent().unwrap_or(Path::new(""));
     for (key, value) in &mut table {
         let alone = check(key, value, &source)?;
-        if let (ModelChoice::TorchScript(path), _) | (_, DataChoice::Path(path)) = (alone.model, alone.data) {
+        if let (ModelChoice::TorchScript(path), _) | (_, DataChoice::Path(path)) =
+            (alone.model, alone.data)
+        {
             *value = Value::String(folder.join(path).to_string_lossy().into_owned());
         }
     }
@@ -175,20 +184,31 @@ fn parse_assignment(assignment: &str) -> Result<(&str, Value), Failure> {
     })?;
     let key = key.trim();
     // A path may look like a number or a date.
-    let typed = text.parse().ok().filter(|_| !matches!(key, "model" | "data"));
+    let typed = text
+        .parse()
+        .ok()
+        .filter(|_| !matches!(key, "model" | "data"));
     Ok((key, typed.unwrap_or_else(|| Value::from(text))))
 }
 
 /// Checks one setting by itself, so that an error can name it. Returns the defaults with just that change.
 fn check(key: &str, value: &Value, source: &str) -> Result<Settings> {
     let defaults = serde_json::to_value(Settings::default())?;
-    let known: Vec<&str> = defaults.as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect();
+    let known: Vec<&str> = defaults
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, _)| key.as_str())
+        .collect();
     if !known.contains(&key) {
         let hint = match nearest(key, &known) {
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("the settings are {}", known.join(", ")),
         };
-        Err(Failure::config(format!("{source}: unknown setting `{key}`"), hint))?;
+        Err(Failure::config(
+            format!("{source}: unknown setting `{key}`"),
+            hint,
+        ))?;
     }
     let invalid = |reason: &str| {
         Failure::config(
@@ -199,14 +219,18 @@ fn check(key: &str, value: &Value, source: &str) -> Result<Settings> {
     if matches!(key, "model" | "data") && value.as_str().is_none_or(str::is_empty) {
         Err(invalid("expected a name or a path"))?;
     }
-    let alone: Settings =
-        Table::from_iter([(key.to_owned(), value.clone())]).try_into().map_err(|error| {
-            match error.message().split_once("expected a nonzero") {
+    let alone: Settings = Table::from_iter([(key.to_owned(), value.clone())])
+        .try_into()
+        .map_err(
+            |error| match error.message().split_once("expected a nonzero") {
                 Some(_) => invalid("expected a whole number above 0, and not a huge one"),
                 None => invalid(error.message()),
-            }
-        })?;
-    if ![alone.lr, alone.weight_decay].iter().all(|x| x.is_finite() && *x >= 0.0) {
+            },
+        )?;
+    if ![alone.lr, alone.weight_decay]
+        .iter()
+        .all(|x| x.is_finite() && *x >= 0.0)
+    {
         Err(invalid("expected a finite number, 0 or more"))?;
     }
     if ![1, 2, 4].contains(&alone.token_bytes) {

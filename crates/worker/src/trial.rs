@@ -32,16 +32,27 @@ pub fn run(build: impl FnOnce(&Setup) -> Result<Job>) -> ! {
     let file = RecordFile::open(&args.output_json).unwrap_or_else(|error| fail(&error));
 
     let mut reporter = Reporter::new(began, &args);
-    let failure = failure::catch(|| attempt(&args, build, &mut reporter)).err().map(Failure::from);
+    let failure = failure::catch(|| attempt(&args, build, &mut reporter))
+        .err()
+        .map(Failure::from);
     let memory = reporter.finish(failure.is_none());
-    let written = file.write(&Record::new(&args, reporter.tally(), memory, failure.as_ref()));
+    let written = file.write(&Record::new(
+        &args,
+        reporter.tally(),
+        memory,
+        failure.as_ref(),
+    ));
     match (failure, written) {
         (None, Ok(())) => exit(0),
         (Some(failure), _) | (None, Err(failure)) => fail(&failure),
     }
 }
 
-fn attempt(args: &Args, build: impl FnOnce(&Setup) -> Result<Job>, reporter: &mut Reporter) -> Result<()> {
+fn attempt(
+    args: &Args,
+    build: impl FnOnce(&Setup) -> Result<Job>,
+    reporter: &mut Reporter,
+) -> Result<()> {
     let settings = Settings::read(args.config_path.as_deref(), &args.set)?;
     let accumulate = settings.accumulate.or(variable("ORCHESTRATE_ACCUMULATE")?);
     let seed = variable::<i128>("ORCHESTRATE_SEED")?.unwrap_or(0) as u64;
@@ -61,7 +72,11 @@ fn attempt(args: &Args, build: impl FnOnce(&Setup) -> Result<Job>, reporter: &mu
     tch::manual_seed(0);
     let vars = VarStore::new(backend.device());
     let batch_size = args.batch_size as usize;
-    let job = build(&Setup { vars: vars.root(), settings: &settings, batch_size })?;
+    let job = build(&Setup {
+        vars: vars.root(),
+        settings: &settings,
+        batch_size,
+    })?;
     let order = Order::new(job.dataset.as_ref(), batch_size, seed)?;
     let params = train::parameters(&vars, &settings)?;
     reporter.facts(json!({
@@ -71,7 +86,13 @@ fn attempt(args: &Args, build: impl FnOnce(&Setup) -> Result<Job>, reporter: &mu
         "model_vram_mb": backend.memory().map(|memory| memory.allocated_mb),
     }))?;
 
-    let loader = Loader::start(job.dataset, order, backend, args.num_workers, settings.prefetch)?;
+    let loader = Loader::start(
+        job.dataset,
+        order,
+        backend,
+        args.num_workers,
+        settings.prefetch,
+    )?;
     let accumulate = accumulate.unwrap_or(NonZeroU16::MIN);
     let mut trainer = Trainer::new(backend, loader, job.loss, params, &settings, accumulate)?;
     let mut profiler = Profiler::if_asked(backend)?;
@@ -102,7 +123,8 @@ fn versions(libtorch: &Libtorch, backend: Backend) -> serde_json::Value {
     if backend.is_cuda() {
         let (cuda, cudnn) = (tch::utils::version_cudart(), tch::utils::version_cudnn());
         versions["cuda"] = format!("{}.{}", cuda / 1000, cuda % 1000 / 10).into();
-        versions["cudnn"] = format!("{}.{}.{}", cudnn / 10000, cudnn / 100 % 100, cudnn % 100).into();
+        versions["cudnn"] =
+            format!("{}.{}.{}", cudnn / 10000, cudnn / 100 % 100, cudnn % 100).into();
     }
     versions
 }
@@ -112,7 +134,10 @@ fn variable<T: std::str::FromStr>(name: &str) -> Result<Option<T>, Failure> {
         return Ok(None);
     };
     text.parse().map(Some).map_err(|_| {
-        Failure::config(format!("{name} is `{text}`"), "set it to a whole number above 0, or unset it")
+        Failure::config(
+            format!("{name} is `{text}`"),
+            "set it to a whole number above 0, or unset it",
+        )
     })
 }
 

@@ -47,10 +47,18 @@ fn input(settings: &Settings) -> Result<Input, Failure> {
                     "set data to a folder of class folders, a token file, `generated` or `device`",
                 )
             })?;
-            Some(if found.is_dir() { Input::Images } else { Input::Tokens })
+            Some(if found.is_dir() {
+                Input::Images
+            } else {
+                Input::Tokens
+            })
         }
     };
-    let claims = [("model", of_model), ("data", of_data), ("input", settings.input)];
+    let claims = [
+        ("model", of_model),
+        ("data", of_data),
+        ("input", settings.input),
+    ];
     let claim = |wanted| claims.iter().find(|(_, input)| *input == Some(wanted));
     match (claim(Input::Images), claim(Input::Tokens)) {
         (Some((images, _)), Some((tokens, _))) => Err(Failure::config(
@@ -63,7 +71,11 @@ fn input(settings: &Settings) -> Result<Input, Failure> {
 }
 
 fn image_size(settings: &Settings) -> u16 {
-    let usual = if settings.model == ModelChoice::Convnet { 64 } else { 224 };
+    let usual = if settings.model == ModelChoice::Convnet {
+        64
+    } else {
+        224
+    };
     settings.image_size.map_or(usual, u16::from)
 }
 
@@ -110,7 +122,13 @@ fn cross_entropy(forward: Forward, normalise: Option<Normalise>, labels: i64) ->
             Some((&width, rest)) if rest == wanted && width >= labels => {
                 // The same operation as PyTorch's, where tch's helper first copies all logits to fp32.
                 let (logits, targets) = (logits.reshape([-1, width]), targets.reshape([-1]));
-                Ok(logits.f_cross_entropy_loss::<Tensor>(&targets, None, Reduction::Mean, NO_LABEL, 0.0)?)
+                Ok(logits.f_cross_entropy_loss::<Tensor>(
+                    &targets,
+                    None,
+                    Reduction::Mean,
+                    NO_LABEL,
+                    0.0,
+                )?)
             }
             _ => {
                 wanted.push(labels);

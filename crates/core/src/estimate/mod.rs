@@ -70,13 +70,21 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn of_recipe(recipe: &Recipe, batches: &[u32], here: &Hardware) -> Self {
-        let mut estimate = Self::new(Figure::Process, batches, here, |batch| recipe.at(batch).process_mb());
+        let mut estimate = Self::new(Figure::Process, batches, here, |batch| {
+            recipe.at(batch).process_mb()
+        });
         estimate.parameters = Some(recipe.parameters());
         for prediction in &mut estimate.predictions {
             let breakdown = recipe.at(prediction.batch_size);
-            (prediction.breakdown, prediction.reserved_mb) = (Some(breakdown), Some(breakdown.reserved_mb()));
+            (prediction.breakdown, prediction.reserved_mb) =
+                (Some(breakdown), Some(breakdown.reserved_mb()));
         }
-        if let Network::Parameters { count, seq_len, vocab } = recipe.network {
+        if let Network::Parameters {
+            count,
+            seq_len,
+            vocab,
+        } = recipe.network
+        {
             let Transformer { layers, width, .. } = Transformer::of_size(count, seq_len, vocab);
             estimate.findings.push(note(
                 "assumed_shape",
@@ -88,30 +96,52 @@ impl Estimate {
 
     /// `None` unless two batches of the run have a figure for memory. With no `batches`, the next two doublings.
     pub fn of_run(results: &Results, batches: Option<&[u32]>, here: &Hardware) -> Option<Self> {
-        let succeeded: Vec<&Outcome> =
-            results.trials().map(|trial| &trial.outcome).filter(|outcome| outcome.succeeded()).collect();
+        let succeeded: Vec<&Outcome> = results
+            .trials()
+            .map(|trial| &trial.outcome)
+            .filter(|outcome| outcome.succeeded())
+            .collect();
         let figure = Figure::fullest(&succeeded);
         // Only trials that differ in nothing but the batch lie on one curve. Workers take no GPU memory.
         let mut families: BTreeMap<(&Axes, u32), Vec<&Outcome>> = BTreeMap::new();
         for outcome in succeeded {
-            let workers = if figure == Figure::HostRam { outcome.num_workers } else { 0 };
-            families.entry((&outcome.axes, workers)).or_default().push(outcome);
+            let workers = if figure == Figure::HostRam {
+                outcome.num_workers
+            } else {
+                0
+            };
+            families
+                .entry((&outcome.axes, workers))
+                .or_default()
+                .push(outcome);
         }
-        let ((axes, _), family) =
-            families.into_iter().max_by_key(|(_, family)| Curve::new(family, figure).batches().len())?;
+        let ((axes, _), family) = families
+            .into_iter()
+            .max_by_key(|(_, family)| Curve::new(family, figure).batches().len())?;
         let curve = Curve::new(&family, figure);
         let measured = curve.batches();
-        let &[_, .., top] = &measured[..] else { return None };
+        let &[_, .., top] = &measured[..] else {
+            return None;
+        };
         let further = [top.saturating_mul(2), top.saturating_mul(4)];
         let batches = batches.unwrap_or(&further);
 
-        let mut estimate = Self::new(figure, batches, here, |batch| curve.at(batch).unwrap_or(f64::INFINITY));
+        let mut estimate = Self::new(figure, batches, here, |batch| {
+            curve.at(batch).unwrap_or(f64::INFINITY)
+        });
         for prediction in &mut estimate.predictions {
             let at = |figure| Curve::new(&family, figure).at(prediction.batch_size);
-            (prediction.reserved_mb, prediction.allocated_mb) = (at(Figure::Reserved), at(Figure::Allocated));
+            (prediction.reserved_mb, prediction.allocated_mb) =
+                (at(Figure::Reserved), at(Figure::Allocated));
         }
-        let is_oom = |outcome: &&Outcome| outcome.cause == Some(Cause::GpuOom) && outcome.axes == *axes;
-        let oom = results.trials().map(|trial| &trial.outcome).filter(is_oom).map(|o| o.batch_size).min();
+        let is_oom =
+            |outcome: &&Outcome| outcome.cause == Some(Cause::GpuOom) && outcome.axes == *axes;
+        let oom = results
+            .trials()
+            .map(|trial| &trial.outcome)
+            .filter(is_oom)
+            .map(|o| o.batch_size)
+            .min();
         let remarks = [
             oom.filter(|oom| batches.iter().any(|batch| batch >= oom))
                 .map(|oom| warning("ran_out", format!("In that run, batch {oom} ran out of GPU memory."))),
@@ -133,14 +163,21 @@ impl Estimate {
 
     fn new(figure: Figure, batches: &[u32], here: &Hardware, peak_mb: impl Fn(u32) -> f64) -> Self {
         let room = match figure {
-            Figure::HostRam => {
-                here.ram_mb.map(|total_mb| Room { name: "this machine".into(), total_mb, free_mb: None })
-            }
+            Figure::HostRam => here.ram_mb.map(|total_mb| Room {
+                name: "this machine".into(),
+                total_mb,
+                free_mb: None,
+            }),
             _ => here.gpus.first().and_then(|gpu| {
-                Some(Room { name: gpu.name.clone(), total_mb: gpu.total_mb?, free_mb: gpu.free_mb })
+                Some(Room {
+                    name: gpu.name.clone(),
+                    total_mb: gpu.total_mb?,
+                    free_mb: gpu.free_mb,
+                })
             }),
         };
-        let is_safe = |mb: f64, total_mb: f64| Pressure::of(100.0 * mb / total_mb) < Pressure::Critical;
+        let is_safe =
+            |mb: f64, total_mb: f64| Pressure::of(100.0 * mb / total_mb) < Pressure::Critical;
         let predict = |&batch_size: &u32| {
             let peak_mb = peak_mb(batch_size);
             let percent = room.as_ref().map(|room| 100.0 * peak_mb / room.total_mb);
@@ -167,7 +204,9 @@ impl Estimate {
             largest_batch: room
                 .as_ref()
                 .and_then(|room| largest_batch(|batch| is_safe(peak_mb(batch), room.total_mb))),
-            findings: room.as_ref().map_or_else(Vec::new, |room| warnings(&predictions, room)),
+            findings: room
+                .as_ref()
+                .map_or_else(Vec::new, |room| warnings(&predictions, room)),
             predictions,
             room,
         }
@@ -178,13 +217,22 @@ impl Estimate {
 fn warnings(predictions: &[Prediction], room: &Room) -> Vec<Finding> {
     let warn = |prediction: &Prediction| {
         let (batch, percent) = (prediction.batch_size, prediction.room_pct?);
-        let takes = |rest: &str| format!("Batch {batch} takes {percent:.0}% of {}: {rest}.", room.name);
+        let takes = |rest: &str| {
+            format!(
+                "Batch {batch} takes {percent:.0}% of {}: {rest}.",
+                room.name
+            )
+        };
         let crowded = room.free_mb.filter(|&free| prediction.peak_mb > free);
         Some(match (prediction.pressure?, crowded) {
             _ if percent > 100.0 => warning("does_not_fit", takes("it does not fit")),
-            (_, Some(free)) => {
-                warning("not_free", takes(&format!("more than the {} that is free now", text::memory(free))))
-            }
+            (_, Some(free)) => warning(
+                "not_free",
+                takes(&format!(
+                    "more than the {} that is free now",
+                    text::memory(free)
+                )),
+            ),
             (Pressure::High, _) => warning("over_75", takes(Pressure::High.warning()?)),
             (pressure, _) => warning("over_90", takes(pressure.warning()?)),
         })

@@ -76,12 +76,18 @@ impl Walk {
     /// The backward pass holds a gradient for an activation, and the one that it makes from that.
     fn save(&mut self, elements: f64) {
         self.counts.saved += elements * self.widths.activation;
-        self.counts.working = self.counts.working.max(2.0 * elements * self.widths.activation);
+        self.counts.working = self
+            .counts
+            .working
+            .max(2.0 * elements * self.widths.activation);
     }
 
     /// The worker's batches come as bytes, of which the next is already on the GPU, and become floats.
     fn images(&mut self, side: u32) -> Maps {
-        let maps = Maps { channels: 3.0, side: side.into() };
+        let maps = Maps {
+            channels: 3.0,
+            side: side.into(),
+        };
         self.counts.input = maps.elements() * (2.0 + 4.0 - self.widths.activation) + LABEL;
         self.save(maps.elements());
         maps
@@ -110,7 +116,12 @@ impl Walk {
     fn loss(&mut self, logits: f64) {
         let Widths { weight, activation } = self.widths;
         let autocast = activation < weight;
-        self.counts.saved += logits * if autocast { activation + 4.0 } else { activation };
+        self.counts.saved += logits
+            * if autocast {
+                activation + 4.0
+            } else {
+                activation
+            };
         let working = logits * if autocast { 8.0 } else { 2.5 * activation };
         self.counts.working = self.counts.working.max(working);
     }
@@ -125,18 +136,26 @@ impl Walk {
         let input = self.images(images.side);
         let patches = self.conv(input, 16.0, 4.0, 4.0, 0.0);
         let first = self.kept(patches);
-        let last =
-            [32.0, 64.0].into_iter().fold(first, |maps, channels| self.conv_relu(maps, channels, 3.0, 2.0));
+        let last = [32.0, 64.0].into_iter().fold(first, |maps, channels| {
+            self.conv_relu(maps, channels, 3.0, 2.0)
+        });
         self.head(last.channels, images.classes);
     }
 
     fn resnet(&mut self, images: Images, depths: [u32; 4], bottleneck: bool) {
         let input = self.images(images.side);
         let stem = self.conv_relu(input, 64.0, 7.0, 2.0);
-        let mut maps = self.kept(Maps { side: (stem.side / 2.0).ceil(), ..stem });
+        let mut maps = self.kept(Maps {
+            side: (stem.side / 2.0).ceil(),
+            ..stem
+        });
         // Max pooling saves an int64 index for each output.
         self.counts.saved += 8.0 * maps.elements();
-        for (stage, (depth, channels)) in depths.into_iter().zip([64.0, 128.0, 256.0, 512.0]).enumerate() {
+        for (stage, (depth, channels)) in depths
+            .into_iter()
+            .zip([64.0, 128.0, 256.0, 512.0])
+            .enumerate()
+        {
             for block in 0..depth {
                 let stride = if stage > 0 && block == 0 { 2.0 } else { 1.0 };
                 let out = if bottleneck {
@@ -161,7 +180,8 @@ impl Walk {
         let [layers, width, vocab, tokens] =
             [shape.layers, shape.width, shape.vocab, shape.seq_len].map(f64::from);
         let Widths { weight, activation } = self.widths;
-        self.counts.parameters = (vocab + tokens + 2.0) * width + layers * (12.0 * width + 13.0) * width;
+        self.counts.parameters =
+            (vocab + tokens + 2.0) * width + layers * (12.0 * width + 13.0) * width;
         self.counts.input = 2.0 * 2.0 * LABEL * tokens;
         // A norm saves the residual stream, which is as wide as the weights. The next layer saves its output.
         let norm = weight + activation;
@@ -177,7 +197,8 @@ impl Walk {
             self.counts.parameters += (f64::from(pair[0]) + 1.0) * f64::from(pair[1]);
             self.save(positions * f64::from(pair[0]));
         }
-        let [first, last] = [widths.first(), widths.last()].map(|width| width.map_or(0.0, |&w| f64::from(w)));
+        let [first, last] =
+            [widths.first(), widths.last()].map(|width| width.map_or(0.0, |&w| f64::from(w)));
         self.counts.input = positions * (4.0 * first + LABEL);
         self.loss(positions * last);
     }
@@ -188,20 +209,35 @@ impl Transformer {
     pub fn of_size(parameters: f64, seq_len: u32, vocab: u32) -> Self {
         let width = ((parameters * 128.0 / 12.0).cbrt() / 64.0).round().max(1.0) * 64.0;
         let layers = (parameters / (12.0 * width * width)).round().max(1.0);
-        Self { layers: layers as u32, width: width as u32, vocab, seq_len }
+        Self {
+            layers: layers as u32,
+            width: width as u32,
+            vocab,
+            seq_len,
+        }
     }
 }
 
 impl Network {
     pub fn count(&self, widths: Widths) -> Counts {
-        let mut walk = Walk { counts: Counts::default(), widths };
+        let mut walk = Walk {
+            counts: Counts::default(),
+            widths,
+        };
         match *self {
             Self::Convnet(images) => walk.convnet(images),
             Self::Resnet18(images) => walk.resnet(images, [2, 2, 2, 2], false),
             Self::Resnet50(images) => walk.resnet(images, [3, 4, 6, 3], true),
             Self::Gpt(shape) => walk.transformer(shape),
-            Self::Dense { ref widths, positions } => walk.dense(widths, positions.into()),
-            Self::Parameters { count, seq_len, vocab } => {
+            Self::Dense {
+                ref widths,
+                positions,
+            } => walk.dense(widths, positions.into()),
+            Self::Parameters {
+                count,
+                seq_len,
+                vocab,
+            } => {
                 walk.transformer(Transformer::of_size(count, seq_len, vocab));
                 walk.counts.parameters = count;
             }

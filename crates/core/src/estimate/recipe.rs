@@ -60,9 +60,18 @@ impl Breakdown {
 impl Recipe {
     fn widths(&self) -> Widths {
         match self.precision {
-            Precision::Fp32 => Widths { weight: 4.0, activation: 4.0 },
-            Precision::Mixed => Widths { weight: 4.0, activation: 2.0 },
-            Precision::Half => Widths { weight: 2.0, activation: 2.0 },
+            Precision::Fp32 => Widths {
+                weight: 4.0,
+                activation: 4.0,
+            },
+            Precision::Mixed => Widths {
+                weight: 4.0,
+                activation: 2.0,
+            },
+            Precision::Half => Widths {
+                weight: 2.0,
+                activation: 2.0,
+            },
         }
     }
 
@@ -76,8 +85,11 @@ impl Recipe {
         let counts = self.network.count(widths);
         let mb = |bytes: f64| bytes * f64::from(self.models) / MIB;
         let (weights, batch) = (counts.parameters * widths.weight, f64::from(batch));
-        let copies =
-            if self.precision == Precision::Mixed { counts.parameters * widths.activation } else { 0.0 };
+        let copies = if self.precision == Precision::Mixed {
+            counts.parameters * widths.activation
+        } else {
+            0.0
+        };
         Breakdown {
             weights_mb: mb(weights + copies),
             gradients_mb: mb(weights),
@@ -94,23 +106,43 @@ mod tests {
     use super::super::{Images, Transformer};
     use super::*;
 
-    const IMAGENET: Images = Images { side: 224, classes: 1000 };
-    const GPT2: Transformer = Transformer { layers: 12, width: 768, vocab: 50257, seq_len: 1024 };
+    const IMAGENET: Images = Images {
+        side: 224,
+        classes: 1000,
+    };
+    const GPT2: Transformer = Transformer {
+        layers: 12,
+        width: 768,
+        vocab: 50257,
+        seq_len: 1024,
+    };
 
     fn adamw(network: Network, precision: Precision) -> Recipe {
-        Recipe { network, precision, moments: 2, models: 1 }
+        Recipe {
+            network,
+            precision,
+            moments: 2,
+            models: 1,
+        }
     }
 
     fn assert_near(recipe: &Recipe, reserved: &[(u32, f64)], within: f64) {
         for &(batch, measured) in reserved {
             let estimate = recipe.at(batch).reserved_mb();
-            assert!((estimate / measured - 1.0).abs() < within, "batch {batch}: {estimate} for {measured}");
+            assert!(
+                (estimate / measured - 1.0).abs() < within,
+                "batch {batch}: {estimate} for {measured}"
+            );
         }
     }
 
     #[test]
     fn parameter_counts_are_the_published_ones() {
-        let counts = [Network::Resnet18(IMAGENET), Network::Resnet50(IMAGENET), Network::Gpt(GPT2)];
+        let counts = [
+            Network::Resnet18(IMAGENET),
+            Network::Resnet50(IMAGENET),
+            Network::Gpt(GPT2),
+        ];
         assert_eq!(
             counts.map(|net| adamw(net, Precision::Fp32).parameters()),
             [11_689_512, 25_557_032, 124_439_808]
@@ -121,14 +153,38 @@ mod tests {
     #[test]
     fn resnet50_is_near_what_a_gpu_reserved() {
         let mixed = adamw(Network::Resnet50(IMAGENET), Precision::Mixed);
-        assert_near(&mixed, &[(8, 824.0), (16, 1246.0), (32, 2012.0), (64, 3488.0), (256, 12778.0)], 0.07);
-        assert_near(&adamw(Network::Resnet50(IMAGENET), Precision::Fp32), &[(256, 22.5 * 1024.0)], 0.07);
+        assert_near(
+            &mixed,
+            &[
+                (8, 824.0),
+                (16, 1246.0),
+                (32, 2012.0),
+                (64, 3488.0),
+                (256, 12778.0),
+            ],
+            0.07,
+        );
+        assert_near(
+            &adamw(Network::Resnet50(IMAGENET), Precision::Fp32),
+            &[(256, 22.5 * 1024.0)],
+            0.07,
+        );
     }
 
     /// Reserved MiB of a PyTorch GPT on an H200.
     #[test]
     fn gpt_is_near_what_a_gpu_reserved() {
-        let recipe = adamw(Network::Gpt(Transformer { seq_len: 512, ..GPT2 }), Precision::Mixed);
-        assert_near(&recipe, &[(8, 6212.0), (32, 18790.0), (64, 36600.0), (128, 72340.0)], 0.10);
+        let recipe = adamw(
+            Network::Gpt(Transformer {
+                seq_len: 512,
+                ..GPT2
+            }),
+            Precision::Mixed,
+        );
+        assert_near(
+            &recipe,
+            &[(8, 6212.0), (32, 18790.0), (64, 36600.0), (128, 72340.0)],
+            0.10,
+        );
     }
 }

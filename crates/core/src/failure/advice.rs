@@ -6,16 +6,22 @@ use crate::trial::Cause;
 /// The next step for a failure with this cause and error line.
 pub fn advice(cause: Cause, error: &str) -> &'static str {
     let says = |phrase: &str| error.contains(phrase);
-    let unstarted = error.strip_prefix("could not start `").and_then(|rest| Some(rest.split_once('`')?.0));
+    let unstarted = error
+        .strip_prefix("could not start `")
+        .and_then(|rest| Some(rest.split_once('`')?.0));
     match cause {
         Cause::GpuOom => {
             "use a smaller batch, with gradient accumulation to keep the effective one, or a lower precision"
         }
-        Cause::HostOom if says("--max-ram") => "use fewer workers or a smaller batch, or raise --max-ram",
+        Cause::HostOom if says("--max-ram") => {
+            "use fewer workers or a smaller batch, or raise --max-ram"
+        }
         Cause::HostOom => {
             "use fewer workers, a smaller batch or less prefetching, or give the job more host memory"
         }
-        Cause::Nan => "lower the learning rate for this batch size, or use bf16 or fp32 in place of fp16",
+        Cause::Nan => {
+            "lower the learning rate for this batch size, or use bf16 or fp32 in place of fp16"
+        }
         Cause::Hang => {
             "the end of the log shows where it stopped; if it was only quiet, give it time with --stall-timeout"
         }
@@ -39,7 +45,9 @@ pub fn advice(cause: Cause, error: &str) -> &'static str {
         Cause::BadConfig if says(NO_STEPS) => {
             "check that the command trains; a loop with no torch.optim optimizer must append steps to $ORCHESTRATE_EVENTS or write {output}"
         }
-        Cause::BadConfig if says(TOO_FEW_STEPS) => "let the script train for longer, or lower --warmup-steps",
+        Cause::BadConfig if says(TOO_FEW_STEPS) => {
+            "let the script train for longer, or lower --warmup-steps"
+        }
         Cause::BadConfig if says("no DataLoader") => {
             "pass the batch size to the script with a placeholder, as in --batch-size {batch}"
         }
@@ -57,7 +65,9 @@ pub fn advice(cause: Cause, error: &str) -> &'static str {
             "see whether a scheduler, a memory watchdog or a person ended it, then use --retry-failed"
         }
         Cause::Crash if says("No space left") => "free some disk space, then use --retry-failed",
-        Cause::Crash => "read the log; once the fault is mended, --retry-failed runs the cell again",
+        Cause::Crash => {
+            "read the log; once the fault is mended, --retry-failed runs the cell again"
+        }
         Cause::Pruned => "--no-prune runs it all the same",
         Cause::Budget => "`orchestrate resume` goes on with it",
     }

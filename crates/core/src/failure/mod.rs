@@ -50,9 +50,12 @@ pub fn classify(evidence: &Evidence) -> Option<(Cause, String)> {
 
 fn diagnose(evidence: &Evidence) -> Option<(Cause, String)> {
     let record = evidence.record;
-    let diverged = evidence
-        .non_finite_since
-        .map(|step| (Cause::Nan, format!("the loss has not been finite since step {step}")));
+    let diverged = evidence.non_finite_since.map(|step| {
+        (
+            Cause::Nan,
+            format!("the loss has not been finite since step {step}"),
+        )
+    });
     let failed_record = record.filter(|record| record.failed());
     if matches!(evidence.end, End::Measured | End::Exited(0)) && failed_record.is_none() {
         let reported = record.is_some_and(|record| record.has_rate() || record.status().is_some());
@@ -83,8 +86,15 @@ fn diagnose(evidence: &Evidence) -> Option<(Cause, String)> {
     }
     let sigkill = matches!(evidence.end, End::Signalled(9) | End::Exited(137));
     let found = claim.finding.or(output.finding);
-    if evidence.oom_killed && found.as_ref().map_or(sigkill, |(cause, _)| *cause == Cause::Killed) {
-        return Some((Cause::HostOom, "the kernel's out-of-memory killer ended the trial".into()));
+    if evidence.oom_killed
+        && found
+            .as_ref()
+            .map_or(sigkill, |(cause, _)| *cause == Cause::Killed)
+    {
+        return Some((
+            Cause::HostOom,
+            "the kernel's out-of-memory killer ended the trial".into(),
+        ));
     }
     found.or(diverged).or_else(|| {
         let said = claim.error.or(claim.last).or(output.error);
@@ -103,11 +113,16 @@ fn by_record(record: &Record, claim: &Reading, output: &Reading) -> Option<(Caus
     };
     let fits = |about: fn(&str) -> bool| record.error().is_none_or(about);
     let cause = match status {
-        Status::NanLoss if claim.finding.is_none() && fits(signs::mentions_non_finite) => Cause::Nan,
+        Status::NanLoss if claim.finding.is_none() && fits(signs::mentions_non_finite) => {
+            Cause::Nan
+        }
         Status::NanLoss => return None,
         _ if record.cause().is_some_and(|cause| cause != Cause::Crash) => record.cause()?,
         Status::Oom if claim.finding.is_none() && fits(signs::mentions_memory) => {
-            let shown = output.finding.clone().filter(|(cause, _)| cause.status() == Status::Oom);
+            let shown = output
+                .finding
+                .clone()
+                .filter(|(cause, _)| cause.status() == Status::Oom);
             return shown.or_else(|| Some((Cause::GpuOom, line())));
         }
         Status::Timeout => Cause::TooSlow,
@@ -131,24 +146,39 @@ fn by_end(
         End::Exited(138) if evidence.is_worker && said.is_none() => {
             (Cause::Nan, "the worker's loss was not finite".into())
         }
-        _ if evidence.record.is_some_and(Record::failed) => {
-            (Cause::Crash, or("the trial's record says that it failed".into()))
-        }
-        End::Signalled(signal @ (1 | 2 | 9 | 15)) => {
-            (Cause::Killed, format!("something else ended the trial with {}", signal_name(signal)))
-        }
+        _ if evidence.record.is_some_and(Record::failed) => (
+            Cause::Crash,
+            or("the trial's record says that it failed".into()),
+        ),
+        End::Signalled(signal @ (1 | 2 | 9 | 15)) => (
+            Cause::Killed,
+            format!(
+                "something else ended the trial with {}",
+                signal_name(signal)
+            ),
+        ),
         End::Exited(code @ (129 | 130 | 137 | 143)) => (
             Cause::Killed,
-            format!("exit code {code}: something else ended the trial with {}", signal_name(code - 128)),
+            format!(
+                "exit code {code}: something else ended the trial with {}",
+                signal_name(code - 128)
+            ),
         ),
-        End::Signalled(signal) => (Cause::Crash, or(format!("the trial died of {}", signal_name(signal)))),
-        End::Exited(code @ (126 | 127)) => {
-            (Cause::BadConfig, or(last.unwrap_or(format!("exit code {code}: the command could not be run"))))
-        }
+        End::Signalled(signal) => (
+            Cause::Crash,
+            or(format!("the trial died of {}", signal_name(signal))),
+        ),
+        End::Exited(code @ (126 | 127)) => (
+            Cause::BadConfig,
+            or(last.unwrap_or(format!("exit code {code}: the command could not be run"))),
+        ),
         End::Exited(code) if code != 0 => {
             match survived.filter(|(_, line)| said.is_none() && Some(line) == last.as_ref()) {
                 Some(last_words) => last_words,
-                None => (Cause::Crash, or(last.unwrap_or(format!("the trial exited with code {code}")))),
+                None => (
+                    Cause::Crash,
+                    or(last.unwrap_or(format!("the trial exited with code {code}"))),
+                ),
             }
         }
         _ => survived.unwrap_or_else(|| match (evidence.record_error, evidence.steps) {
@@ -156,21 +186,27 @@ fn by_end(
             (None, 0) => (Cause::BadConfig, NO_STEPS.into()),
             (None, steps) => (
                 Cause::BadConfig,
-                format!("the trial ended after {}, {TOO_FEW_STEPS}", text::count(steps, "step")),
+                format!(
+                    "the trial ended after {}, {TOO_FEW_STEPS}",
+                    text::count(steps, "step")
+                ),
             ),
         }),
     }
 }
 
-const NO_STEPS: &str = "the command exited with 0, but no training step was seen and it wrote no record";
+const NO_STEPS: &str =
+    "the command exited with 0, but no training step was seen and it wrote no record";
 const TOO_FEW_STEPS: &str = "too few to give a rate after the warm-up";
 
 fn signal_name(signal: i32) -> String {
     const NAMES: [&str; 15] = [
-        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE",
-        "ALRM", "TERM",
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM",
     ];
-    let name = usize::try_from(signal - 1).ok().and_then(|index| NAMES.get(index));
+    let name = usize::try_from(signal - 1)
+        .ok()
+        .and_then(|index| NAMES.get(index));
     name.map_or_else(|| format!("signal {signal}"), |name| format!("SIG{name}"))
 }
 

@@ -20,9 +20,15 @@ pub struct Reading {
 
 /// A shortage explains the errors that follow from it, wherever it stands. Lower is more telling.
 fn shortage_rank(cause: Cause) -> Option<usize> {
-    [Cause::Shm, Cause::OpenFiles, Cause::GpuOom, Cause::HostOom, Cause::BatchTooLarge]
-        .iter()
-        .position(|&c| c == cause)
+    [
+        Cause::Shm,
+        Cause::OpenFiles,
+        Cause::GpuOom,
+        Cause::HostOom,
+        Cause::BatchTooLarge,
+    ]
+    .iter()
+    .position(|&c| c == cause)
 }
 
 pub fn is_shortage(cause: Cause) -> bool {
@@ -63,7 +69,8 @@ impl Reading {
             after_panic = line.contains("panicked at") && line.ends_with(':');
             reading.last = Some(line.trim().to_owned());
             if !is_error && signs::is_survived(line) && !signs::is_nccl_warning(line) {
-                let shortage = found.filter(|(cause, _)| is_shortage(*cause) && !line.contains("Warning: "));
+                let shortage =
+                    found.filter(|(cause, _)| is_shortage(*cause) && !line.contains("Warning: "));
                 reading.survived = shortage.or(reading.survived.take());
                 continue;
             }
@@ -81,11 +88,19 @@ impl Reading {
             }
         }
         // A log line about a missing file or a NaN tells nothing once the program has gone on from it.
-        let recent = |line: &String| lines.iter().rev().take(40).any(|late| late.contains(line.as_str()));
+        let recent = |line: &String| {
+            lines
+                .iter()
+                .rev()
+                .take(40)
+                .any(|late| late.contains(line.as_str()))
+        };
         let other = other.filter(|(cause, line)| {
             reading.error.as_ref() == Some(line) || *cause == Cause::Killed || recent(line)
         });
-        let telling = shortages.into_iter().min_by_key(|(aside, (cause, _))| (shortage_rank(*cause), *aside));
+        let telling = shortages
+            .into_iter()
+            .min_by_key(|(aside, (cause, _))| (shortage_rank(*cause), *aside));
         reading.finding = telling.map(|(_, found)| found).or(other);
         reading.error = reading.error.or(echo);
         reading
@@ -94,13 +109,24 @@ impl Reading {
 
 fn kind(line: &str, frame: &str) -> Option<Cause> {
     // Semaphores live in /dev/shm. Only the frame tells this from a full disk.
-    let in_shm = ["synchronize.py", "shared_memory.py", "heap.py", "reductions.py"]
-        .iter()
-        .any(|file| frame.contains(file));
-    if in_shm && line.contains("No space left") { Some(Cause::Shm) } else { signs::kind(line) }
+    let in_shm = [
+        "synchronize.py",
+        "shared_memory.py",
+        "heap.py",
+        "reductions.py",
+    ]
+    .iter()
+    .any(|file| frame.contains(file));
+    if in_shm && line.contains("No space left") {
+        Some(Cause::Shm)
+    } else {
+        signs::kind(line)
+    }
 }
 
 /// Whether the output holds a shortage that a program seldom gets over.
 pub fn shows_fatal_error(output: &str) -> bool {
-    Reading::of(output).finding.is_some_and(|(cause, _)| is_shortage(cause))
+    Reading::of(output)
+        .finding
+        .is_some_and(|(cause, _)| is_shortage(cause))
 }

@@ -21,7 +21,10 @@ const NON_FINITE: &str = r#"(^|[\s(\['"=:,])[-+]?(nans?|infs?|infinite|infinity|
 /// In order: the first kind that matches a line is that line's.
 const KINDS: [(Cause, &[&str]); 10] = [
     // The name that follows may be anything.
-    (Cause::BadConfig, &[r"no module named|unrecognized arguments|^FileNotFoundError"]),
+    (
+        Cause::BadConfig,
+        &[r"no module named|unrecognized arguments|^FileNotFoundError"],
+    ),
     (
         Cause::Shm,
         &[
@@ -36,7 +39,13 @@ const KINDS: [(Cause, &[&str]); 10] = [
     ),
     (
         Cause::OpenFiles,
-        &[r"too many open files", r"items of ancdata", r"\bEMFILE\b", r"errno 24\b", r"too many fds"],
+        &[
+            r"too many open files",
+            r"items of ancdata",
+            r"\bEMFILE\b",
+            r"errno 24\b",
+            r"too many fds",
+        ],
     ),
     // Host allocators that word it as a GPU's would.
     (
@@ -125,15 +134,23 @@ const KINDS: [(Cause, &[&str]); 10] = [
     ),
 ];
 
-static COMPILED: LazyLock<Vec<(Cause, Regex)>> =
-    LazyLock::new(|| KINDS.iter().map(|(cause, patterns)| (*cause, any_of(patterns))).collect());
+static COMPILED: LazyLock<Vec<(Cause, Regex)>> = LazyLock::new(|| {
+    KINDS
+        .iter()
+        .map(|(cause, patterns)| (*cause, any_of(patterns)))
+        .collect()
+});
 
 pub fn kind(line: &str) -> Option<Cause> {
     static ABOUT_TRAINING: LazyLock<Regex> =
         LazyLock::new(|| any_of(&[r"loss|grad|error|exception|detected|encountered|found"]));
-    let listed = COMPILED.iter().find(|(_, signs)| signs.is_match(line.as_bytes())).map(|(cause, _)| *cause);
+    let listed = COMPILED
+        .iter()
+        .find(|(_, signs)| signs.is_match(line.as_bytes()))
+        .map(|(cause, _)| *cause);
     listed.or_else(|| {
-        (mentions_non_finite(line) && ABOUT_TRAINING.is_match(line.as_bytes())).then_some(Cause::Nan)
+        (mentions_non_finite(line) && ABOUT_TRAINING.is_match(line.as_bytes()))
+            .then_some(Cause::Nan)
     })
 }
 

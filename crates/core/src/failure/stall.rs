@@ -33,23 +33,40 @@ impl Pulse {
     /// Why the trial counts as hung, if it does.
     pub fn hang(&self, patience: &Patience) -> Option<String> {
         let (idle_limit, busy_limit) = match (self.has_stepped, patience.known_startup) {
-            (true, _) => ((10.0 * self.longest_gap).max(60.0), (20.0 * self.longest_gap).max(1200.0)),
+            (true, _) => (
+                (10.0 * self.longest_gap).max(60.0),
+                (20.0 * self.longest_gap).max(1200.0),
+            ),
             (false, known) => {
-                let busy: f64 = if patience.may_be_silent { 4.0 * 3600.0 } else { 3600.0 };
+                let busy: f64 = if patience.may_be_silent {
+                    4.0 * 3600.0
+                } else {
+                    3600.0
+                };
                 (
                     known.map_or(600.0, |seconds| (5.0 * seconds).max(120.0)),
                     busy.max(5.0 * known.unwrap_or(0.0)),
                 )
             }
         };
-        let idle_limit =
-            if self.printed_fatal_error { (3.0 * self.longest_gap).max(10.0) } else { idle_limit };
+        let idle_limit = if self.printed_fatal_error {
+            (3.0 * self.longest_gap).max(10.0)
+        } else {
+            idle_limit
+        };
         let hung = match patience.stall_timeout {
             Some(limit) => self.since_progress > limit,
-            None => self.idle.min(self.since_progress) > idle_limit || self.since_progress > busy_limit,
+            None => {
+                self.idle.min(self.since_progress) > idle_limit || self.since_progress > busy_limit
+            }
         };
         let what = if self.has_stepped { "further" } else { "first" };
-        hung.then(|| format!("no {what} step came for {}", text::duration(self.since_progress)))
+        hung.then(|| {
+            format!(
+                "no {what} step came for {}",
+                text::duration(self.since_progress)
+            )
+        })
     }
 
     /// What to call a trial that ran into `--timeout` after `elapsed` seconds.
@@ -57,7 +74,9 @@ impl Pulse {
         let stalled = match self.has_stepped {
             true => {
                 self.since_progress
-                    > (3.0 * self.longest_gap).max(0.25 * elapsed).min(60.0 + self.longest_gap)
+                    > (3.0 * self.longest_gap)
+                        .max(0.25 * elapsed)
+                        .min(60.0 + self.longest_gap)
             }
             false => self.idle > (0.4 * elapsed).min(60.0),
         };

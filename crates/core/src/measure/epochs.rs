@@ -53,8 +53,9 @@ impl EpochCount {
         self.course.steps += 1;
         self.course.samples += step.samples.unwrap_or(0.0);
         self.course.seconds = self.course.seconds.max(t - self.first_t);
-        self.is_done =
-            step.epoch.is_none() && self.course.steps >= FEWEST_STEPS && self.epochs() >= Some(wanted.into());
+        self.is_done = step.epoch.is_none()
+            && self.course.steps >= FEWEST_STEPS
+            && self.epochs() >= Some(wanted.into());
         true
     }
 
@@ -62,12 +63,17 @@ impl EpochCount {
         match self.epoch_batches {
             Some(each) => Some(self.changes + self.batches as u64 / each),
             // A job that ends by itself is taken to have finished the epoch that it was in.
-            None => self.label.map(|_| self.changes + u64::from(self.batches > 0.0)),
+            None => self
+                .label
+                .map(|_| self.changes + u64::from(self.batches > 0.0)),
         }
     }
 
     pub fn course(&self) -> Course {
-        Course { epochs: self.epochs(), ..self.course }
+        Course {
+            epochs: self.epochs(),
+            ..self.course
+        }
     }
 }
 
@@ -95,7 +101,12 @@ mod tests {
 
     #[test]
     fn labelled_and_counted_epochs_give_the_same_course() {
-        let expected = Course { epochs: Some(3), steps: 30, samples: 240.0, seconds: 29.0 };
+        let expected = Course {
+            epochs: Some(3),
+            steps: 30,
+            samples: 240.0,
+            seconds: 29.0,
+        };
         assert_eq!(run(3, None, |n| Some(n / 10)), expected);
         assert_eq!(run(3, Some(10), |n| Some(n / 10)), expected);
         assert_eq!(run(3, Some(10), |_| None), expected);

@@ -8,7 +8,10 @@ pub fn growth_per_minute(readings: &[(f64, f64)]) -> Option<f64> {
     // Peaks so far, since a reading that falls back does not undo the risk.
     let upto = |thirds: usize| {
         let part = &readings[..readings.len() * thirds / 3];
-        (part[part.len() - 1].0, part.iter().map(|reading| reading.1).fold(0.0, f64::max))
+        (
+            part[part.len() - 1].0,
+            part.iter().map(|reading| reading.1).fold(0.0, f64::max),
+        )
     };
     let (first, middle, last) = (upto(1), upto(2), upto(3));
     let notable = (0.002 * last.1).max(4.0);

@@ -98,7 +98,10 @@ impl Meter {
             Note::Facts(facts) => self.learn(facts),
             Note::Eval { .. } => self.evaluated = true,
             Note::Diverted(Diversion { path, action }) if self.diverted.len() < MAX_NOTES => {
-                self.diverted.insert(Diversion { path: text::plain(&path), action: text::plain(&action) });
+                self.diverted.insert(Diversion {
+                    path: text::plain(&path),
+                    action: text::plain(&action),
+                });
             }
             Note::Warning { message } if self.warnings.len() < MAX_NOTES => {
                 self.warnings.insert(text::plain(&message));
@@ -110,7 +113,9 @@ impl Meter {
     /// Takes facts one at a time, so that a bad one spoils no other.
     fn learn(&mut self, facts: Map<String, Value>) {
         for (key, value) in facts.into_iter().filter(|(_, value)| !value.is_null()) {
-            let Ok(Value::Object(mut known)) = serde_json::to_value(&self.facts) else { return };
+            let Ok(Value::Object(mut known)) = serde_json::to_value(&self.facts) else {
+                return;
+            };
             known.insert(key, value);
             if let Ok(facts) = serde_json::from_value(known.into()) {
                 self.facts = facts;
@@ -119,11 +124,15 @@ impl Meter {
     }
 
     fn saw_memory(&mut self, line: &Line) {
-        let keep =
-            |known: &mut Option<f64>, seen: Option<f64>| *known = largest(known.iter().copied().chain(seen));
+        let keep = |known: &mut Option<f64>, seen: Option<f64>| {
+            *known = largest(known.iter().copied().chain(seen))
+        };
         let positive = |mb: Option<f64>| mb.filter(|&mb| mb > 0.0);
         keep(&mut self.memory.peak_vram_mb, positive(line.peak_vram_mb));
-        keep(&mut self.memory.peak_allocated_mb, positive(line.peak_allocated_mb));
+        keep(
+            &mut self.memory.peak_allocated_mb,
+            positive(line.peak_allocated_mb),
+        );
         keep(&mut self.memory.total_vram_mb, positive(line.total_vram_mb));
         keep(&mut self.memory.alloc_retries, line.alloc_retries);
     }
@@ -137,7 +146,9 @@ impl Meter {
     }
 
     fn world_size(&self) -> usize {
-        self.ranks.len().max(self.facts.world_size.unwrap_or(1) as usize)
+        self.ranks
+            .len()
+            .max(self.facts.world_size.unwrap_or(1) as usize)
     }
 
     /// Whether the trial can be ended.
@@ -155,7 +166,10 @@ impl Meter {
     pub fn course(&self) -> Option<Course> {
         let courses = || self.ranks.values().map(|series| series.epochs.course());
         let first = courses().next().filter(|course| course.steps > 0)?;
-        Some(Course { samples: courses().map(|course| course.samples).sum(), ..first })
+        Some(Course {
+            samples: courses().map(|course| course.samples).sum(),
+            ..first
+        })
     }
 
     /// Whether the first rank seems to be past its warm-up.
@@ -165,17 +179,27 @@ impl Meter {
 
     /// The rate so far, for display.
     pub fn live_rate(&self) -> Option<f64> {
-        self.ranks.values().map(Series::live_rate).sum::<Option<f64>>().filter(|&rate| rate > 0.0)
+        self.ranks
+            .values()
+            .map(Series::live_rate)
+            .sum::<Option<f64>>()
+            .filter(|&rate| rate > 0.0)
     }
 
     /// The step from which a rank's loss has not been finite, if it ends that way.
     pub fn non_finite_since(&self) -> Option<u64> {
-        self.ranks.values().filter_map(Series::non_finite_since).min()
+        self.ranks
+            .values()
+            .filter_map(Series::non_finite_since)
+            .min()
     }
 
     /// Writes what the events showed over what a record said. Returns whether they gave a rate.
     pub fn fill(&self, out: &mut Outcome) -> bool {
-        out.really_ran(self.facts.batch_size.filter(|&n| n > 0), self.facts.num_workers);
+        out.really_ran(
+            self.facts.batch_size.filter(|&n| n > 0),
+            self.facts.num_workers,
+        );
         out.total_vram_mb = self.memory.total_vram_mb.or(out.total_vram_mb);
         out.saw_vram(self.memory.peak_vram_mb, VramSource::Trial);
         out.peak_reserved_mb = self.memory.peak_vram_mb;
@@ -183,23 +207,38 @@ impl Meter {
         out.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
         out.evaluated = self.evaluated;
         out.batches_vary = self.ranks.values().any(Series::batches_vary);
-        out.final_loss =
-            mean(self.ranks.values().filter_map(|series| series.last_loss)).filter(|loss| loss.is_finite());
+        out.final_loss = mean(self.ranks.values().filter_map(|series| series.last_loss))
+            .filter(|loss| loss.is_finite());
 
-        let windows: Option<Vec<Window>> =
-            self.ranks.values().map(|series| series.window(&self.rule, self.loader())).collect();
-        let Some(windows) = windows.filter(|windows| !windows.is_empty()) else { return false };
+        let windows: Option<Vec<Window>> = self
+            .ranks
+            .values()
+            .map(|series| series.window(&self.rule, self.loader()))
+            .collect();
+        let Some(windows) = windows.filter(|windows| !windows.is_empty()) else {
+            return false;
+        };
         let ips: f64 = windows.iter().map(Window::rate).sum();
         // Ranks move in step, so their errors add up in full.
         let margin: Option<f64> = windows.iter().map(Window::margin).sum();
-        let cost = mean(windows.iter().map(|window| window.seconds / window.steps as f64));
-        let wait = mean(windows.iter().filter_map(|window| Some(window.wait? / window.steps as f64)));
-        (out.warmup_steps, out.measure_steps) = (Some(windows[0].warmup_steps), Some(windows[0].steps));
+        let cost = mean(
+            windows
+                .iter()
+                .map(|window| window.seconds / window.steps as f64),
+        );
+        let wait = mean(
+            windows
+                .iter()
+                .filter_map(|window| Some(window.wait? / window.steps as f64)),
+        );
+        (out.warmup_steps, out.measure_steps) =
+            (Some(windows[0].warmup_steps), Some(windows[0].steps));
         (out.ips, out.avg_batch_cost, out.avg_reader_cost) = (Some(ips), cost, wait);
         out.set_interval(margin);
         out.reader_ratio = wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0));
         out.stopped_early = windows.iter().any(|window| window.stopped_early);
-        out.vram_growth_mb_per_min = largest(windows.iter().filter_map(|window| window.vram_growth));
+        out.vram_growth_mb_per_min =
+            largest(windows.iter().filter_map(|window| window.vram_growth));
         true
     }
 }

@@ -26,11 +26,23 @@ pub struct Effort {
 
 impl Effort {
     /// Enough to tell contenders from the rest.
-    pub const SEARCH: Self = Self { precision: 0.03, min_seconds: 1.5, max_seconds: 3.5 };
+    pub const SEARCH: Self = Self {
+        precision: 0.03,
+        min_seconds: 1.5,
+        max_seconds: 3.5,
+    };
     /// One of several runs that a recommendation rests on.
-    pub const CONFIRM: Self = Self { precision: 0.015, min_seconds: 2.5, max_seconds: 5.0 };
+    pub const CONFIRM: Self = Self {
+        precision: 0.015,
+        min_seconds: 2.5,
+        max_seconds: 5.0,
+    };
     /// The only run that a figure rests on.
-    pub const THOROUGH: Self = Self { precision: 0.01, min_seconds: 5.0, max_seconds: 20.0 };
+    pub const THOROUGH: Self = Self {
+        precision: 0.01,
+        min_seconds: 5.0,
+        max_seconds: 20.0,
+    };
 }
 
 /// What a trial is there to find out.
@@ -70,7 +82,10 @@ impl Rule {
     }
 
     pub(super) fn for_one_of(&self, ranks: usize) -> Self {
-        Self { to_beat: self.to_beat.map(|rate| rate / ranks as f64), ..*self }
+        Self {
+            to_beat: self.to_beat.map(|rate| rate / ranks as f64),
+            ..*self
+        }
     }
 
     /// The final window, or `None` to go on.
@@ -92,21 +107,34 @@ impl Rule {
     }
 
     fn knows_enough(&self, window: &Window, shape: &Shape) -> bool {
-        let Effort { precision, min_seconds, max_seconds } = self.effort;
+        let Effort {
+            precision,
+            min_seconds,
+            max_seconds,
+        } = self.effort;
         let cycles = window.ticks / shape.cycle;
         // One more long cycle would overshoot by more than it now falls short.
-        let slack = if shape.long_cycle { 0.5 * window.seconds / cycles.max(1) as f64 } else { 0.0 };
+        let slack = if shape.long_cycle {
+            0.5 * window.seconds / cycles.max(1) as f64
+        } else {
+            0.0
+        };
         let timed_out = window.seconds + slack >= max_seconds;
-        let enough_cycles =
-            if shape.long_cycle { cycles >= 3 || timed_out } else { cycles >= 4 || timed_out && cycles >= 3 };
-        let enough_steps = window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
+        let enough_cycles = if shape.long_cycle {
+            cycles >= 3 || timed_out
+        } else {
+            cycles >= 4 || timed_out && cycles >= 3
+        };
+        let enough_steps =
+            window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
         let settled = match shape.queue {
             Queue::Steady | Queue::Tight | Queue::Dry => true,
             Queue::Draining => timed_out,
             // A loader that is a little too slow takes many times its stock to show.
             Queue::Unknown => window.ticks >= 10 * shape.stock || timed_out,
         };
-        let held = shape.start + window.ticks < shape.hold_until && window.seconds < 3.0 * max_seconds;
+        let held =
+            shape.start + window.ticks < shape.hold_until && window.seconds < 3.0 * max_seconds;
         let precise = window.error.is_some_and(|error| error <= precision);
         enough_cycles
             && enough_steps

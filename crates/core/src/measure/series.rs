@@ -73,7 +73,10 @@ impl Series {
         {
             return true;
         }
-        let (t, samples) = (step.t.unwrap_or(0.0).max(self.t), step.samples.unwrap_or(0.0));
+        let (t, samples) = (
+            step.t.unwrap_or(0.0).max(self.t),
+            step.samples.unwrap_or(0.0),
+        );
         let seconds = (t - self.t - step.paused.unwrap_or(0.0)).max(0.0);
         let moved = t > self.t;
         let tick = Tick {
@@ -92,9 +95,17 @@ impl Series {
         (self.t, self.epoch, self.steps) = (t, step.epoch, self.steps + 1);
         if let Some(loss) = step.loss {
             self.last_loss = Some(loss);
-            self.non_finite = if loss.is_finite() { 0 } else { self.non_finite + 1 };
+            self.non_finite = if loss.is_finite() {
+                0
+            } else {
+                self.non_finite + 1
+            };
         }
-        if let Some(size) = step.elements.filter(|_| samples > 0.0).map(|elements| elements / samples) {
+        if let Some(size) = step
+            .elements
+            .filter(|_| samples > 0.0)
+            .map(|elements| elements / samples)
+        {
             let (least, most) = self.sample_sizes.unwrap_or((size, size));
             self.sample_sizes = Some((least.min(size), most.max(size)));
         }
@@ -103,8 +114,10 @@ impl Series {
             return moved;
         }
         // A fixed count is kept to, also while a non-finite loss holds up the decision.
-        let counted =
-            rule.warmup_steps.zip(rule.measure_steps).map(|(warmup, measure)| warmup.saturating_add(measure));
+        let counted = rule
+            .warmup_steps
+            .zip(rule.measure_steps)
+            .map(|(warmup, measure)| warmup.saturating_add(measure));
         if counted.is_none_or(|all| self.steps <= all) {
             self.keep(tick);
         }
@@ -138,7 +151,9 @@ impl Series {
         let shape = warmup::find(&self.ticks, loader, rule, self.epoch.is_some());
         self.latest = Window::of(&self.ticks, &shape, rule, self.dropped);
         if self.non_finite == 0 {
-            self.decided = self.latest.and_then(|window| rule.decide(window, &shape, self.t - self.first_t));
+            self.decided = self
+                .latest
+                .and_then(|window| rule.decide(window, &shape, self.t - self.first_t));
         }
     }
 
@@ -159,7 +174,8 @@ impl Series {
     }
 
     pub fn batches_vary(&self) -> bool {
-        self.sample_sizes.is_some_and(|(least, most)| most > 1.05 * least)
+        self.sample_sizes
+            .is_some_and(|(least, most)| most > 1.05 * least)
     }
 
     pub fn live_rate(&self) -> Option<f64> {

@@ -89,13 +89,16 @@ pub fn find(ticks: &[Tick], loader: Loader, rule: &Rule, has_epochs: bool) -> Sh
         pass_stock(ticks, loader, &mut shape);
     }
     // Workers restart with each epoch. Where that is frequent, it is a large part of the rate.
-    let epoch =
-        ticks.iter().position(|tick| tick.starts_epoch).or(loader.epoch_batches.map(|n| in_ticks(n as f64)));
+    let epoch = ticks
+        .iter()
+        .position(|tick| tick.starts_epoch)
+        .or(loader.epoch_batches.map(|n| in_ticks(n as f64)));
     let pace = mean(ticks.iter().skip(shape.start).map(|tick| tick.seconds));
     match epoch.zip(pace).filter(|_| has_epochs && loader.workers > 0) {
         Some((epoch, pace)) if epoch > 0 && epoch as f64 * pace <= rule.effort.max_seconds => {
             // Each epoch has its own stock, so none is owed.
-            (shape.hold_until, shape.queue) = (shape.hold_until.max(shape.start + epoch), Queue::Steady);
+            (shape.hold_until, shape.queue) =
+                (shape.hold_until.max(shape.start + epoch), Queue::Steady);
             if ticks.len() >= shape.start + epoch {
                 (shape.cycle, shape.long_cycle) = (epoch, true);
             }
@@ -112,9 +115,12 @@ fn pass_stalls(ticks: &[Tick], shape: &mut Shape) {
     // Where waits are not reported, a whole cycle's wait for data shows as work in one step.
     let usual = match later.iter().any(|tick| tick.wait.is_some()) {
         true => median(later.iter().map(Tick::work)),
-        false => {
-            median(later.rchunks_exact(shape.cycle).take(4).map(|cycle| cycle.iter().map(Tick::work).sum()))
-        }
+        false => median(
+            later
+                .rchunks_exact(shape.cycle)
+                .take(4)
+                .map(|cycle| cycle.iter().map(Tick::work).sum()),
+        ),
     };
     let Some(usual) = usual else { return };
     let is_stall = |tick: &Tick| tick.work() > SHORTEST_STALL && tick.work() > 6.0 * usual;
@@ -123,10 +129,16 @@ fn pass_stalls(ticks: &[Tick], shape: &mut Shape) {
     match stalls[..] {
         [] => {}
         // Four at even distances are logging or saving. Three could still be recompiles by chance.
-        [.., a, b, c, d] if regular(a, b, c) && regular(b, c, d) && ticks.len() <= d + 2 * (d - c) => {
-            let even =
-                stalls.windows(2).rev().take_while(|pair| regular(pair[0], pair[1], pair[1] + d - c)).count();
-            (shape.start, shape.cycle, shape.long_cycle) = (stalls[stalls.len() - 1 - even] + 1, d - c, true);
+        [.., a, b, c, d]
+            if regular(a, b, c) && regular(b, c, d) && ticks.len() <= d + 2 * (d - c) =>
+        {
+            let even = stalls
+                .windows(2)
+                .rev()
+                .take_while(|pair| regular(pair[0], pair[1], pair[1] + d - c))
+                .count();
+            (shape.start, shape.cycle, shape.long_cycle) =
+                (stalls[stalls.len() - 1 - even] + 1, d - c, true);
         }
         _ if stalls.len() > MOST_STALLS && stalls[stalls.len() - 1] > 2 * stalls.len() => {
             shape.start = stalls[MOST_STALLS / 2] + 1
@@ -142,10 +154,15 @@ fn pass_stalls(ticks: &[Tick], shape: &mut Shape) {
 fn pass_stock(ticks: &[Tick], loader: Loader, shape: &mut Shape) {
     let after = ticks.get(shape.start..).unwrap_or_default();
     // Taking a batch that is ready has a cost of its own.
-    let handover = after.iter().filter_map(|tick| tick.wait).fold(f64::INFINITY, f64::min);
+    let handover = after
+        .iter()
+        .filter_map(|tick| tick.wait)
+        .fold(f64::INFINITY, f64::min);
     let starved = |tick: &Tick| {
         !tick.starts_epoch
-            && tick.wait.is_some_and(|wait| wait > 0.15 * tick.seconds && wait > 3.0 * handover + 2e-4)
+            && tick
+                .wait
+                .is_some_and(|wait| wait > 0.15 * tick.seconds && wait > 3.0 * handover + 2e-4)
     };
     // In the first cycle, a wait only shows that one worker started later than another.
     if let Some(first) = after.iter().skip(shape.cycle - 1).position(starved) {
@@ -158,7 +175,11 @@ fn pass_stock(ticks: &[Tick], loader: Loader, shape: &mut Shape) {
         return;
     }
     // What is taken from the stock of a queue whose level is known is left out of the rate later.
-    shape.start += if levels.is_empty() { shape.stock } else { shape.cycle };
+    shape.start += if levels.is_empty() {
+        shape.stock
+    } else {
+        shape.cycle
+    };
     let third = levels.len() / 3;
     let level = |part: usize| mean(levels.iter().rev().skip(part * third).take(third).copied());
     shape.queue = match level(1).zip(level(0)) {
@@ -174,7 +195,9 @@ fn has_idle_workers(levels: &[f64], loader: Loader) -> bool {
     let workers = f64::from(loader.workers);
     let least = workers * f64::from(loader.prefetch) - (BUSY_WORKERS * workers).max(1.0);
     let late = &levels[levels.len() / 2..];
-    let [first, _, .., last] = late else { return false };
+    let [first, _, .., last] = late else {
+        return false;
+    };
     // Until the first replacement arrives, any queue loses a batch with each step.
     let refills = first - last < 0.5 * (late.len() - 1) as f64;
     let short = late.iter().filter(|&&level| level < least).count();
@@ -187,18 +210,29 @@ fn pass_shifts(ticks: &[Tick], mut patience: f64, shape: &mut Shape) {
         let after = ticks.get(shape.start..).unwrap_or_default();
         let block = shape.cycle * (after.len() / shape.cycle / 24).max(1);
         let sum = |block: &[Tick], of: fn(&Tick) -> f64| block.iter().map(of).sum::<f64>();
-        let seconds: Vec<f64> =
-            after.chunks_exact(block).map(|block| sum(block, |tick| tick.seconds)).collect();
+        let seconds: Vec<f64> = after
+            .chunks_exact(block)
+            .map(|block| sum(block, |tick| tick.seconds))
+            .collect();
         let within = |split: usize| scatter(&seconds[..split]) + scatter(&seconds[split..]);
-        let splits = (1..seconds.len().saturating_sub(1))
-            .take_while(|&split| seconds[..split].iter().sum::<f64>() <= patience.max(3.0 * seconds[0]));
-        let Some(split) = splits.min_by(|&a, &b| within(a).total_cmp(&within(b))) else { return };
+        let splits = (1..seconds.len().saturating_sub(1)).take_while(|&split| {
+            seconds[..split].iter().sum::<f64>() <= patience.max(3.0 * seconds[0])
+        });
+        let Some(split) = splits.min_by(|&a, &b| within(a).total_cmp(&within(b))) else {
+            return;
+        };
         let (n, head) = (seconds.len() as f64, split as f64);
-        let (before, now) =
-            (seconds[..split].iter().sum::<f64>() / head, seconds[split..].iter().sum::<f64>() / (n - head));
+        let (before, now) = (
+            seconds[..split].iter().sum::<f64>() / head,
+            seconds[split..].iter().sum::<f64>() / (n - head),
+        );
         let error = (within(split) / (n - 2.0) * (1.0 / head + 1.0 / (n - head))).sqrt();
         // A small shift late in the trial is drift, which the interval should show.
-        let notable = if 3 * split <= seconds.len() { 0.04 } else { 0.10 };
+        let notable = if 3 * split <= seconds.len() {
+            0.04
+        } else {
+            0.10
+        };
         if (before - now).abs() < (6.0 * error).max(notable * now) {
             return;
         }

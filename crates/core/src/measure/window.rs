@@ -64,13 +64,20 @@ impl Window {
     /// Batches that came out of the queue's stock will not be there in a long run, so the time that
     /// the loader would have needed for them is added as waiting.
     fn allow_for_queue(&mut self, ticks: &[Tick], cycle: usize) {
-        let Some(share) = share_from_stock(ticks, cycle) else { return };
+        let Some(share) = share_from_stock(ticks, cycle) else {
+            return;
+        };
         self.owed = self.seconds * share / (1.0 - share);
-        (self.seconds, self.wait) = (self.seconds + self.owed, Some(self.wait.unwrap_or(0.0) + self.owed));
+        (self.seconds, self.wait) = (
+            self.seconds + self.owed,
+            Some(self.wait.unwrap_or(0.0) + self.owed),
+        );
         // A burst that slips from one cycle into the next makes the two differ, and the total hardly.
         let cycles = ticks.len() / cycle;
         if cycle >= 4 && (3..BLOCKS).contains(&cycles) {
-            self.error = self.error.map(|error| error.min(ONE_CYCLE_ERROR / cycles as f64));
+            self.error = self
+                .error
+                .map(|error| error.min(ONE_CYCLE_ERROR / cycles as f64));
         }
     }
 
@@ -88,7 +95,10 @@ impl Window {
             seconds,
             owed: 0.0,
             samples,
-            wait: ticks.iter().filter_map(|tick| tick.wait).reduce(|a, b| a + b),
+            wait: ticks
+                .iter()
+                .filter_map(|tick| tick.wait)
+                .reduce(|a, b| a + b),
             error: error(ticks, if ticks.len() >= 2 * cycle { cycle } else { 1 }),
             unseen: unseen(ticks),
             vram_growth: growth_per_minute(&vram.collect::<Vec<_>>()),
@@ -107,7 +117,9 @@ impl Window {
 }
 
 fn totals(ticks: &[Tick]) -> (f64, f64) {
-    ticks.iter().fold((0.0, 0.0), |(seconds, samples), tick| (seconds + tick.seconds, samples + tick.samples))
+    ticks.iter().fold((0.0, 0.0), |(seconds, samples), tick| {
+        (seconds + tick.seconds, samples + tick.samples)
+    })
 }
 
 /// The share of the batches by which the queue's level fell, between its means over the first and the
@@ -120,14 +132,25 @@ fn share_from_stock(ticks: &[Tick], cycle: usize) -> Option<f64> {
     let level = |ticks: &[Tick]| mean(ticks.iter().filter_map(|tick| tick.ready));
     let fall = level(&ticks[..span])? - level(&ticks[ticks.len() - span..])?;
     let batches: f64 = ticks[span..].iter().map(|tick| tick.batches).sum();
-    Some(if fall < 1.0 { 0.0 } else { (fall / batches).min(0.75) })
+    Some(if fall < 1.0 {
+        0.0
+    } else {
+        (fall / batches).min(0.75)
+    })
 }
 
 /// See [`UNSEEN`]. Steps that are all exactly alike were computed, not timed, and hide nothing.
 fn unseen(ticks: &[Tick]) -> f64 {
-    let paces: Vec<f64> = ticks.iter().map(|tick| tick.seconds / tick.steps as f64).collect();
+    let paces: Vec<f64> = ticks
+        .iter()
+        .map(|tick| tick.seconds / tick.steps as f64)
+        .collect();
     let spread = (scatter(&paces) * paces.len() as f64).sqrt() / paces.iter().sum::<f64>();
-    if spread < 1e-9 { 0.0 } else { spread.clamp(UNSEEN.0, UNSEEN.1) }
+    if spread < 1e-9 {
+        0.0
+    } else {
+        spread.clamp(UNSEEN.0, UNSEEN.1)
+    }
 }
 
 /// Up to three long cycles are too few to compare, so their steps are compared instead. The stall
@@ -135,11 +158,19 @@ fn unseen(ticks: &[Tick]) -> f64 {
 fn error_within_cycles(ticks: &[Tick], shape: &Shape) -> Option<f64> {
     let mut rest = Vec::with_capacity(ticks.len());
     for cycle in ticks.chunks(shape.cycle) {
-        let stall = (0..cycle.len()).max_by(|&a, &b| cycle[a].seconds.total_cmp(&cycle[b].seconds))?;
+        let stall =
+            (0..cycle.len()).max_by(|&a, &b| cycle[a].seconds.total_cmp(&cycle[b].seconds))?;
         rest.extend(cycle[..stall].iter().chain(&cycle[stall + 1..]));
     }
     let share = totals(&rest).0 / totals(ticks).0;
-    let of_rest = error(&rest, if rest.len() >= 4 * shape.round { shape.round } else { 1 })?;
+    let of_rest = error(
+        &rest,
+        if rest.len() >= 4 * shape.round {
+            shape.round
+        } else {
+            1
+        },
+    )?;
     let stalls = (ticks.len() - rest.len()) as f64;
     Some((share * of_rest).hypot((1.0 - share) * STALL_ERROR / stalls.sqrt()))
 }
@@ -162,8 +193,10 @@ fn error(ticks: &[Tick], cycle: usize) -> Option<f64> {
     if squares < 1e-18 {
         return Some(0.0);
     }
-    let likeness = (misses.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / squares).clamp(-0.3, 0.6);
+    let likeness =
+        (misses.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / squares).clamp(-0.3, 0.6);
     let variance = squares / (blocks - 1) as f64;
-    let of_mean = t95(blocks - 1).powi(2) * variance / blocks as f64 * (1.0 + likeness) / (1.0 - likeness);
+    let of_mean =
+        t95(blocks - 1).powi(2) * variance / blocks as f64 * (1.0 + likeness) / (1.0 - likeness);
     Some((of_mean + DRIFT * DRIFT * variance).sqrt().min(1.0))
 }

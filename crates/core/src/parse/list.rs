@@ -26,9 +26,10 @@ pub fn workers_list(text: &str) -> Result<Vec<u32>, String> {
 /// `BATCH,WORKERS`.
 pub fn cell(text: &str) -> Result<Cell, String> {
     match items(text).collect::<Vec<_>>()[..] {
-        [batch, workers] if number(batch, MAX_BATCH)? > 0 => {
-            Ok(Cell::new(number(batch, MAX_BATCH)?, number(workers, MAX_WORKERS)?))
-        }
+        [batch, workers] if number(batch, MAX_BATCH)? > 0 => Ok(Cell::new(
+            number(batch, MAX_BATCH)?,
+            number(workers, MAX_WORKERS)?,
+        )),
         _ => Err("give a batch size and a worker count, such as 32,2".into()),
     }
 }
@@ -50,19 +51,31 @@ pub fn axis(text: &str) -> Result<(String, Vec<String>), String> {
     let (name, rest) = text.split_once('=').ok_or(FORM)?;
     let name = name.trim().replace('-', "_");
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Err(format!("an axis is named in letters, digits and `_`; {FORM}"));
+        return Err(format!(
+            "an axis is named in letters, digits and `_`; {FORM}"
+        ));
     }
     if TAKEN.contains(&name.as_str()) {
-        return Err(format!("`{name}` is built in; use its own option, such as --batch or --workers"));
+        return Err(format!(
+            "`{name}` is built in; use its own option, such as --batch or --workers"
+        ));
     }
     let mut values = Vec::new();
     let mut seen = BTreeSet::new();
-    for item in rest.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+    for item in rest
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+    {
         let spelled = match list(item, MAX_BATCH, |n| n + 1) {
             Ok(numbers) if item.contains("..") => numbers.iter().map(u32::to_string).collect(),
             _ => vec![item.to_owned()],
         };
-        values.extend(spelled.into_iter().filter(|value| seen.insert(value.clone())));
+        values.extend(
+            spelled
+                .into_iter()
+                .filter(|value| seen.insert(value.clone())),
+        );
     }
     if values.is_empty() {
         return Err(format!("the axis `{name}` has no values; {FORM}"));
@@ -71,7 +84,8 @@ pub fn axis(text: &str) -> Result<(String, Vec<String>), String> {
 }
 
 fn items(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || ",;[]\"'\u{feff}".contains(c)).filter(|item| !item.is_empty())
+    text.split(|c: char| c.is_whitespace() || ",;[]\"'\u{feff}".contains(c))
+        .filter(|item| !item.is_empty())
 }
 
 fn list(text: &str, most: u32, next: fn(u32) -> u32) -> Result<Vec<u32>, String> {
@@ -80,7 +94,13 @@ fn list(text: &str, most: u32, next: fn(u32) -> u32) -> Result<Vec<u32>, String>
     for sign in ["..=", "...", "…", "–", "—"] {
         text = text.replace(sign, "..");
     }
-    for (loose, tight) in [(" - ", ".."), (" ..", ".."), (".. ", ".."), (" :", ":"), (": ", ":")] {
+    for (loose, tight) in [
+        (" - ", ".."),
+        (" ..", ".."),
+        (".. ", ".."),
+        (" :", ":"),
+        (": ", ":"),
+    ] {
         text = text.replace(loose, tight);
     }
     let mut values = BTreeSet::new();
@@ -96,21 +116,29 @@ fn list(text: &str, most: u32, next: fn(u32) -> u32) -> Result<Vec<u32>, String>
             values.insert(to);
         }
         if values.len() > MAX_VALUES {
-            return Err(format!("more than {MAX_VALUES} values; use a larger step, as in 32..1024:32"));
+            return Err(format!(
+                "more than {MAX_VALUES} values; use a larger step, as in 32..1024:32"
+            ));
         }
     }
     if values.is_empty() {
-        return Err("the list is empty; write a range such as 8..256, or values such as 48,96".into());
+        return Err(
+            "the list is empty; write a range such as 8..256, or values such as 48,96".into(),
+        );
     }
     Ok(values.into_iter().collect())
 }
 
 fn range(item: &str, most: u32) -> Result<(u32, u32, Option<u32>), String> {
-    let (ends, step) = item.split_once(':').map_or((item, None), |(ends, step)| (ends, Some(step)));
+    let (ends, step) = item
+        .split_once(':')
+        .map_or((item, None), |(ends, step)| (ends, Some(step)));
     let dash = || ends.split_once('-').filter(|(from, _)| !from.is_empty());
     let Some((from, to)) = ends.split_once("..").or_else(dash) else {
         if step.is_some() {
-            return Err(format!("`{item}` has a step but no range; write FROM..TO:STEP, as in 32..128:32"));
+            return Err(format!(
+                "`{item}` has a step but no range; write FROM..TO:STEP, as in 32..128:32"
+            ));
         }
         let value = number(ends, most)?;
         return Ok((value, value, None));
@@ -120,7 +148,9 @@ fn range(item: &str, most: u32) -> Result<(u32, u32, Option<u32>), String> {
     }
     let (from, to) = (number(from, most)?, number(to, most)?);
     if from > to {
-        return Err(format!("the range `{item}` runs backwards; write {to}..{from}"));
+        return Err(format!(
+            "the range `{item}` runs backwards; write {to}..{from}"
+        ));
     }
     match step.map(|step| number(step, u32::MAX)).transpose()? {
         Some(0) => Err(format!("the step in `{item}` is 0; it must be at least 1")),
@@ -140,5 +170,9 @@ fn number(text: &str, most: u32) -> Result<u32, String> {
             "`{text}` looks like the end of a number with a thousands separator; write 1024, not 1,024"
         ));
     }
-    digits.parse().ok().filter(|&n| n <= most).ok_or_else(|| format!("{text} is above the limit of {most}"))
+    digits
+        .parse()
+        .ok()
+        .filter(|&n| n <= most)
+        .ok_or_else(|| format!("{text} is above the limit of {most}"))
 }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 /// Splits a leading number from the rest.
 fn leading_number(text: &str) -> Option<(f64, &str)> {
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let end = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
     Some((text[..end].parse().ok()?, text[end..].trim_start()))
 }
 
@@ -18,7 +20,11 @@ pub fn seconds(text: &str) -> Result<f64, String> {
     let (mut rest, mut total) = (lower.as_str(), 0.0);
     while !rest.is_empty() {
         let (value, after) = leading_number(rest).ok_or_else(wrong)?;
-        let (unit, after) = after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
+        let (unit, after) = after.split_at(
+            after
+                .find(|c: char| !c.is_alphabetic())
+                .unwrap_or(after.len()),
+        );
         total += value
             * match unit {
                 // `1h30` could mean minutes or seconds.
@@ -69,8 +75,9 @@ impl fmt::Display for Amount {
 pub fn amount(text: &str) -> Result<Amount, String> {
     let wrong = || format!("`{text}` is not an amount of memory; write 80%, 20G or 500M");
     let lower = text.trim().to_lowercase();
-    let (value, unit) =
-        leading_number(&lower).filter(|(value, _)| *value > 0.0 && value.is_finite()).ok_or_else(wrong)?;
+    let (value, unit) = leading_number(&lower)
+        .filter(|(value, _)| *value > 0.0 && value.is_finite())
+        .ok_or_else(wrong)?;
     match unit {
         "%" if value <= 100.0 => Ok(Amount::Percent(value)),
         "" if value < 1.0 => Ok(Amount::Percent(value * 100.0)),
@@ -86,9 +93,10 @@ pub fn amount(text: &str) -> Result<Amount, String> {
 pub fn share(text: &str) -> Result<f64, String> {
     match leading_number(text.trim()) {
         Some((value, "")) if value < 0.5 => Ok(value),
-        Some((value, "")) if value < 1.0 => {
-            Err(format!("`{text}` could mean {text}% or {}%; add the % sign", value * 100.0))
-        }
+        Some((value, "")) if value < 1.0 => Err(format!(
+            "`{text}` could mean {text}% or {}%; add the % sign",
+            value * 100.0
+        )),
         Some((value, "" | "%")) if value < 100.0 => Ok(value / 100.0),
         _ => Err(format!("`{text}` is not a percentage below 100; write 2%")),
     }

@@ -21,7 +21,11 @@ impl<'a> Choice<'a> {
 
     /// The tied cell that would be `best` if its rate had been confirmed.
     pub fn passed_over(&self) -> Option<&'a Standing> {
-        self.tied.iter().copied().min_by_key(|s| needs(s)).filter(|s| needs(s) < needs(self.best))
+        self.tied
+            .iter()
+            .copied()
+            .min_by_key(|s| needs(s))
+            .filter(|s| needs(s) < needs(self.best))
     }
 
     /// Ties go by the rates alone: a wide interval earns a cell nothing.
@@ -30,28 +34,44 @@ impl<'a> Choice<'a> {
         tolerance: f64,
         rate: impl Fn(&Standing) -> Option<f64>,
     ) -> Option<Self> {
-        let top = cells.iter().filter_map(|standing| rate(standing)).reduce(f64::max)?;
+        let top = cells
+            .iter()
+            .filter_map(|standing| rate(standing))
+            .reduce(f64::max)?;
         // The hair of slack keeps a cell that is exactly on the line from falling to rounding.
         let threshold = top * (1.0 - tolerance) * (1.0 - 1e-12);
-        let mut tied: Vec<&Standing> =
-            cells.iter().copied().filter(|standing| rate(standing) >= Some(threshold)).collect();
+        let mut tied: Vec<&Standing> = cells
+            .iter()
+            .copied()
+            .filter(|standing| rate(standing) >= Some(threshold))
+            .collect();
         tied.sort_by(|a, b| rate(b).unwrap_or(0.0).total_cmp(&rate(a).unwrap_or(0.0)));
-        let best = tied.iter().copied().min_by_key(|s| (needs(s), s.cell.num_workers, s.cell.batch_size))?;
-        Some(Self { tied, best, threshold })
+        let best = tied
+            .iter()
+            .copied()
+            .min_by_key(|s| (needs(s), s.cell.num_workers, s.cell.batch_size))?;
+        Some(Self {
+            tied,
+            best,
+            threshold,
+        })
     }
 
     /// The recommendation. Once finalists are confirmed, another cell counts only if it is clearly
     /// faster than they are: the highest of many single runs is mostly luck.
     pub fn of(cells: &[&'a Standing], tolerance: f64) -> Option<Self> {
         let confirmed = || cells.iter().filter(|standing| standing.is_confirmed());
-        let bar = confirmed().filter_map(|standing| Some(standing.outcome.ips_bounds()?.1)).reduce(f64::max);
+        let bar = confirmed()
+            .filter_map(|standing| Some(standing.outcome.ips_bounds()?.1))
+            .reduce(f64::max);
         let counts = |standing: &&Standing| {
             standing.is_confirmed() || standing.outcome.ips_bounds().map(|bounds| bounds.0) > bar
         };
-        let mut choice =
-            Self::among(&cells.iter().copied().filter(counts).collect::<Vec<_>>(), tolerance, |s| {
-                s.outcome.ips
-            })?;
+        let mut choice = Self::among(
+            &cells.iter().copied().filter(counts).collect::<Vec<_>>(),
+            tolerance,
+            |s| s.outcome.ips,
+        )?;
         let also = cells
             .iter()
             .filter(|standing| !counts(standing) && standing.outcome.ips >= Some(choice.threshold));
@@ -78,11 +98,15 @@ pub fn eligible<'a>(
     };
     let outgrown: Vec<&Standing> = results.standings().filter(outgrown).collect();
     let is_safe = |s: &Standing| {
-        outgrown.iter().all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
+        outgrown
+            .iter()
+            .all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
     };
     results
         .standings()
-        .filter(|s| s.outcome.ips.is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s))
+        .filter(|s| {
+            s.outcome.ips.is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s)
+        })
         .collect()
 }
 
@@ -92,5 +116,6 @@ pub fn all_ran_the_same<'a>(cells: impl Iterator<Item = &'a Standing>) -> bool {
         .filter(|standing| standing.outcome.succeeded())
         .map(|standing| standing.outcome.ran())
         .peekable();
-    ran.next().is_some_and(|first| ran.peek().is_some() && ran.all(|other| other == first))
+    ran.next()
+        .is_some_and(|first| ran.peek().is_some() && ran.all(|other| other == first))
 }

@@ -16,11 +16,17 @@ pub fn drift<'a>(cells: impl Iterator<Item = &'a Standing>) -> Option<f64> {
     let moves: Vec<(f64, bool)> = cells
         .filter(|standing| standing.is_confirmed())
         .filter_map(|standing| {
-            Some((standing.outcome.ips? / standing.first_run().ips?, standing.left_first_interval()))
+            Some((
+                standing.outcome.ips? / standing.first_run().ips?,
+                standing.left_first_interval(),
+            ))
         })
         .collect();
     let usual = median(moves.iter().map(|(share, _)| *share))?;
-    let agree = moves.iter().all(|(share, _)| (*share < 1.0) == (usual < 1.0));
+    let agree = moves
+        .iter()
+        .all(|(share, _)| (*share < 1.0) == (usual < 1.0));
     let clear = 2 * moves.iter().filter(|(_, left)| *left).count() > moves.len();
-    (moves.len() >= FEWEST_WITNESSES && agree && clear && (usual - 1.0).abs() > LEAST_CHANGE).then_some(usual)
+    (moves.len() >= FEWEST_WITNESSES && agree && clear && (usual - 1.0).abs() > LEAST_CHANGE)
+        .then_some(usual)
 }

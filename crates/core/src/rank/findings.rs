@@ -34,7 +34,11 @@ pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
         ]);
     }
     let said: BTreeSet<&String> = results.trials().flat_map(|trial| &trial.warnings).collect();
-    found.extend(said.into_iter().take(5).map(|message| Some(warning("trial", message.clone()))));
+    found.extend(
+        said.into_iter()
+            .take(5)
+            .map(|message| Some(warning("trial", message.clone()))),
+    );
     let mut found: Vec<Finding> = found.into_iter().flatten().collect();
     found.sort_by_key(|finding| finding.level);
     found
@@ -48,12 +52,16 @@ fn unfinished(report: &Report) -> Option<Finding> {
     let missing = Some(report.cells_missing).filter(|&n| n > 0)?;
     Some(warning(
         "unfinished",
-        format!("The grid is unfinished, with {} still to run.", count(missing, "cell")),
+        format!(
+            "The grid is unfinished, with {} still to run.",
+            count(missing, "cell")
+        ),
     ))
 }
 
 fn changed_batch(report: &Report) -> Option<Finding> {
-    let ran = outcomes(report).find(|ran| ran.succeeded() && ran.cell().batch_size != ran.batch_size)?;
+    let ran =
+        outcomes(report).find(|ran| ran.succeeded() && ran.cell().batch_size != ran.batch_size)?;
     let (asked, got) = (ran.cell().batch_size, ran.batch_size);
     Some(warning(
         "batch_changed",
@@ -64,7 +72,8 @@ fn changed_batch(report: &Report) -> Option<Finding> {
 }
 
 fn changed_workers(report: &Report) -> Option<Finding> {
-    let ran = outcomes(report).find(|ran| ran.succeeded() && ran.cell().num_workers != ran.num_workers)?;
+    let ran = outcomes(report)
+        .find(|ran| ran.succeeded() && ran.cell().num_workers != ran.num_workers)?;
     let (asked, got) = (ran.cell().num_workers, ran.num_workers);
     Some(warning(
         "workers_changed",
@@ -75,7 +84,9 @@ fn changed_workers(report: &Report) -> Option<Finding> {
 }
 
 fn disturbed(report: &Report) -> Option<Finding> {
-    let why: Vec<&String> = outcomes(report).filter_map(|outcome| outcome.disturbed.as_ref()).collect();
+    let why: Vec<&String> = outcomes(report)
+        .filter_map(|outcome| outcome.disturbed.as_ref())
+        .collect();
     let first = why.first()?;
     Some(warning(
         "disturbed",
@@ -88,7 +99,10 @@ fn disturbed(report: &Report) -> Option<Finding> {
 
 fn changed_speed(results: &Results) -> Option<Finding> {
     let change = drift(results.standings())? - 1.0;
-    let (percent, way) = (100.0 * change.abs(), if change < 0.0 { "slower" } else { "faster" });
+    let (percent, way) = (
+        100.0 * change.abs(),
+        if change < 0.0 { "slower" } else { "faster" },
+    );
     Some(warning(
         "drift",
         format!(
@@ -98,24 +112,36 @@ fn changed_speed(results: &Results) -> Option<Finding> {
 }
 
 fn failed_soak(results: &Results) -> Option<Finding> {
-    let soak = results.trials().find(|trial| trial.purpose == Purpose::Soak && !trial.outcome.succeeded())?;
+    let soak = results
+        .trials()
+        .find(|trial| trial.purpose == Purpose::Soak && !trial.outcome.succeeded())?;
     let cause = soak.outcome.cause?.name();
     Some(warning(
         "soak_failed",
-        format!("The soak of {} failed ({cause}), so the recommendation stepped down.", soak.outcome.cell()),
+        format!(
+            "The soak of {} failed ({cause}), so the recommendation stepped down.",
+            soak.outcome.cell()
+        ),
     ))
 }
 
 fn failed_baseline(report: &Report, results: &Results) -> Option<Finding> {
     let baseline = report.gain.as_ref()?.baseline.as_ref()?;
     let cause = results.get(baseline)?.outcome.cause?.name();
-    Some(note("baseline_failed", format!("Your current setting ({baseline}) failed here: {cause}.")))
+    Some(note(
+        "baseline_failed",
+        format!("Your current setting ({baseline}) failed here: {cause}."),
+    ))
 }
 
 fn faster_baseline(report: &Report, results: &Results) -> Option<Finding> {
     let (gain, plan) = (report.gain.as_ref()?, &report.plan);
-    let baseline = gain.baseline.as_ref().filter(|cell| !plan.space.contains(cell))?;
-    let wins = gain.speedup? < 1.0 - plan.tolerance && plan.within_limits(&results.get(baseline)?.outcome);
+    let baseline = gain
+        .baseline
+        .as_ref()
+        .filter(|cell| !plan.space.contains(cell))?;
+    let wins =
+        gain.speedup? < 1.0 - plan.tolerance && plan.within_limits(&results.get(baseline)?.outcome);
     wins.then(|| {
         warning(
             "baseline_faster",
@@ -131,10 +157,14 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
     let space = &report.plan.space;
     let mut wider = Vec::new();
     let measured = || outcomes(report).map(Outcome::cell);
-    let batches: BTreeSet<u32> =
-        measured().map(|cell| cell.batch_size).chain(space.batch.iter().copied()).collect();
-    let workers: BTreeSet<u32> =
-        measured().map(|cell| cell.num_workers).chain(space.workers.iter().copied()).collect();
+    let batches: BTreeSet<u32> = measured()
+        .map(|cell| cell.batch_size)
+        .chain(space.batch.iter().copied())
+        .collect();
+    let workers: BTreeSet<u32> = measured()
+        .map(|cell| cell.num_workers)
+        .chain(space.workers.iter().copied())
+        .collect();
     let (&low, &high) = batches.first().zip(batches.last())?;
     let (&fewest, &most) = workers.first().zip(workers.last())?;
     let may_grow = report.plan.effective_batch.is_none_or(|all| high < all);
@@ -143,7 +173,8 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
     } else if low < high && cell.batch_size == low && low > 1 {
         wider.push(format!("--batch {}..{high}", (low / 4).max(1)));
     }
-    let cores_are_full = best.outcome.avg_cpu_pct > Some(85.0 * f64::from(report.hardware.usable_cores));
+    let cores_are_full =
+        best.outcome.avg_cpu_pct > Some(85.0 * f64::from(report.hardware.usable_cores));
     if fewest < most && cell.num_workers == most && !cores_are_full {
         wider.push(format!("--workers {fewest}..{}", 2 * most));
     } else if fewest < most && cell.num_workers == fewest && fewest > 0 {
@@ -159,8 +190,10 @@ fn edge(report: &Report, best: &Row) -> Option<Finding> {
 }
 
 fn doubt(report: &Report, best: &Row) -> Option<Finding> {
-    let margin =
-        best.outcome.ips_margin().filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
+    let margin = best
+        .outcome
+        .ips_margin()
+        .filter(|&margin| margin > 0.05_f64.max(2.5 * report.plan.tolerance))?;
     let more = report.plan.confirm + 3;
     Some(note(
         "noisy",
@@ -186,9 +219,19 @@ fn unknown_memory(report: &Report, best: &Row) -> Option<Finding> {
 }
 
 fn rising_memory(best: &Row) -> Option<Finding> {
-    let Outcome { vram_growth_mb_per_min: vram, ram_growth_mb_per_min: ram, .. } = best.outcome;
-    let (what, growth) = vram.map(|growth| ("GPU", growth)).or(ram.map(|growth| ("Host", growth)))?;
-    let next = if best.soaked { "Look for a leak before a long run." } else { "Check it with --soak 10m." };
+    let Outcome {
+        vram_growth_mb_per_min: vram,
+        ram_growth_mb_per_min: ram,
+        ..
+    } = best.outcome;
+    let (what, growth) = vram
+        .map(|growth| ("GPU", growth))
+        .or(ram.map(|growth| ("Host", growth)))?;
+    let next = if best.soaked {
+        "Look for a leak before a long run."
+    } else {
+        "Check it with --soak 10m."
+    };
     Some(warning(
         "memory_rising",
         format!(
@@ -214,8 +257,11 @@ fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
     let no_eval = is_script
         && !outcomes(report)
             .any(|outcome| outcome.evaluated && outcome.batch_size >= best.outcome.batch_size);
-    let next =
-        if best.soaked { "A longer --soak may reach one." } else { "--soak 10m runs the winner for longer." };
+    let next = if best.soaked {
+        "A longer --soak may reach one."
+    } else {
+        "--soak 10m runs the winner for longer."
+    };
     match (no_eval, best.outcome.batches_vary && !best.soaked) {
         (true, true) => Some(note(
             "eval_unmeasured",
@@ -225,7 +271,9 @@ fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
         )),
         (true, false) => Some(note(
             "eval_unmeasured",
-            format!("No trial of this batch size reached an evaluation, so its memory is unmeasured. {next}"),
+            format!(
+                "No trial of this batch size reached an evaluation, so its memory is unmeasured. {next}"
+            ),
         )),
         (false, true) => Some(note(
             "batches_vary",
@@ -236,8 +284,10 @@ fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
 }
 
 fn page_cache(report: &Report, best: &Row) -> Option<Finding> {
-    let (read, from_storage) =
-        best.outcome.read_bytes_per_sample.zip(best.outcome.storage_bytes_per_sample)?;
+    let (read, from_storage) = best
+        .outcome
+        .read_bytes_per_sample
+        .zip(best.outcome.storage_bytes_per_sample)?;
     let dataset_mb = read * report.facts.dataset_size? as f64 / (1024.0 * 1024.0);
     if from_storage > 0.5 * read || dataset_mb < 0.8 * report.hardware.ram_mb? {
         return None;

@@ -26,14 +26,19 @@ pub fn baseline_cell(results: &Results, plan: &Plan) -> Option<Cell> {
         Some(Cell::new(facts.own_batch_size?, facts.own_num_workers?))
     };
     let cell = plan.baseline.clone().or_else(own)?;
-    Some(Cell { axes: plan.space.planes().into_iter().next()?, ..cell })
+    Some(Cell {
+        axes: plan.space.planes().into_iter().next()?,
+        ..cell
+    })
 }
 
 impl Gain {
     pub(super) fn of(best: &Standing, results: &Results, plan: &Plan) -> Option<Self> {
         let ips = best.outcome.ips?;
         let baseline = baseline_cell(results, plan);
-        let baseline_ips = baseline.as_ref().and_then(|cell| results.get(cell)?.outcome.ips);
+        let baseline_ips = baseline
+            .as_ref()
+            .and_then(|cell| results.get(cell)?.outcome.ips);
         let epoch = |ips: Option<f64>| Some(results.facts()?.dataset_size? as f64 / ips?);
         let cost = |seconds: Option<f64>| Some(seconds? / 3600.0 * plan.price_per_hour?);
         let gain = Self {

@@ -77,26 +77,43 @@ pub struct Scope {
 impl Report {
     pub fn new(results: &Results, plan: &Plan, hardware: &Hardware, scope: Scope) -> Self {
         let in_scope = |s: &Standing| {
-            plan.space.contains(&s.cell) || scope.whole_folder && s.count(Purpose::Baseline) < s.trials.len()
+            plan.space.contains(&s.cell)
+                || scope.whole_folder && s.count(Purpose::Baseline) < s.trials.len()
         };
         let cells: Vec<&Standing> = results.standings().filter(|s| in_scope(s)).collect();
         let same = all_ran_the_same(cells.iter().copied());
-        let choice = Choice::of(&eligible(results, plan, in_scope), plan.tolerance).filter(|_| !same);
-        let tied: BTreeSet<&Cell> = choice.iter().flat_map(|choice| &choice.tied).map(|s| &s.cell).collect();
+        let choice =
+            Choice::of(&eligible(results, plan, in_scope), plan.tolerance).filter(|_| !same);
+        let tied: BTreeSet<&Cell> = choice
+            .iter()
+            .flat_map(|choice| &choice.tied)
+            .map(|s| &s.cell)
+            .collect();
         let row = |standing: &Standing| Row {
             tied: tied.contains(&standing.cell),
             confirmed: standing.is_confirmed() && standing.outcome.succeeded(),
             soaked: standing.count(Purpose::Soak) > 0,
-            trial_ids: standing.trials.iter().map(|trial| trial.id.clone()).collect(),
+            trial_ids: standing
+                .trials
+                .iter()
+                .map(|trial| trial.id.clone())
+                .collect(),
             ..Row::of(standing.reported(), plan)
         };
 
         let mut rows: Vec<Row> = cells.iter().map(|standing| row(standing)).collect();
         let mut cells_missing = 0;
-        for cell in plan.space.cells().filter(|cell| results.get(cell).is_none()) {
+        for cell in plan
+            .space
+            .cells()
+            .filter(|cell| results.get(cell).is_none())
+        {
             let mut skipped = Outcome::of(&cell);
             match results.ruled_out_by(&cell).filter(|_| plan.prune) {
-                Some(oom) => skipped.fail(Cause::Pruned, format!("ruled out: {oom} ran out of GPU memory")),
+                Some(oom) => skipped.fail(
+                    Cause::Pruned,
+                    format!("ruled out: {oom} ran out of GPU memory"),
+                ),
                 None if plan.mode == Mode::Tune => continue,
                 None => {
                     cells_missing += 1;
@@ -108,11 +125,21 @@ impl Report {
             }
             rows.push(Row::of(skipped, plan));
         }
-        let group = |row: &Row| (!row.outcome.succeeded(), row.outcome.status == Status::Skipped);
+        let group = |row: &Row| {
+            (
+                !row.outcome.succeeded(),
+                row.outcome.status == Status::Skipped,
+            )
+        };
         rows.sort_unstable_by(|a, b| {
             group(a)
                 .cmp(&group(b))
-                .then(b.outcome.ips.unwrap_or(0.0).total_cmp(&a.outcome.ips.unwrap_or(0.0)))
+                .then(
+                    b.outcome
+                        .ips
+                        .unwrap_or(0.0)
+                        .total_cmp(&a.outcome.ips.unwrap_or(0.0)),
+                )
                 .then_with(|| a.outcome.cell().cmp(&b.outcome.cell()))
         });
 
@@ -120,18 +147,31 @@ impl Report {
         let waits = best.and_then(|best| best.outcome.reader_ratio);
         let mut report = Self {
             best: best.map(row),
-            reason: choice
-                .as_ref()
-                .map_or_else(|| why_none(&cells, same, plan), |choice| why_best(choice, &cells, plan)),
-            bottleneck: waits
-                .map(|ratio| if ratio >= 0.1 { Bottleneck::Loader } else { Bottleneck::Compute }),
+            reason: choice.as_ref().map_or_else(
+                || why_none(&cells, same, plan),
+                |choice| why_best(choice, &cells, plan),
+            ),
+            bottleneck: waits.map(|ratio| {
+                if ratio >= 0.1 {
+                    Bottleneck::Loader
+                } else {
+                    Bottleneck::Compute
+                }
+            }),
             gain: best.and_then(|best| Gain::of(best, results, plan)),
             findings: Vec::new(),
             trials: rows,
             cells_missing,
             trials_run: results.trials().count(),
-            trial_seconds: results.trials().fold(0.0, |sum, trial| sum + trial.wall_seconds),
-            diverted: results.trials().flat_map(|trial| &trial.diverted).take(1000).cloned().collect(),
+            trial_seconds: results
+                .trials()
+                .fold(0.0, |sum, trial| sum + trial.wall_seconds),
+            diverted: results
+                .trials()
+                .flat_map(|trial| &trial.diverted)
+                .take(1000)
+                .cloned()
+                .collect(),
             facts: results.facts().cloned().unwrap_or_default(),
             hardware: hardware.clone(),
             plan: plan.clone(),
@@ -142,7 +182,10 @@ impl Report {
 
     /// Whether the job trains on a GPU, as far as can be told.
     pub fn on_gpu(&self) -> bool {
-        let has_vram = self.trials.iter().any(|row| row.outcome.peak_vram_mb.is_some());
+        let has_vram = self
+            .trials
+            .iter()
+            .any(|row| row.outcome.peak_vram_mb.is_some());
         has_vram || !self.hardware.gpus.is_empty() && self.facts.device.as_deref() != Some("cpu")
     }
 }
@@ -155,7 +198,9 @@ impl Row {
             confirmed: false,
             soaked: false,
             accumulate: plan.accumulation(outcome.batch_size),
-            advice: outcome.cause.map(|cause| advice(cause, outcome.error.as_deref().unwrap_or_default())),
+            advice: outcome
+                .cause
+                .map(|cause| advice(cause, outcome.error.as_deref().unwrap_or_default())),
             trial_ids: Vec::new(),
             outcome,
         }
@@ -165,11 +210,23 @@ impl Row {
 fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
     let (best, fastest) = (choice.best, choice.fastest());
     let tolerance = format!("{}%", (plan.tolerance * 1e4).round() / 100.0);
-    let too_big =
-        cells.iter().any(|s| s.outcome.ips > fastest.outcome.ips && !plan.within_limits(&s.outcome));
-    let lucky = choice.tied.iter().any(|s| s.outcome.ips > fastest.outcome.ips);
-    let kind = if lucky && fastest.is_confirmed() { "confirmed cell" } else { "cell" };
-    let scope = if too_big { " that keeps within the memory limit" } else { "" };
+    let too_big = cells
+        .iter()
+        .any(|s| s.outcome.ips > fastest.outcome.ips && !plan.within_limits(&s.outcome));
+    let lucky = choice
+        .tied
+        .iter()
+        .any(|s| s.outcome.ips > fastest.outcome.ips);
+    let kind = if lucky && fastest.is_confirmed() {
+        "confirmed cell"
+    } else {
+        "cell"
+    };
+    let scope = if too_big {
+        " that keeps within the memory limit"
+    } else {
+        ""
+    };
     let mut reason = if best.cell != fastest.cell {
         let saving = saving(best, fastest);
         let rate = text::figure(fastest.outcome.ips.unwrap_or(0.0));
@@ -192,7 +249,11 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
         );
     }
     if let Some(lean) = choice.passed_over() {
-        reason += &format!(" One tie has {} ({}), but no confirmation run.", saving(lean, best), lean.cell);
+        reason += &format!(
+            " One tie has {} ({}), but no confirmation run.",
+            saving(lean, best),
+            lean.cell
+        );
     }
     if lucky {
         reason += " A higher rate among the ties is unconfirmed, and within the noise.";
@@ -204,7 +265,11 @@ fn why_best(choice: &Choice, cells: &[&Standing], plan: &Plan) -> String {
 }
 
 fn saving(lean: &Standing, other: &Standing) -> &'static str {
-    if lean.outcome.num_workers < other.outcome.num_workers { "fewer workers" } else { "a smaller batch" }
+    if lean.outcome.num_workers < other.outcome.num_workers {
+        "fewer workers"
+    } else {
+        "a smaller batch"
+    }
 }
 
 fn why_none(cells: &[&Standing], same: bool, plan: &Plan) -> String {

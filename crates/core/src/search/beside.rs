@@ -13,8 +13,14 @@ pub fn beside(
     in_flight: &[Cell],
     fits: &dyn Fn(&Cell) -> bool,
 ) -> Option<Assignment> {
-    let view = View { in_flight: in_flight.iter().collect(), ..View::new(results, plan) };
-    if plan.mode.tool().is_some() || forks::in_doubt(&view).is_some() || mistakes::hopeless(&view).is_some() {
+    let view = View {
+        in_flight: in_flight.iter().collect(),
+        ..View::new(results, plan)
+    };
+    if plan.mode.tool().is_some()
+        || forks::in_doubt(&view).is_some()
+        || mistakes::hopeless(&view).is_some()
+    {
         return None;
     }
     let cell = mistakes::contrast(&view).or_else(|| match plan.mode {
@@ -38,5 +44,8 @@ pub fn together(results: &Results, plan: &Plan, most: usize) -> Vec<Cell> {
 /// The trial for the first of these cells that is neither measured nor ruled out by now.
 pub fn first_open(results: &Results, plan: &Plan, cells: &[Cell]) -> Option<Assignment> {
     let view = View::new(results, plan);
-    cells.iter().find(|cell| view.is_open(cell)).map(|cell| view.search(cell.clone()))
+    cells
+        .iter()
+        .find(|cell| view.is_open(cell))
+        .map(|cell| view.search(cell.clone()))
 }

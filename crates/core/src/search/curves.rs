@@ -19,14 +19,22 @@ pub fn starves(standing: &Standing) -> bool {
 
 /// The width of a cell's interval, as a share of its rate. An early stop's width says nothing of the job.
 pub fn doubt(standing: &Standing) -> f64 {
-    standing.outcome.ips_width().filter(|_| !standing.outcome.stopped_early).unwrap_or(0.0)
+    standing
+        .outcome
+        .ips_width()
+        .filter(|_| !standing.outcome.stopped_early)
+        .unwrap_or(0.0)
 }
 
 /// The seconds that one worker takes for a batch. They show only in a cell that starves.
 pub fn load_seconds(standing: &Standing) -> Option<f64> {
     let (cell, out) = (&standing.cell, &standing.outcome);
     let step = f64::from(cell.batch_size) / out.ips.filter(|_| starves(standing))?;
-    Some(if cell.num_workers == 0 { step * out.reader_ratio? } else { step * f64::from(cell.num_workers) })
+    Some(if cell.num_workers == 0 {
+        step * out.reader_ratio?
+    } else {
+        step * f64::from(cell.num_workers)
+    })
 }
 
 /// The samples a second of one worker.
@@ -37,7 +45,9 @@ fn worker_rate(standing: &Standing) -> Option<f64> {
 impl View<'_> {
     /// With the baseline, which may lie outside the space.
     fn in_plane<'a>(&'a self, cell: &'a Cell) -> impl Iterator<Item = &'a Standing> {
-        self.results.standings().filter(|s| s.cell.axes == cell.axes && s.outcome.succeeded())
+        self.results
+            .standings()
+            .filter(|s| s.cell.axes == cell.axes && s.outcome.succeeded())
     }
 
     /// The most that the cell's loader can deliver: no worker gets faster by having more beside it.
@@ -47,38 +57,70 @@ impl View<'_> {
                 && (s.cell.batch_size >= cell.batch_size || load_seconds(s) > Some(LONG_LOAD))
         };
         let witnesses: Vec<&Standing> = self.in_plane(cell).filter(speaks).collect();
-        let nearest = witnesses.iter().filter(|s| starves(s)).map(|s| s.cell.num_workers).max()?;
-        let rates = witnesses.iter().filter(|s| s.cell.num_workers == nearest).filter_map(|s| worker_rate(s));
+        let nearest = witnesses
+            .iter()
+            .filter(|s| starves(s))
+            .map(|s| s.cell.num_workers)
+            .max()?;
+        let rates = witnesses
+            .iter()
+            .filter(|s| s.cell.num_workers == nearest)
+            .filter_map(|s| worker_rate(s));
         Some(rates.reduce(f64::max)? * f64::from(cell.num_workers))
     }
 
     /// About how many workers it takes to deliver `rate`.
     pub(super) fn workers_for(&self, cell: &Cell, rate: f64) -> Option<f64> {
-        Some((rate / self.in_plane(cell).filter_map(worker_rate).reduce(f64::max)?).ceil())
+        Some(
+            (rate
+                / self
+                    .in_plane(cell)
+                    .filter_map(worker_rate)
+                    .reduce(f64::max)?)
+            .ceil(),
+        )
     }
 
     /// Whether the memory line through the two nearest smaller batches leaves the cell a chance.
     pub(super) fn may_fit(&self, cell: &Cell) -> bool {
         let mut points: Vec<(f64, f64)> = Vec::new();
         let mut limit = None;
-        for standing in self.in_plane(cell).filter(|s| s.cell.batch_size <= cell.batch_size) {
+        for standing in self
+            .in_plane(cell)
+            .filter(|s| s.cell.batch_size <= cell.batch_size)
+        {
             if self.plan.exceeds_vram(&standing.outcome) {
                 return false;
             }
-            limit = self.plan.max_vram.of(standing.outcome.total_vram_mb).or(limit);
-            points.extend(standing.outcome.peak_vram_mb.map(|mb| (f64::from(standing.cell.batch_size), mb)));
+            limit = self
+                .plan
+                .max_vram
+                .of(standing.outcome.total_vram_mb)
+                .or(limit);
+            points.extend(
+                standing
+                    .outcome
+                    .peak_vram_mb
+                    .map(|mb| (f64::from(standing.cell.batch_size), mb)),
+            );
         }
         points.dedup_by_key(|point| point.0);
         let predicted = line(&points[points.len().saturating_sub(2)..])
             .map(|(fixed, each)| fixed + each * f64::from(cell.batch_size));
-        predicted.zip(limit).is_none_or(|(mb, limit)| mb <= MEMORY_DOUBT * limit)
+        predicted
+            .zip(limit)
+            .is_none_or(|(mb, limit)| mb <= MEMORY_DOUBT * limit)
     }
 }
 
 /// The GPU's rate at a batch below all of `known`, which holds (batch, rate without the waits), rising.
 /// A step takes a fixed time and a time for each sample. With one point, the fixed time is taken as none.
 pub fn gpu_rate_below(known: &[(f64, f64)], batch: f64) -> Option<f64> {
-    let steps: Vec<(f64, f64)> = known.iter().take(2).map(|&(batch, rate)| (batch, batch / rate)).collect();
+    let steps: Vec<(f64, f64)> = known
+        .iter()
+        .take(2)
+        .map(|&(batch, rate)| (batch, batch / rate))
+        .collect();
     let &(lowest, step) = steps.first()?;
     let seconds = line(&steps).map_or(0.0, |(fixed, each)| fixed + each * batch);
     Some(batch / seconds.clamp(step * batch / lowest, step))

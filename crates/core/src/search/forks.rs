@@ -11,24 +11,38 @@ const HONEST_GAP: f64 = 0.15;
 
 /// A cell that needs a plain start before its forked trials can be judged.
 pub(super) fn in_doubt(view: &View) -> Option<Cell> {
-    let needs_second_opinion =
-        |standing: &&Standing| rate_objections(standing) == (1, 1) && standing.count(Purpose::Check) < 2;
-    doubtful_failure(view).or_else(|| Some(view.standings().find(needs_second_opinion)?.cell.clone()))
+    let needs_second_opinion = |standing: &&Standing| {
+        rate_objections(standing) == (1, 1) && standing.count(Purpose::Check) < 2
+    };
+    doubtful_failure(view)
+        .or_else(|| Some(view.standings().find(needs_second_opinion)?.cell.clone()))
 }
 
 /// A cell whose forked trial failed in a way that the fork could have caused, and no plain trial has.
 fn doubtful_failure(view: &View) -> Option<Cell> {
-    let kind = |trial: &Trial| (trial.outcome.cause, trial.outcome.error.as_deref().map(signature));
+    let kind = |trial: &Trial| {
+        (
+            trial.outcome.cause,
+            trial.outcome.error.as_deref().map(signature),
+        )
+    };
     let doubtful = |trial: &&Trial| {
         trial.forked
-            && matches!(trial.outcome.cause, Some(Cause::Crash | Cause::BadConfig | Cause::Hang | Cause::Nan))
+            && matches!(
+                trial.outcome.cause,
+                Some(Cause::Crash | Cause::BadConfig | Cause::Hang | Cause::Nan)
+            )
     };
     let seen_plain = |trial: &Trial| {
         view.results.trials().any(|other| {
-            !other.forked && other.outcome.cause == trial.outcome.cause && kind(other) == kind(trial)
+            !other.forked
+                && other.outcome.cause == trial.outcome.cause
+                && kind(other) == kind(trial)
         })
     };
-    let unchecked = view.standings().filter(|standing| standing.count(Purpose::Check) == 0);
+    let unchecked = view
+        .standings()
+        .filter(|standing| standing.count(Purpose::Check) == 0);
     unchecked
         .flat_map(|standing| &standing.trials)
         .filter(doubtful)
@@ -54,7 +68,10 @@ pub fn forks_disagree(results: &Results) -> Option<&Cell> {
 
 /// A cell's undisturbed forked trials, and the plain ones that can be held against them.
 fn forks_and_checks(standing: &Standing) -> (Vec<&Trial>, Vec<&Trial>) {
-    let quiet = standing.trials.iter().filter(|trial| trial.outcome.disturbed.is_none());
+    let quiet = standing
+        .trials
+        .iter()
+        .filter(|trial| trial.outcome.disturbed.is_none());
     let (forked, mut checks): (Vec<_>, Vec<_>) = quiet.partition(|trial| trial.forked);
     checks.retain(|trial| match trial.purpose {
         _ if forked.is_empty() => false,
@@ -74,6 +91,10 @@ fn rate_objections(standing: &Standing) -> (usize, usize) {
             && a.outcome.ips.map(|ips| ips * (1.0 + HONEST_GAP)) < b.outcome.ips
     };
     let (forked, checks) = forks_and_checks(standing);
-    let differs = |plain: &&&Trial| forked.iter().all(|fork| below(plain, fork) || below(fork, plain));
+    let differs = |plain: &&&Trial| {
+        forked
+            .iter()
+            .all(|fork| below(plain, fork) || below(fork, plain))
+    };
     (checks.iter().filter(differs).count(), checks.len())
 }

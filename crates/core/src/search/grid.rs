@@ -11,8 +11,11 @@ const GENEROUS_WORKERS: u32 = 16;
 
 /// A middling batch, with enough workers that the loader is unlikely to hold it back.
 pub fn start(space: &Space) -> (u32, u32) {
-    let workers =
-        space.workers.iter().rfind(|&&workers| workers <= GENEROUS_WORKERS).unwrap_or(&space.workers[0]);
+    let workers = space
+        .workers
+        .iter()
+        .rfind(|&&workers| workers <= GENEROUS_WORKERS)
+        .unwrap_or(&space.workers[0]);
     (space.batch[(space.batch.len() - 1) / 2], *workers)
 }
 
@@ -23,11 +26,19 @@ pub(super) fn next(view: &View) -> Option<Cell> {
 pub(super) fn next_among(view: &View, is_wanted: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
     let (first_batch, first_workers) = start(&view.plan.space);
     // The best rate of each row that has been tried. Rows that only failed, or need too much memory, come last.
-    let mut rows: BTreeMap<(&Axes, u32), f64> =
-        view.standings().map(|s| ((&s.cell.axes, s.cell.batch_size), 0.0)).collect();
-    rows.extend(view.in_flight.iter().map(|cell| ((&cell.axes, cell.batch_size), 0.0)));
+    let mut rows: BTreeMap<(&Axes, u32), f64> = view
+        .standings()
+        .map(|s| ((&s.cell.axes, s.cell.batch_size), 0.0))
+        .collect();
+    rows.extend(
+        view.in_flight
+            .iter()
+            .map(|cell| ((&cell.axes, cell.batch_size), 0.0)),
+    );
     for standing in &view.eligible {
-        let best = rows.entry((&standing.cell.axes, standing.cell.batch_size)).or_default();
+        let best = rows
+            .entry((&standing.cell.axes, standing.cell.batch_size))
+            .or_default();
         *best = best.max(standing.outcome.ips.unwrap_or(0.0));
     }
     let promise = |cell: &Cell| {
@@ -40,6 +51,11 @@ pub(super) fn next_among(view: &View, is_wanted: &dyn Fn(&Cell) -> bool) -> Opti
             Some(rate) => (0, rate * workers, workers),
         }
     };
-    let ranked = view.open_cells().filter(is_wanted).map(|cell| (promise(&cell), cell));
-    ranked.reduce(|best, other| if other.0 > best.0 { other } else { best }).map(|(_, cell)| cell)
+    let ranked = view
+        .open_cells()
+        .filter(is_wanted)
+        .map(|cell| (promise(&cell), cell));
+    ranked
+        .reduce(|best, other| if other.0 > best.0 { other } else { best })
+        .map(|(_, cell)| cell)
 }

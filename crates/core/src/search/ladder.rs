@@ -18,14 +18,25 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
     let rung = ladder.top().filter(|_| view.plan.mode == Mode::Validate)?;
     let cell = rung.cell.clone();
     let Some(full) = rung.full else {
-        let rule = Rule { task: Task::Epochs(view.plan.epochs), ..Rule::adaptive(Effort::THOROUGH) };
+        let rule = Rule {
+            task: Task::Epochs(view.plan.epochs),
+            ..Rule::adaptive(Effort::THOROUGH)
+        };
         return Some(Assignment::new(cell, Purpose::Epochs, rule));
     };
     let has_profiler = full.outcome.succeeded() && full.facts.versions.contains_key("torch");
-    let asked = view.plan.profiling.filter(|_| has_profiler && rung.profiled.is_none())?;
+    let asked = view
+        .plan
+        .profiling
+        .filter(|_| has_profiler && rung.profiled.is_none())?;
     // A script may have no more steps than the full run took.
-    let spare = full.course.map_or(asked.skip, |course| course.steps.saturating_sub(asked.steps));
-    let profiling = Profiling { skip: asked.skip.min(spare).max(1), ..asked };
+    let spare = full.course.map_or(asked.skip, |course| {
+        course.steps.saturating_sub(asked.steps)
+    });
+    let profiling = Profiling {
+        skip: asked.skip.min(spare).max(1),
+        ..asked
+    };
     // The profile is reported before the step that follows it.
     let rule = Rule {
         warmup_steps: Some(1),
@@ -38,8 +49,17 @@ pub(super) fn next(view: &View) -> Option<Assignment> {
 
 pub(super) fn trials_left(view: &View) -> usize {
     let ladder = Ladder::new(view.results, view.plan);
-    let rungs = if ladder.next_rung().is_some() { view.open_cells().count() } else { 0 };
+    let rungs = if ladder.next_rung().is_some() {
+        view.open_cells().count()
+    } else {
+        0
+    };
     let untrained = ladder.top().is_none_or(|rung| rung.full.is_none()) || rungs > 0;
     let after = usize::from(untrained) + usize::from(view.plan.profiling.is_some());
-    rungs + if view.plan.mode == Mode::Validate { after } else { 0 }
+    rungs
+        + if view.plan.mode == Mode::Validate {
+            after
+        } else {
+            0
+        }
 }

@@ -20,13 +20,22 @@ fn may_be_mistake(cause: Option<Cause>) -> bool {
 fn witnesses<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
     let mut cells = Vec::new();
     // A cell that ran out of memory may just not have got as far as the mistake.
-    for standing in view.standings().filter(|standing| standing.outcome.status != Status::Oom) {
+    for standing in view
+        .standings()
+        .filter(|standing| standing.outcome.status != Status::Oom)
+    {
         may_be_mistake(standing.outcome.cause).then(|| cells.push(standing))?;
     }
-    let errors: BTreeSet<String> =
-        cells.iter().filter_map(|s| s.outcome.error.as_deref().map(signature)).collect();
-    (errors.len() == 1 || errors.len() > 1 && cells.iter().all(|s| s.outcome.cause == Some(Cause::BadConfig)))
-        .then_some(cells)
+    let errors: BTreeSet<String> = cells
+        .iter()
+        .filter_map(|s| s.outcome.error.as_deref().map(signature))
+        .collect();
+    (errors.len() == 1
+        || errors.len() > 1
+            && cells
+                .iter()
+                .all(|s| s.outcome.cause == Some(Cause::BadConfig)))
+    .then_some(cells)
 }
 
 /// Whether the cells differ on each axis on which they could.
@@ -37,14 +46,23 @@ fn are_varied(view: &View, cells: &[&Standing]) -> bool {
     };
     varies(&|cell| cell.batch_size.to_string(), space.batch.len())
         && varies(&|cell| cell.num_workers.to_string(), space.workers.len())
-        && space.axes.iter().all(|(name, values)| varies(&|cell| cell.axes[name].clone(), values.len()))
+        && space
+            .axes
+            .iter()
+            .all(|(name, values)| varies(&|cell| cell.axes[name].clone(), values.len()))
 }
 
 pub(super) fn hopeless(view: &View) -> Option<Cell> {
-    if let Some(broken) = view.standings().find(|standing| standing.breakage().is_some()) {
+    if let Some(broken) = view
+        .standings()
+        .find(|standing| standing.breakage().is_some())
+    {
         return Some(broken.cell.clone());
     }
-    let succeeded = || view.standings().filter(|standing| standing.outcome.succeeded());
+    let succeeded = || {
+        view.standings()
+            .filter(|standing| standing.outcome.succeeded())
+    };
     let alike = match witnesses(view) {
         Some(cells) => cells,
         None if all_ran_the_same(succeeded()) => succeeded().collect(),
@@ -58,30 +76,53 @@ pub(super) fn contrast(view: &View) -> Option<Cell> {
     let ignored = || all_ran_the_same(view.standings()).then(|| view.standings().collect());
     let tried: Vec<&Standing> = witnesses(view).or_else(ignored)?;
     let novelty = |cell: &Cell| {
-        let is_new = |same: &dyn Fn(&Cell) -> bool| usize::from(!tried.iter().any(|s| same(&s.cell)));
-        let axes: usize =
-            cell.axes.iter().map(|(name, value)| is_new(&|other| other.axes.get(name) == Some(value))).sum();
+        let is_new =
+            |same: &dyn Fn(&Cell) -> bool| usize::from(!tried.iter().any(|s| same(&s.cell)));
+        let axes: usize = cell
+            .axes
+            .iter()
+            .map(|(name, value)| is_new(&|other| other.axes.get(name) == Some(value)))
+            .sum();
         axes + is_new(&|other| other.batch_size == cell.batch_size)
             + is_new(&|other| other.num_workers == cell.num_workers)
     };
     // First the smallest batch with the fewest workers, which fail least, and then the other extreme.
     let towards_small = view.standings().count() != 2;
-    let batch_order = |cell: &Cell| if towards_small { cell.batch_size } else { u32::MAX - cell.batch_size };
-    view.open_cells()
-        .min_by_key(|cell| (std::cmp::Reverse(novelty(cell)), batch_order(cell), cell.num_workers))
+    let batch_order = |cell: &Cell| {
+        if towards_small {
+            cell.batch_size
+        } else {
+            u32::MAX - cell.batch_size
+        }
+    };
+    view.open_cells().min_by_key(|cell| {
+        (
+            std::cmp::Reverse(novelty(cell)),
+            batch_order(cell),
+            cell.num_workers,
+        )
+    })
 }
 
 /// The trials to run again unasked when a run is taken up anew: those that may have met a mistake,
 /// which the user may since have mended outside the command.
 pub fn worth_another_try(results: &Results) -> Vec<&Trial> {
     if !results.has_success() {
-        return results.trials().filter(|trial| may_be_mistake(trial.outcome.cause)).collect();
+        return results
+            .trials()
+            .filter(|trial| may_be_mistake(trial.outcome.cause))
+            .collect();
     }
     let error = |trial: &Trial| trial.outcome.error.as_deref().map(signature);
-    let broken: BTreeSet<Option<String>> =
-        results.standings().filter_map(Standing::breakage).map(error).collect();
+    let broken: BTreeSet<Option<String>> = results
+        .standings()
+        .filter_map(Standing::breakage)
+        .map(error)
+        .collect();
     results
         .trials()
-        .filter(|trial| trial.outcome.cause == Some(Cause::BadConfig) && broken.contains(&error(trial)))
+        .filter(|trial| {
+            trial.outcome.cause == Some(Cause::BadConfig) && broken.contains(&error(trial))
+        })
         .collect()
 }

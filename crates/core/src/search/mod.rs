@@ -37,8 +37,16 @@ pub struct Assignment {
 
 impl Assignment {
     fn new(cell: Cell, purpose: Purpose, rule: Rule) -> Self {
-        let plain = matches!(purpose, Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile);
-        Self { cell, purpose, rule, plain }
+        let plain = matches!(
+            purpose,
+            Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile
+        );
+        Self {
+            cell,
+            purpose,
+            rule,
+            plain,
+        }
     }
 }
 
@@ -63,14 +71,24 @@ struct View<'a> {
 
 impl<'a> View<'a> {
     fn new(results: &'a Results, plan: &'a Plan) -> Self {
-        let eligible = eligible(results, plan, |standing| plan.space.contains(&standing.cell));
+        let eligible = eligible(results, plan, |standing| {
+            plan.space.contains(&standing.cell)
+        });
         let leaders = Choice::among(&eligible, plan.tolerance, |standing| standing.outcome.ips);
-        Self { results, plan, eligible, leaders, in_flight: BTreeSet::new() }
+        Self {
+            results,
+            plan,
+            eligible,
+            leaders,
+            in_flight: BTreeSet::new(),
+        }
     }
 
     /// The measured cells of the plan's space.
     fn standings(&self) -> impl Iterator<Item = &'a Standing> + '_ {
-        self.results.standings().filter(|standing| self.plan.space.contains(&standing.cell))
+        self.results
+            .standings()
+            .filter(|standing| self.plan.space.contains(&standing.cell))
     }
 
     fn is_open(&self, cell: &Cell) -> bool {
@@ -84,17 +102,41 @@ impl<'a> View<'a> {
     }
 
     fn assign(&self, cell: Cell, purpose: Purpose, effort: Effort) -> Assignment {
-        let Plan { warmup_steps, measure_steps, .. } = *self.plan;
-        Assignment::new(cell, purpose, Rule { warmup_steps, measure_steps, ..Rule::adaptive(effort) })
+        let Plan {
+            warmup_steps,
+            measure_steps,
+            ..
+        } = *self.plan;
+        Assignment::new(
+            cell,
+            purpose,
+            Rule {
+                warmup_steps,
+                measure_steps,
+                ..Rule::adaptive(effort)
+            },
+        )
     }
 
     fn search(&self, cell: Cell) -> Assignment {
-        let purpose = if self.results.was_tried_before(&cell) { Purpose::Retry } else { Purpose::Search };
-        let effort = if self.plan.space.size() == 1 { Effort::THOROUGH } else { Effort::SEARCH };
+        let purpose = if self.results.was_tried_before(&cell) {
+            Purpose::Retry
+        } else {
+            Purpose::Search
+        };
+        let effort = if self.plan.space.size() == 1 {
+            Effort::THOROUGH
+        } else {
+            Effort::SEARCH
+        };
         // The gain is reckoned from the baseline's rate, so stopping it early would mean running it again.
         let may_stop = baseline_cell(self.results, self.plan).as_ref() != Some(&cell);
         let mut assignment = self.assign(cell, purpose, effort);
-        assignment.rule.to_beat = self.leaders.as_ref().filter(|_| may_stop).map(|leaders| leaders.threshold);
+        assignment.rule.to_beat = self
+            .leaders
+            .as_ref()
+            .filter(|_| may_stop)
+            .map(|leaders| leaders.threshold);
         assignment
     }
 
@@ -118,7 +160,8 @@ pub fn next(results: &Results, plan: &Plan) -> Next {
         return ladder::next(&view).map_or(Next::Done, Next::Run);
     }
     // The user's own setting seldom has workers enough, so it shows `tune` what one of them can do.
-    let is_early = plan.mode == Mode::Tune && view.leaders.is_some() && mistakes::contrast(&view).is_none();
+    let is_early =
+        plan.mode == Mode::Tune && view.leaders.is_some() && mistakes::contrast(&view).is_none();
     if let Some(baseline) = proof::baseline(&view).filter(|_| is_early) {
         return Next::Run(baseline);
     }
@@ -126,8 +169,10 @@ pub fn next(results: &Results, plan: &Plan) -> Next {
         Mode::Tune => tune::next(&view),
         _ => grid::next(&view),
     });
-    let assignment =
-        unmeasured.or_else(|| view.disturbed()).map(|cell| view.search(cell)).or_else(|| proof::next(&view));
+    let assignment = unmeasured
+        .or_else(|| view.disturbed())
+        .map(|cell| view.search(cell))
+        .or_else(|| proof::next(&view));
     assignment.map_or(Next::Done, Next::Run)
 }
 
@@ -141,6 +186,11 @@ pub fn trials_left(results: &Results, plan: &Plan) -> usize {
         Mode::Grid => open,
         Mode::Tune => open.min(USUAL_TUNE.saturating_sub(view.standings().count())),
     };
-    let confirmed: usize = view.standings().map(|standing| standing.count(Purpose::Confirmation)).sum();
-    search + (proof::FINALISTS.min(plan.space.size() - 1) * plan.confirm as usize).saturating_sub(confirmed)
+    let confirmed: usize = view
+        .standings()
+        .map(|standing| standing.count(Purpose::Confirmation))
+        .sum();
+    search
+        + (proof::FINALISTS.min(plan.space.size() - 1) * plan.confirm as usize)
+            .saturating_sub(confirmed)
 }

@@ -29,7 +29,13 @@ const SURPRISE: f64 = 0.08;
 /// The rate that the search goes by.
 fn rate(standing: &Standing) -> Option<f64> {
     let (first, now) = standing.first_run().ips.zip(standing.outcome.ips)?;
-    Some(if (now / first - 1.0).abs() > SURPRISE && standing.left_first_interval() { now } else { first })
+    Some(
+        if (now / first - 1.0).abs() > SURPRISE && standing.left_first_interval() {
+            now
+        } else {
+            first
+        },
+    )
 }
 
 pub(super) fn next(view: &View) -> Option<Cell> {
@@ -41,11 +47,21 @@ pub(super) fn next(view: &View) -> Option<Cell> {
     let appeal = |standing: &Standing| {
         rate(standing).unwrap_or(0.0) * 0.985_f64.powf(f64::from(standing.cell.batch_size).log2())
     };
-    let starving = view.eligible.iter().copied().filter(|standing| starves(standing));
+    let starving = view
+        .eligible
+        .iter()
+        .copied()
+        .filter(|standing| starves(standing));
     let (fastest, best) = (leaders.fastest(), leaders.best);
-    let from =
-        if starves(fastest) { starving.max_by(|a, b| appeal(a).total_cmp(&appeal(b)))? } else { fastest };
-    let tuner = Tuner { view, leaders: &leaders };
+    let from = if starves(fastest) {
+        starving.max_by(|a, b| appeal(a).total_cmp(&appeal(b)))?
+    } else {
+        fastest
+    };
+    let tuner = Tuner {
+        view,
+        leaders: &leaders,
+    };
     tuner
         .larger_batch(from)
         .or_else(|| tuner.smaller_batch(from))
@@ -89,7 +105,11 @@ impl Point {
 
 impl Tuner<'_> {
     fn point(&self, standing: &Standing, at: u32) -> Point {
-        let counts = self.view.eligible.iter().any(|other| other.cell == standing.cell);
+        let counts = self
+            .view
+            .eligible
+            .iter()
+            .any(|other| other.cell == standing.cell);
         Point {
             at,
             rate: rate(standing).filter(|_| counts).unwrap_or(0.0),
@@ -103,16 +123,28 @@ impl Tuner<'_> {
     }
 
     fn workers_line(&self, through: &Standing) -> Vec<Point> {
-        let measured =
-            |&at: &u32| Some(self.point(self.view.results.get(&through.cell.with_workers(at))?, at));
-        let line: Vec<Point> = self.view.plan.space.workers.iter().filter_map(measured).collect();
+        let measured = |&at: &u32| {
+            Some(self.point(self.view.results.get(&through.cell.with_workers(at))?, at))
+        };
+        let line: Vec<Point> = self
+            .view
+            .plan
+            .space
+            .workers
+            .iter()
+            .filter_map(measured)
+            .collect();
         // Where waits are not reported, two counts with the same rate show that workers are not the limit.
         let is_level = |point: &Point| {
-            line.iter()
-                .any(|other| other.at != point.at && (other.rate - point.rate).abs() < 0.01 * point.rate)
+            line.iter().any(|other| {
+                other.at != point.at && (other.rate - point.rate).abs() < 0.01 * point.rate
+            })
         };
         line.iter()
-            .map(|point| Point { waits: point.waits.or(is_level(point).then_some(0.0)), ..*point })
+            .map(|point| Point {
+                waits: point.waits.or(is_level(point).then_some(0.0)),
+                ..*point
+            })
             .collect()
     }
 
@@ -124,11 +156,17 @@ impl Tuner<'_> {
             point.rate >= level
                 && (point.at == through.cell.num_workers || !point.may_starve() || starves(through))
         };
-        let alike: Vec<u32> =
-            self.workers_line(through).iter().filter(speaks).map(|point| point.at).collect();
+        let alike: Vec<u32> = self
+            .workers_line(through)
+            .iter()
+            .filter(speaks)
+            .map(|point| point.at)
+            .collect();
         let measured = |&at: &u32| {
             let cells = alike.iter().filter_map(|&workers| {
-                self.view.results.get(&through.cell.with_batch(at).with_workers(workers))
+                self.view
+                    .results
+                    .get(&through.cell.with_batch(at).with_workers(workers))
             });
             // Nor does a cell that had to wait say what the batch could do with a count that keeps up.
             let tells = |standing: &&Standing| {
@@ -141,7 +179,13 @@ impl Tuner<'_> {
                 .map(|standing| self.point(standing, at))
                 .max_by(|a, b| a.rate.total_cmp(&b.rate))
         };
-        self.view.plan.space.batch.iter().filter_map(measured).collect()
+        self.view
+            .plan
+            .space
+            .batch
+            .iter()
+            .filter_map(measured)
+            .collect()
     }
 
     /// The open cell nearest to `target`, strictly between the bounds.
@@ -157,59 +201,143 @@ impl Tuner<'_> {
             .iter()
             .filter(|&&at| above.is_none_or(|low| at > low) && below.is_none_or(|high| at < high));
         let distance = |at: u32| (f64::from(at) - target).abs();
-        let open = inside.filter(|&&at| self.view.is_open(&cell(at)) && self.view.may_fit(&cell(at)));
-        open.min_by(|&&a, &&b| distance(a).total_cmp(&distance(b))).map(|&at| cell(at))
+        let open =
+            inside.filter(|&&at| self.view.is_open(&cell(at)) && self.view.may_fit(&cell(at)));
+        open.min_by(|&&a, &&b| distance(a).total_cmp(&distance(b)))
+            .map(|&at| cell(at))
     }
 
-    fn open_batch(&self, through: &Standing, above: Bound, below: Bound, target: f64) -> Option<Cell> {
-        self.open(&self.view.plan.space.batch, |at| through.cell.with_batch(at), above, below, target)
+    fn open_batch(
+        &self,
+        through: &Standing,
+        above: Bound,
+        below: Bound,
+        target: f64,
+    ) -> Option<Cell> {
+        self.open(
+            &self.view.plan.space.batch,
+            |at| through.cell.with_batch(at),
+            above,
+            below,
+            target,
+        )
     }
 
-    fn open_workers(&self, through: &Standing, above: Bound, below: Bound, target: f64) -> Option<Cell> {
+    fn open_workers(
+        &self,
+        through: &Standing,
+        above: Bound,
+        below: Bound,
+        target: f64,
+    ) -> Option<Cell> {
         let line = self.workers_line(through);
         let is_distinct = |at: &u32| !line.iter().any(|point| point.blurs(*at));
-        let counts: Vec<u32> = self.view.plan.space.workers.iter().copied().filter(is_distinct).collect();
-        self.open(&counts, |at| through.cell.with_workers(at), above, below, target)
+        let counts: Vec<u32> = self
+            .view
+            .plan
+            .space
+            .workers
+            .iter()
+            .copied()
+            .filter(is_distinct)
+            .collect();
+        self.open(
+            &counts,
+            |at| through.cell.with_workers(at),
+            above,
+            below,
+            target,
+        )
     }
 
     /// The most workers whose loader cannot deliver `rate`, below the count `under`.
     fn too_few(&self, through: &Standing, under: u32, rate: f64) -> Bound {
         let falls_short = |&at: &u32| {
-            self.view.loader_ceiling(&through.cell.with_workers(at)).is_some_and(|ceiling| ceiling < rate)
+            self.view
+                .loader_ceiling(&through.cell.with_workers(at))
+                .is_some_and(|ceiling| ceiling < rate)
         };
-        self.view.plan.space.workers.iter().copied().filter(|&at| at < under).rfind(falls_short)
+        self.view
+            .plan
+            .space
+            .workers
+            .iter()
+            .copied()
+            .filter(|&at| at < under)
+            .rfind(falls_short)
     }
 
     /// A GPU that idles while its loader keeps up is waiting for kernel launches, and doubling is too timid.
     fn stride(&self, from: &Standing, top: Point) -> f64 {
-        let idles = from.outcome.avg_gpu_util.is_some_and(|percent| percent < IDLE_GPU_PCT);
-        let has_room = self.view.loader_ceiling(&from.cell).is_none_or(|ceiling| ceiling > 1.5 * top.rate);
-        if top.at == from.cell.batch_size && idles && !top.may_starve() && has_room { 4.0 } else { 2.0 }
+        let idles = from
+            .outcome
+            .avg_gpu_util
+            .is_some_and(|percent| percent < IDLE_GPU_PCT);
+        let has_room = self
+            .view
+            .loader_ceiling(&from.cell)
+            .is_none_or(|ceiling| ceiling > 1.5 * top.rate);
+        if top.at == from.cell.batch_size && idles && !top.may_starve() && has_room {
+            4.0
+        } else {
+            2.0
+        }
     }
 
     /// Doubles until that has stopped paying, then looks between the fastest batch and its neighbours.
     fn larger_batch(&self, from: &Standing) -> Option<Cell> {
         let line = self.batch_line(from);
-        let here = line.iter().position(|point| point.at == from.cell.batch_size)?;
+        let here = line
+            .iter()
+            .position(|point| point.at == from.cell.batch_size)?;
         let top = line[line.len() - 1];
-        let gain = |point: Point| if point.waits > Some(STARVED) { 1.08 } else { 1.01 };
-        let paid = |i: &usize| line[..*i].iter().all(|lower| line[*i].rate > gain(*lower) * lower.rate);
+        let gain = |point: Point| {
+            if point.waits > Some(STARVED) {
+                1.08
+            } else {
+                1.01
+            }
+        };
+        let paid = |i: &usize| {
+            line[..*i]
+                .iter()
+                .all(|lower| line[*i].rate > gain(*lower) * lower.rate)
+        };
         let last_gain = line[(0..line.len()).rfind(paid)?];
         // One slow batch may be a dip. But no batch helps a job that waits for its loader.
         let largest = self.view.results.get(&from.cell.with_batch(top.at));
         let load = largest.and_then(load_seconds).or(load_seconds(from));
         let reach = load.map_or(4, |seconds| if seconds > SLOW_LOAD { 1 } else { 2 });
-        let dead_end = line.iter().rev().take_while(|point| point.rate == 0.0).count() >= 2;
-        let onwards = (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end)
-            .then(|| self.open_batch(from, Some(top.at), None, self.stride(from, top) * f64::from(top.at)));
+        let dead_end = line
+            .iter()
+            .rev()
+            .take_while(|point| point.rate == 0.0)
+            .count()
+            >= 2;
+        let onwards =
+            (u64::from(top.at) < reach * u64::from(last_gain.at) && !dead_end).then(|| {
+                self.open_batch(
+                    from,
+                    Some(top.at),
+                    None,
+                    self.stride(from, top) * f64::from(top.at),
+                )
+            });
         let between = |(low, high): (&Point, &Point)| {
-            let worthwhile =
-                !(self.ties(low) && self.ties(high)) && f64::from(high.at) > 1.1 * f64::from(low.at);
-            self.open_batch(from, Some(low.at), Some(high.at), f64::from(low.at).midpoint(f64::from(high.at)))
-                .filter(|_| worthwhile)
+            let worthwhile = !(self.ties(low) && self.ties(high))
+                && f64::from(high.at) > 1.1 * f64::from(low.at);
+            self.open_batch(
+                from,
+                Some(low.at),
+                Some(high.at),
+                f64::from(low.at).midpoint(f64::from(high.at)),
+            )
+            .filter(|_| worthwhile)
         };
         let beside = line[here.saturating_sub(1)..line.len().min(here + 2)].windows(2);
-        onwards.flatten().or_else(|| beside.rev().find_map(|pair| between((&pair[0], &pair[1]))))
+        onwards
+            .flatten()
+            .or_else(|| beside.rev().find_map(|pair| between((&pair[0], &pair[1]))))
     }
 
     /// Halves while that may pay, and then closes in on the smallest batch that ties.
@@ -229,12 +357,19 @@ impl Tuner<'_> {
         };
         let bottom = line.first().filter(|point| point.rate > 0.0);
         bottom
-            .and_then(|point| self.open_batch(from, None, Some(point.at), f64::from(point.at) / 2.0))
+            .and_then(|point| {
+                self.open_batch(from, None, Some(point.at), f64::from(point.at) / 2.0)
+            })
             .filter(is_hopeful)
             .or_else(|| {
                 let lowest = line.iter().position(|point| self.ties(point))?;
                 let (loser, tie) = (line[lowest.checked_sub(1)?].at, line[lowest].at);
-                self.open_batch(from, Some(loser), Some(tie), f64::from(loser).midpoint(f64::from(tie)))
+                self.open_batch(
+                    from,
+                    Some(loser),
+                    Some(tie),
+                    f64::from(loser).midpoint(f64::from(tie)),
+                )
             })
     }
 
@@ -243,7 +378,9 @@ impl Tuner<'_> {
     fn hidden_peak(&self, from: &Standing) -> Option<Cell> {
         let line = self.workers_line(from);
         let top = line.iter().map(|point| point.rate).fold(0.0, f64::max);
-        let bottom = line.first().filter(|point| point.rate > BEYOND_HOPE * top && point.at > 1);
+        let bottom = line
+            .first()
+            .filter(|point| point.rate > BEYOND_HOPE * top && point.at > 1);
         bottom
             .and_then(|point| {
                 let too_few = self.too_few(from, point.at, top).or(Some(0));
@@ -258,8 +395,9 @@ impl Tuner<'_> {
                     let hopeful = low.may_starve()
                         && each * f64::from(high.at - 1) > 1.03 * top
                         && low.rate.max(high.rate) > 0.92 * top;
-                    let target =
-                        (top / each).ceil().max(f64::from(low.at).midpoint(f64::from(high.at)).floor());
+                    let target = (top / each)
+                        .ceil()
+                        .max(f64::from(low.at).midpoint(f64::from(high.at)).floor());
                     self.open_workers(from, Some(low.at), Some(high.at), target)
                         .filter(|_| is_wide && hopeful)
                 })
@@ -268,29 +406,42 @@ impl Tuner<'_> {
 
     /// A smaller batch that tied with more workers may tie with these too.
     fn cheaper_batch_at(&self, best: &Standing) -> Option<Cell> {
-        let smaller = self
-            .leaders
-            .tied
-            .iter()
-            .filter(|s| s.cell.axes == best.cell.axes && s.cell.batch_size < best.cell.batch_size);
-        let cell = best.cell.with_batch(smaller.map(|s| s.cell.batch_size).max()?);
+        let smaller =
+            self.leaders.tied.iter().filter(|s| {
+                s.cell.axes == best.cell.axes && s.cell.batch_size < best.cell.batch_size
+            });
+        let cell = best
+            .cell
+            .with_batch(smaller.map(|s| s.cell.batch_size).max()?);
         self.view.is_open(&cell).then_some(cell)
     }
 
     /// Each other value of each further axis, at the largest batch up to this one that it can take.
     fn other_plane(&self, from: &Standing) -> Option<Cell> {
         let space = &self.view.plan.space;
-        let changes =
-            space.axes.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-        changes.filter(|(name, value)| from.cell.axes.get(*name) != Some(value)).find_map(|(name, value)| {
-            let mut other = from.cell.clone();
-            other.axes.insert(name.clone(), value.clone());
-            let tried = || self.view.standings().filter(|s| s.cell.axes == other.axes);
-            if tried().count() >= 3 || self.view.eligible.iter().any(|s| s.cell.axes == other.axes) {
-                return None;
-            }
-            self.open(&space.batch, |at| other.with_batch(at), None, None, f64::from(other.batch_size))
-        })
+        let changes = space
+            .axes
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        changes
+            .filter(|(name, value)| from.cell.axes.get(*name) != Some(value))
+            .find_map(|(name, value)| {
+                let mut other = from.cell.clone();
+                other.axes.insert(name.clone(), value.clone());
+                let tried = || self.view.standings().filter(|s| s.cell.axes == other.axes);
+                if tried().count() >= 3
+                    || self.view.eligible.iter().any(|s| s.cell.axes == other.axes)
+                {
+                    return None;
+                }
+                self.open(
+                    &space.batch,
+                    |at| other.with_batch(at),
+                    None,
+                    None,
+                    f64::from(other.batch_size),
+                )
+            })
     }
 
     /// Adds workers wherever a leading cell still waits for data.
@@ -303,7 +454,8 @@ impl Tuner<'_> {
         });
         hungry.into_iter().find_map(|i| {
             let (point, next) = (line[i], line.get(i + 1).map(|next| next.at));
-            let needed = f64::from(point.at.max(1)) / (1.0 - point.waits.unwrap_or(0.5)).clamp(0.25, 0.8);
+            let needed =
+                f64::from(point.at.max(1)) / (1.0 - point.waits.unwrap_or(0.5)).clamp(0.25, 0.8);
             let target = next.map_or(needed, |next| f64::from(point.at).midpoint(f64::from(next)));
             self.open_workers(from, Some(point.at), next, target)
         })
@@ -315,15 +467,18 @@ impl Tuner<'_> {
         let threshold = self.leaders.threshold;
         // A near miss that never waited is noise, which more workers would not mend.
         let is_fed = |point: &Point| point.waits.is_some_and(|waits| waits < FED / 4.0);
-        let is_enough =
-            |point: &Point| self.ties(point) || is_fed(point) && point.rate >= (1.0 - SURPRISE) * threshold;
+        let is_enough = |point: &Point| {
+            self.ties(point) || is_fed(point) && point.rate >= (1.0 - SURPRISE) * threshold
+        };
         let lowest = line.iter().position(is_enough)?;
         let tie = line[lowest].at;
         let loser = lowest.checked_sub(1).map(|i| line[i].at);
         let too_few = loser.max(self.too_few(from, tie, threshold));
         let halfway = f64::from(too_few.unwrap_or(0)).midpoint(f64::from(tie));
         let target = match self.view.workers_for(&from.cell, threshold) {
-            Some(enough) if enough <= f64::from(tie) && enough > f64::from(loser.unwrap_or(0)) => enough,
+            Some(enough) if enough <= f64::from(tie) && enough > f64::from(loser.unwrap_or(0)) => {
+                enough
+            }
             // No cell has starved. The fewest workers either tie, or show what one of them can do.
             None if loser.is_none() => 0.0,
             _ => halfway,

@@ -45,14 +45,22 @@ pub struct Checkup {
 
 /// The major and the minor number.
 fn release(version: &Option<String>) -> Option<(u32, u32)> {
-    let mut numbers = version.as_ref()?.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    let mut numbers = version
+        .as_ref()?
+        .split(|c: char| !c.is_ascii_digit())
+        .map(str::parse);
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 impl Checkup {
     pub fn findings(&self) -> Vec<Finding> {
         let mut found = self.of_gpus();
-        found.extend(self.of_host().into_iter().chain([self.of_python(), self.of_worker()]).flatten());
+        found.extend(
+            self.of_host()
+                .into_iter()
+                .chain([self.of_python(), self.of_worker()])
+                .flatten(),
+        );
         found.sort_by_key(|finding| finding.level);
         found
     }
@@ -71,7 +79,14 @@ impl Checkup {
     }
 
     fn of_host(&self) -> [Option<Finding>; 4] {
-        let Hardware { shm_mb, open_files, usable_cores, logical_cores, ram_mb, .. } = self.hardware;
+        let Hardware {
+            shm_mb,
+            open_files,
+            usable_cores,
+            logical_cores,
+            ram_mb,
+            ..
+        } = self.hardware;
         let shm = shm_mb.filter(|&mb| mb > 0.0 && mb < 1024.0).map(|mb| {
             warning("small_shm", format!("/dev/shm holds only {}, and DataLoader workers pass their batches through it. In Docker, add --shm-size=8g or --ipc=host.", text::memory(mb)))
         });
@@ -88,7 +103,14 @@ impl Checkup {
     }
 
     fn of_python(&self) -> Option<Finding> {
-        let Torch { python, torch, cuda, uses_gpu, error, .. } = &self.python;
+        let Torch {
+            python,
+            torch,
+            cuda,
+            uses_gpu,
+            error,
+            ..
+        } = &self.python;
         let error = error.as_deref().unwrap_or("it finds no device");
         if torch.is_none() {
             return Some(note(
@@ -126,7 +148,11 @@ impl Checkup {
 
     fn of_worker(&self) -> Option<Finding> {
         let error = self.worker.error.as_ref()?;
-        let hint = self.worker.hint.as_deref().unwrap_or("run `orchestrate setup-worker`");
+        let hint = self
+            .worker
+            .hint
+            .as_deref()
+            .unwrap_or("run `orchestrate setup-worker`");
         Some(note(
             "no_worker",
             format!(
@@ -167,7 +193,10 @@ mod tests {
         let mut sick = healthy();
         (sick.hardware.shm_mb, sick.python.uses_gpu) = (Some(64.0), Some(false));
         let findings = sick.findings();
-        assert_eq!(findings.iter().map(|f| f.code).collect::<Vec<_>>(), ["small_shm", "torch_without_gpu"]);
+        assert_eq!(
+            findings.iter().map(|f| f.code).collect::<Vec<_>>(),
+            ["small_shm", "torch_without_gpu"]
+        );
         assert!(findings[1].message.contains("needs CUDA 13.0"));
     }
 }

@@ -22,10 +22,14 @@ pub enum Figure {
 
 impl Figure {
     pub fn of(self, outcome: &Outcome) -> Option<f64> {
-        let from_nvml = outcome.vram_source.is_some_and(|source| source != VramSource::Trial);
+        let from_nvml = outcome
+            .vram_source
+            .is_some_and(|source| source != VramSource::Trial);
         match self {
             Self::Process => outcome.peak_vram_mb.filter(|_| from_nvml),
-            Self::Reserved => outcome.peak_reserved_mb.or(outcome.peak_vram_mb.filter(|_| !from_nvml)),
+            Self::Reserved => outcome
+                .peak_reserved_mb
+                .or(outcome.peak_vram_mb.filter(|_| !from_nvml)),
             Self::Allocated => outcome.peak_allocated_mb,
             Self::HostRam => outcome.peak_ram_mb,
         }
@@ -34,9 +38,18 @@ impl Figure {
     /// The fullest count that every trial has, or else that some have.
     pub fn fullest(outcomes: &[&Outcome]) -> Self {
         let mut on_gpu = [Self::Process, Self::Reserved, Self::Allocated].into_iter();
-        let count = |figure: &Self| outcomes.iter().filter_map(|outcome| figure.of(outcome)).count();
-        let shared = on_gpu.clone().find(|figure| count(figure) == outcomes.len().max(1));
-        shared.or_else(|| on_gpu.find(|figure| count(figure) > 0)).unwrap_or(Self::HostRam)
+        let count = |figure: &Self| {
+            outcomes
+                .iter()
+                .filter_map(|outcome| figure.of(outcome))
+                .count()
+        };
+        let shared = on_gpu
+            .clone()
+            .find(|figure| count(figure) == outcomes.len().max(1));
+        shared
+            .or_else(|| on_gpu.find(|figure| count(figure) > 0))
+            .unwrap_or(Self::HostRam)
     }
 
     pub fn name(self) -> &'static str {
@@ -60,14 +73,25 @@ pub struct Curve {
 impl Curve {
     pub fn new(outcomes: &[&Outcome], figure: Figure) -> Self {
         let mut peaks: BTreeMap<u32, f64> = BTreeMap::new();
-        for (batch, mb) in outcomes.iter().filter_map(|o| Some((o.batch_size, figure.of(o)?))) {
-            peaks.entry(batch).and_modify(|peak| *peak = peak.max(mb)).or_insert(mb);
+        for (batch, mb) in outcomes
+            .iter()
+            .filter_map(|o| Some((o.batch_size, figure.of(o)?)))
+        {
+            peaks
+                .entry(batch)
+                .and_modify(|peak| *peak = peak.max(mb))
+                .or_insert(mb);
         }
         let tensors = matches!(figure, Figure::Process | Figure::Reserved)
             .then(|| Self::new(outcomes, Figure::Allocated));
         Self {
-            points: peaks.into_iter().map(|(batch, mb)| (batch.into(), mb)).collect(),
-            least_slope: tensors.and_then(|tensors| tensors.last_slope()).unwrap_or(0.0),
+            points: peaks
+                .into_iter()
+                .map(|(batch, mb)| (batch.into(), mb))
+                .collect(),
+            least_slope: tensors
+                .and_then(|tensors| tensors.last_slope())
+                .unwrap_or(0.0),
         }
     }
 
@@ -83,19 +107,34 @@ impl Curve {
     /// Small batches lie on a floor that gradients set, so near points say more than one line through all.
     pub fn at(&self, batch: u32) -> Option<f64> {
         let (batch, beyond) = (f64::from(batch), self.last_slope()?);
-        let above = self.points.partition_point(|&(measured, _)| measured < batch);
+        let above = self
+            .points
+            .partition_point(|&(measured, _)| measured < batch);
         let (from, slope) = match above {
-            0 => (self.points[0], slope(self.points[0], self.points[1]).max(0.0)),
+            0 => (
+                self.points[0],
+                slope(self.points[0], self.points[1]).max(0.0),
+            ),
             _ if above == self.points.len() => (self.points[above - 1], beyond),
-            _ => (self.points[above - 1], slope(self.points[above - 1], self.points[above])),
+            _ => (
+                self.points[above - 1],
+                slope(self.points[above - 1], self.points[above]),
+            ),
         };
         Some((from.1 + slope * (batch - from.0)).max(0.0))
     }
 
     /// Up to the last point, from one far enough before it that the allocator's rounding does not tilt the line.
     fn last_slope(&self) -> Option<f64> {
-        let [first, .., last] = self.points[..] else { return None };
-        let from = self.points.iter().copied().rfind(|&(batch, _)| 2.0 * batch <= last.0).unwrap_or(first);
+        let [first, .., last] = self.points[..] else {
+            return None;
+        };
+        let from = self
+            .points
+            .iter()
+            .copied()
+            .rfind(|&(batch, _)| 2.0 * batch <= last.0)
+            .unwrap_or(first);
         Some(slope(from, last).max(self.least_slope))
     }
 
@@ -127,12 +166,26 @@ mod tests {
     use super::*;
 
     /// Reserved MiB of PyTorch jobs in bf16 on an H200.
-    const RESNET50: [(f64, f64); 6] =
-        [(8.0, 824.0), (16.0, 1246.0), (32.0, 2012.0), (64.0, 3488.0), (128.0, 6582.0), (256.0, 12778.0)];
-    const GPT: [(f64, f64); 4] = [(8.0, 6212.0), (32.0, 18790.0), (64.0, 36600.0), (128.0, 72340.0)];
+    const RESNET50: [(f64, f64); 6] = [
+        (8.0, 824.0),
+        (16.0, 1246.0),
+        (32.0, 2012.0),
+        (64.0, 3488.0),
+        (128.0, 6582.0),
+        (256.0, 12778.0),
+    ];
+    const GPT: [(f64, f64); 4] = [
+        (8.0, 6212.0),
+        (32.0, 18790.0),
+        (64.0, 36600.0),
+        (128.0, 72340.0),
+    ];
 
     fn through(points: Vec<(f64, f64)>) -> Curve {
-        Curve { points, least_slope: 0.0 }
+        Curve {
+            points,
+            least_slope: 0.0,
+        }
     }
 
     #[test]
@@ -142,7 +195,10 @@ mod tests {
                 let mut rest = points.to_vec();
                 let (batch, measured) = rest.remove(held);
                 let predicted = through(rest).at(batch as u32).unwrap();
-                assert!((predicted / measured - 1.0).abs() < 0.03, "{batch}: {predicted} for {measured}");
+                assert!(
+                    (predicted / measured - 1.0).abs() < 0.03,
+                    "{batch}: {predicted} for {measured}"
+                );
             }
         }
     }
@@ -151,7 +207,13 @@ mod tests {
     fn the_largest_batch_is_the_last_within_the_limit() {
         let curve = through(vec![(10.0, 200.0), (20.0, 300.0)]);
         assert_eq!(curve.costs(), Some((100.0, 10.0)));
-        assert_eq!([1005.0, 50.0].map(|limit| curve.largest_within(limit)), [Some(90), None]);
-        assert_eq!(through(vec![(10.0, 200.0), (20.0, 190.0)]).largest_within(1000.0), None);
+        assert_eq!(
+            [1005.0, 50.0].map(|limit| curve.largest_within(limit)),
+            [Some(90), None]
+        );
+        assert_eq!(
+            through(vec![(10.0, 200.0), (20.0, 190.0)]).largest_within(1000.0),
+            None
+        );
     }
 }

@@ -61,13 +61,19 @@ pub struct Ladder<'a> {
 fn verdict(trial: &Trial) -> Verdict {
     let Trial { outcome, facts, .. } = trial;
     let asked = outcome.cell().batch_size;
-    let per_rank = facts.dataset_size.map(|all| all.div_ceil(facts.world_size.unwrap_or(1).max(1).into()));
+    let per_rank = facts
+        .dataset_size
+        .map(|all| all.div_ceil(facts.world_size.unwrap_or(1).max(1).into()));
     let ran_out = outcome.cause == Some(Cause::BadConfig) && facts.epoch_batches == Some(1);
     let names_data = |error: &String| error.contains("dataset") || error.contains("samples");
     match outcome.status {
         Status::Oom => Verdict::OutOfMemory,
-        _ if ran_out || per_rank.is_some_and(|samples| samples < asked.into()) => Verdict::TooLittleData,
-        _ if outcome.cause == Some(Cause::BatchTooLarge) && outcome.error.iter().any(names_data) => {
+        _ if ran_out || per_rank.is_some_and(|samples| samples < asked.into()) => {
+            Verdict::TooLittleData
+        }
+        _ if outcome.cause == Some(Cause::BatchTooLarge)
+            && outcome.error.iter().any(names_data) =>
+        {
             Verdict::TooLittleData
         }
         Status::Success if outcome.batch_size != asked => Verdict::OtherBatch,
@@ -78,16 +84,17 @@ fn verdict(trial: &Trial) -> Verdict {
 
 impl<'a> Rung<'a> {
     fn fits(&self) -> bool {
-        self.short.map(verdict) == Some(Verdict::Fits) && self.full.map(verdict) != Some(Verdict::OutOfMemory)
+        self.short.map(verdict) == Some(Verdict::Fits)
+            && self.full.map(verdict) != Some(Verdict::OutOfMemory)
     }
 
     fn row(&self) -> Option<BatchRow> {
         let trial = self.full.or(self.short)?;
         let (outcome, verdict) = (&trial.outcome, verdict(trial));
         let error = match (verdict, trial.facts.dataset_size) {
-            (Verdict::TooLittleData, Some(samples)) => {
-                Some(format!("the dataset has {samples} samples, too few for the steps of this batch"))
-            }
+            (Verdict::TooLittleData, Some(samples)) => Some(format!(
+                "the dataset has {samples} samples, too few for the steps of this batch"
+            )),
             (Verdict::OtherBatch, _) => Some(format!("the job ran batch {}", outcome.batch_size)),
             _ => outcome.error.clone(),
         };
@@ -113,15 +120,27 @@ impl<'a> Rung<'a> {
 impl<'a> Ladder<'a> {
     pub fn new(results: &'a Results, plan: &'a Plan) -> Self {
         let rung = |cell: Cell| {
-            let trials = results.get(&cell).map_or(&[][..], |standing| &standing.trials);
+            let trials = results
+                .get(&cell)
+                .map_or(&[][..], |standing| &standing.trials);
             let latest = |purpose| trials.iter().rfind(|trial| trial.purpose == purpose);
-            let is_short = |trial: &&Trial| !matches!(trial.purpose, Purpose::Epochs | Purpose::Profile);
+            let is_short =
+                |trial: &&Trial| !matches!(trial.purpose, Purpose::Epochs | Purpose::Profile);
             // A run of other epochs or another profile answers another question.
-            let full = latest(Purpose::Epochs).filter(|trial| trial.task == Task::Epochs(plan.epochs));
+            let full =
+                latest(Purpose::Epochs).filter(|trial| trial.task == Task::Epochs(plan.epochs));
             let profiled = latest(Purpose::Profile).filter(|trial| plan.is_profiled_by(trial.task));
-            Rung { short: trials.iter().rfind(is_short), full, profiled, cell }
+            Rung {
+                short: trials.iter().rfind(is_short),
+                full,
+                profiled,
+                cell,
+            }
         };
-        Self { plan, rungs: plan.space.cells().map(rung).collect() }
+        Self {
+            plan,
+            rungs: plan.space.cells().map(rung).collect(),
+        }
     }
 
     /// The smallest batch that has not run, unless a smaller one shows that it cannot.
@@ -131,8 +150,13 @@ impl<'a> Ladder<'a> {
             Verdict::TooLittleData => true,
             _ => trial.outcome.cause == Some(Cause::BatchTooLarge),
         };
-        let mut reachable = self.rungs.iter().take_while(|rung| !rung.short.is_some_and(ends_climb));
-        reachable.find(|rung| rung.short.is_none()).map(|rung| rung.cell.clone())
+        let mut reachable = self
+            .rungs
+            .iter()
+            .take_while(|rung| !rung.short.is_some_and(ends_climb));
+        reachable
+            .find(|rung| rung.short.is_none())
+            .map(|rung| rung.cell.clone())
     }
 
     /// The largest batch that fits, as far as is known.
@@ -145,22 +169,36 @@ impl<'a> Ladder<'a> {
     }
 
     pub fn untried(&self) -> Vec<u32> {
-        self.rungs.iter().filter(|rung| rung.short.is_none()).map(|rung| rung.cell.batch_size).collect()
+        self.rungs
+            .iter()
+            .filter(|rung| rung.short.is_none())
+            .map(|rung| rung.cell.batch_size)
+            .collect()
     }
 
     /// The short trials of the batches that fit.
     pub fn fitting(&self) -> Vec<&'a Outcome> {
-        self.rungs.iter().filter(|rung| rung.fits()).filter_map(|rung| Some(&rung.short?.outcome)).collect()
+        self.rungs
+            .iter()
+            .filter(|rung| rung.fits())
+            .filter_map(|rung| Some(&rung.short?.outcome))
+            .collect()
     }
 
     fn trials(&self) -> impl Iterator<Item = &'a Trial> + '_ {
-        self.rungs.iter().flat_map(|rung| [rung.short, rung.full, rung.profiled]).flatten()
+        self.rungs
+            .iter()
+            .flat_map(|rung| [rung.short, rung.full, rung.profiled])
+            .flatten()
     }
 
     /// From the smallest batch, whose first samples add least to the model's memory. An OOM knows them too.
     pub fn facts(&self) -> Facts {
         let telling = self.trials().find(|trial| trial.outcome.succeeded());
-        telling.or_else(|| self.trials().next()).map(|trial| trial.facts.clone()).unwrap_or_default()
+        telling
+            .or_else(|| self.trials().next())
+            .map(|trial| trial.facts.clone())
+            .unwrap_or_default()
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -175,7 +213,10 @@ impl<'a> Ladder<'a> {
             )
         });
         let said: BTreeSet<&String> = self.trials().flat_map(|trial| &trial.warnings).collect();
-        let said = said.into_iter().take(5).map(|message| warning("trial", message));
+        let said = said
+            .into_iter()
+            .take(5)
+            .map(|message| warning("trial", message));
         crowded.into_iter().chain(changed).chain(said).collect()
     }
 }

@@ -25,7 +25,9 @@ impl Pressure {
     pub fn warning(self) -> Option<&'static str> {
         match self {
             Self::Low => None,
-            Self::High => Some("over 75%, which leaves little room for a longer batch or an evaluation"),
+            Self::High => {
+                Some("over 75%, which leaves little room for a longer batch or an evaluation")
+            }
             Self::Critical => Some("over 90%, so an out-of-memory error is close"),
         }
     }

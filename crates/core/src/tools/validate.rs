@@ -94,15 +94,25 @@ impl Validation {
                 .map(|row| row.batch_size)
                 .collect()
         };
-        let full = ladder.top().and_then(|rung| rung.full).filter(|trial| trial.outcome.succeeded());
+        let full = ladder
+            .top()
+            .and_then(|rung| rung.full)
+            .filter(|trial| trial.outcome.succeeded());
         let profiled = ladder.top().and_then(|rung| rung.profiled);
 
         let mut findings = ladder.findings();
         if let Next::Run(next) = search::next(results, plan) {
-            let message = format!("The run is unfinished: {} ({}) is next.", next.cell, next.purpose.name());
+            let message = format!(
+                "The run is unfinished: {} ({}) is next.",
+                next.cell,
+                next.purpose.name()
+            );
             findings.insert(0, warning("unfinished", message));
         }
-        if let Some(row) = batches.iter().find(|row| row.in_full && row.verdict == Verdict::OutOfMemory) {
+        if let Some(row) = batches
+            .iter()
+            .find(|row| row.in_full && row.verdict == Verdict::OutOfMemory)
+        {
             let message = format!(
                 "Batch {} came through its first steps, but ran out of memory in the full run.",
                 row.batch_size
@@ -128,9 +138,10 @@ impl Validation {
 
 fn doubts(full: &Trial, plan: &Plan) -> [Option<Finding>; 3] {
     let short = match full.course.and_then(|course| course.epochs) {
-        None => {
-            Some(note("no_epochs", "The job does not show where an epoch ends, so it ran to its own end."))
-        }
+        None => Some(note(
+            "no_epochs",
+            "The job does not show where an epoch ends, so it ran to its own end.",
+        )),
         Some(done) if done < plan.epochs.into() => Some(warning(
             "ended_early",
             format!(
@@ -144,14 +155,22 @@ fn doubts(full: &Trial, plan: &Plan) -> [Option<Finding>; 3] {
     let tight = plan.exceeds_vram(&full.outcome).then(|| {
         warning(
             "over_limit",
-            format!("It fits, but takes more GPU memory than the limit of {} (--max-vram).", plan.max_vram),
+            format!(
+                "It fits, but takes more GPU memory than the limit of {} (--max-vram).",
+                plan.max_vram
+            ),
         )
     });
     let disturbed = full.outcome.disturbed.as_ref();
     [
         short,
         tight,
-        disturbed.map(|why| warning("disturbed", format!("The time and the rate are in doubt: {why}."))),
+        disturbed.map(|why| {
+            warning(
+                "disturbed",
+                format!("The time and the rate are in doubt: {why}."),
+            )
+        }),
     ]
 }
 
@@ -166,13 +185,22 @@ fn profile_gap(full: &Trial, profiled: Option<&Trial>) -> Option<Finding> {
     let trial = profiled?;
     match &trial.profile {
         None => {
-            let why = trial.outcome.error.as_deref().unwrap_or("the trial reported none");
-            Some(warning("no_profile", format!("There is no profile: {why}. See trials/{}.log.", trial.id)))
+            let why = trial
+                .outcome
+                .error
+                .as_deref()
+                .unwrap_or("the trial reported none");
+            Some(warning(
+                "no_profile",
+                format!("There is no profile: {why}. See trials/{}.log.", trial.id),
+            ))
         }
-        Some(Profile { gpu_ms: None, .. }) if trial.facts.device.as_deref() == Some("cuda") => Some(warning(
-            "no_gpu_profile",
-            "The profiler saw no GPU work, so operations are ranked by CPU time. CUPTI may be missing, or in use by another profiler.",
-        )),
+        Some(Profile { gpu_ms: None, .. }) if trial.facts.device.as_deref() == Some("cuda") => {
+            Some(warning(
+                "no_gpu_profile",
+                "The profiler saw no GPU work, so operations are ranked by CPU time. CUPTI may be missing, or in use by another profiler.",
+            ))
+        }
         Some(_) => None,
     }
 }

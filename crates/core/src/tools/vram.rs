@@ -36,10 +36,14 @@ impl MemoryTable {
         let curve = Curve::new(&fitting, figure);
         let limit_mb = match figure {
             Figure::HostRam => plan.max_ram_mb.or(plan.max_vram.of(hardware.ram_mb)),
-            _ => plan.max_vram.of(fitting.iter().find_map(|outcome| outcome.total_vram_mb)),
+            _ => plan
+                .max_vram
+                .of(fitting.iter().find_map(|outcome| outcome.total_vram_mb)),
         };
-        let first_oom =
-            batches.iter().find(|row| row.verdict == Verdict::OutOfMemory).map(|row| row.batch_size);
+        let first_oom = batches
+            .iter()
+            .find(|row| row.verdict == Verdict::OutOfMemory)
+            .map(|row| row.batch_size);
         let predicted = limit_mb.and_then(|limit| curve.largest_within(limit));
 
         let mut findings = ladder.findings();
@@ -63,7 +67,8 @@ impl MemoryTable {
             per_sample_mb,
             largest_batch: ladder.top().map(|rung| rung.cell.batch_size),
             limit_mb,
-            predicted_largest_batch: predicted.filter(|&batch| first_oom.is_none_or(|oom| batch < oom)),
+            predicted_largest_batch: predicted
+                .filter(|&batch| first_oom.is_none_or(|oom| batch < oom)),
             batches,
             findings,
         }

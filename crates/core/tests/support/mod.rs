@@ -58,17 +58,24 @@ impl Job {
     pub fn random(rng: &mut Rng) -> Self {
         let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
         let gpu_rate = between(300.0, 30_000.0);
-        let (cliff_at, cliff_width) =
-            (1 << between(4.0, 10.0) as u32, if between(1.0, 4.0) < 2.0 { 1 } else { 1024 });
+        let (cliff_at, cliff_width) = (
+            1 << between(4.0, 10.0) as u32,
+            if between(1.0, 4.0) < 2.0 { 1 } else { 1024 },
+        );
         Self {
             launch_seconds: between(0.003, 0.04),
             gpu_fixed_seconds: between(0.0005, 0.01),
             gpu_rate,
             worker_rate: gpu_rate / between(0.5, 30.0),
             cores: between(4.0, 20.0) as u32,
-            cliff: (between(1.0, 10.0) < 2.5).then(|| (cliff_at, cliff_at * cliff_width, between(1.15, 2.0))),
+            cliff: (between(1.0, 10.0) < 2.5)
+                .then(|| (cliff_at, cliff_at * cliff_width, between(1.15, 2.0))),
             mb_per_sample: between(5.0, 800.0),
-            noise: [between(0.02, 0.2), between(0.003, 0.03), between(0.002, 0.015)],
+            noise: [
+                between(0.02, 0.2),
+                between(0.003, 0.03),
+                between(0.002, 0.015),
+            ],
             reports_queue: between(1.0, 10.0) < 5.0,
             own_setting: (between(1.0, 10.0) < 4.0)
                 .then(|| (1 << between(4.0, 8.0) as u32, between(0.5, 9.0) as u32)),
@@ -88,7 +95,10 @@ impl Job {
             .map_or(1.0, |cliff| cliff.2);
         let step = (self.launch_seconds * self.crowding(cell).sqrt())
             .max(self.gpu_fixed_seconds + batch / self.gpu_rate);
-        (step * cliff, batch / self.worker_rate * self.crowding(cell).powf(1.3))
+        (
+            step * cliff,
+            batch / self.worker_rate * self.crowding(cell).powf(1.3),
+        )
     }
 
     pub fn memory_mb(&self, cell: &Cell) -> f64 {
@@ -98,15 +108,21 @@ impl Job {
     /// The rate without noise.
     pub fn true_rate(&self, cell: &Cell) -> f64 {
         let (step, load) = self.costs(cell);
-        let seconds =
-            if cell.num_workers == 0 { step + load } else { step.max(load / f64::from(cell.num_workers)) };
+        let seconds = if cell.num_workers == 0 {
+            step + load
+        } else {
+            step.max(load / f64::from(cell.num_workers))
+        };
         f64::from(cell.batch_size) / seconds
     }
 
     /// The steps of one process, without end. The first takes a second.
     pub fn steps<'a>(&'a self, cell: &Cell, rng: &'a mut Rng) -> impl Iterator<Item = Line> + 'a {
-        let ((step, load), workers, samples) =
-            (self.costs(cell), cell.num_workers as usize, f64::from(cell.batch_size));
+        let ((step, load), workers, samples) = (
+            self.costs(cell),
+            cell.num_workers as usize,
+            f64::from(cell.batch_size),
+        );
         let (memory, luck) = (self.memory_mb(cell), 1.0 + self.noise[2] * normal(rng));
         let (mut t, mut drift, mut taken) = (0.0_f64, normal(rng), 0);
         let mut free_at = vec![0.0_f64; workers];
@@ -120,7 +136,9 @@ impl Job {
                 queue.push_back(*worker);
             }
             let ready = queue.iter().filter(|&&at| at <= t).count() as f64;
-            let wait = queue.pop_front().map_or_else(|| noisy(load), |at| (at - t).max(0.0));
+            let wait = queue
+                .pop_front()
+                .map_or_else(|| noisy(load), |at| (at - t).max(0.0));
             if workers > 0 {
                 // Taking a batch sets its worker going on another.
                 let worker = &mut free_at[taken % workers];
@@ -143,28 +161,50 @@ impl Job {
     }
 
     pub fn trial(&self, assignment: &Assignment, rng: &mut Rng) -> Trial {
-        let Assignment { cell, purpose, rule, .. } = assignment;
+        let Assignment {
+            cell,
+            purpose,
+            rule,
+            ..
+        } = assignment;
         let (mut outcome, mut wall_seconds) = (Outcome::of(cell), 1.0);
         if self.memory_mb(cell) > TOTAL_MB {
             outcome.fail(Cause::GpuOom, "CUDA out of memory".into());
         } else {
             (outcome, wall_seconds) = measure(cell, *rule, self.steps(cell, rng));
             let busy = self.gpu_fixed_seconds + f64::from(cell.batch_size) / self.gpu_rate;
-            outcome.avg_gpu_util = outcome.avg_batch_cost.map(|step| 100.0 * (busy / step).min(1.0));
+            outcome.avg_gpu_util = outcome
+                .avg_batch_cost
+                .map(|step| 100.0 * (busy / step).min(1.0));
         }
         let (own_batch_size, own_num_workers) = self.own_setting.unzip();
-        let facts = Facts { own_batch_size, own_num_workers, ..Facts::default() };
-        Trial { outcome, purpose: *purpose, wall_seconds, facts, ..Trial::default() }
+        let facts = Facts {
+            own_batch_size,
+            own_num_workers,
+            ..Facts::default()
+        };
+        Trial {
+            outcome,
+            purpose: *purpose,
+            wall_seconds,
+            facts,
+            ..Trial::default()
+        }
     }
 }
 
 pub fn step_at(t: f64, samples: f64) -> Line {
-    Line { t: Some(t), samples: Some(samples), ..Line::default() }
+    Line {
+        t: Some(t),
+        samples: Some(samples),
+        ..Line::default()
+    }
 }
 
 /// Feeds steps to a meter until it has enough. Also returns the time of the last one.
 pub fn measure(cell: &Cell, rule: Rule, steps: impl IntoIterator<Item = Line>) -> (Outcome, f64) {
-    let (mut meter, mut outcome, mut t) = (Meter::new(rule, cell.num_workers), Outcome::of(cell), 0.0);
+    let (mut meter, mut outcome, mut t) =
+        (Meter::new(rule, cell.num_workers), Outcome::of(cell), 0.0);
     for step in steps.into_iter().take(2_000_000) {
         t = step.t.unwrap();
         meter.push(Event::Step(step));
@@ -177,10 +217,16 @@ pub fn measure(cell: &Cell, rule: Rule, steps: impl IntoIterator<Item = Line>) -
 }
 
 pub fn plan(mode: Mode, largest_batch: u32, most_workers: u32) -> Plan {
-    let batch = (3..=largest_batch.ilog2()).map(|power| 1 << power).collect();
+    let batch = (3..=largest_batch.ilog2())
+        .map(|power| 1 << power)
+        .collect();
     Plan {
         mode,
-        space: Space { batch, workers: (0..=most_workers).collect(), ..Space::default() },
+        space: Space {
+            batch,
+            workers: (0..=most_workers).collect(),
+            ..Space::default()
+        },
         ..Plan::default()
     }
 }
@@ -189,8 +235,13 @@ pub fn plan(mode: Mode, largest_batch: u32, most_workers: u32) -> Plan {
 pub fn search(plan: &Plan, mut trial: impl FnMut(&Assignment) -> Trial) -> Results {
     let mut results = Results::default();
     for sequence in 0..1000 {
-        let Next::Run(assignment) = search::next(&results, plan) else { return results };
-        results.add(Trial { sequence, ..trial(&assignment) });
+        let Next::Run(assignment) = search::next(&results, plan) else {
+            return results;
+        };
+        results.add(Trial {
+            sequence,
+            ..trial(&assignment)
+        });
     }
     panic!("the search does not end");
 }

@@ -61,8 +61,16 @@ impl Gpus {
             Ok(nvml) => nvml,
             Err(error) => {
                 let missing = matches!(error, nvml_wrapper::error::NvmlError::LibloadingError(_));
-                let why = if missing { "no NVIDIA driver".into() } else { format!("NVML: {error}") };
-                return Self { nvml: None, visible: Vec::new(), absence: Some(why) };
+                let why = if missing {
+                    "no NVIDIA driver".into()
+                } else {
+                    format!("NVML: {error}")
+                };
+                return Self {
+                    nvml: None,
+                    visible: Vec::new(),
+                    absence: Some(why),
+                };
             }
         };
         let all: Vec<Gpu> = (0..nvml.device_count().unwrap_or(0))
@@ -70,24 +78,41 @@ impl Gpus {
             .collect();
         let list = std::env::var("CUDA_VISIBLE_DEVICES").ok();
         let by_bus = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
-        let absence =
-            if all.is_empty() { "the driver sees none" } else { "CUDA_VISIBLE_DEVICES hides them all" };
-        let visible =
-            visible::select(all, list.as_deref(), by_bus, |uuid| describe(&nvml.device_by_uuid(uuid).ok()?));
-        Self { absence: visible.is_empty().then(|| absence.into()), nvml: Some(Arc::new(nvml)), visible }
+        let absence = if all.is_empty() {
+            "the driver sees none"
+        } else {
+            "CUDA_VISIBLE_DEVICES hides them all"
+        };
+        let visible = visible::select(all, list.as_deref(), by_bus, |uuid| {
+            describe(&nvml.device_by_uuid(uuid).ok()?)
+        });
+        Self {
+            absence: visible.is_empty().then(|| absence.into()),
+            nvml: Some(Arc::new(nvml)),
+            visible,
+        }
     }
 
     /// What a process sees that is shown only these GPUs.
     pub fn only(&self, gpus: &[Gpu]) -> Self {
-        Self { nvml: self.nvml.clone(), visible: gpus.to_vec(), absence: None }
+        Self {
+            nvml: self.nvml.clone(),
+            visible: gpus.to_vec(),
+            absence: None,
+        }
     }
 
     /// The cores that are closest to the GPU. Empty where the driver does not say.
     pub fn near_cores(&self, gpu: &Gpu) -> Vec<usize> {
         const BITS: usize = c_ulong::BITS as usize;
         let words = nix::sched::CpuSet::count() / BITS;
-        let mask = self.device(gpu).and_then(|device| device.cpu_affinity(words).ok()).unwrap_or_default();
-        (0..mask.len() * BITS).filter(|core| mask[core / BITS] >> (core % BITS) & 1 == 1).collect()
+        let mask = self
+            .device(gpu)
+            .and_then(|device| device.cpu_affinity(words).ok())
+            .unwrap_or_default();
+        (0..mask.len() * BITS)
+            .filter(|core| mask[core / BITS] >> (core % BITS) & 1 == 1)
+            .collect()
     }
 
     /// In CUDA's order.
@@ -102,10 +127,14 @@ impl Gpus {
 
     /// The driver's version, and the newest CUDA that it supports.
     pub fn driver_versions(&self) -> (Option<String>, Option<String>) {
-        let Some(nvml) = &self.nvml else { return (None, None) };
+        let Some(nvml) = &self.nvml else {
+            return (None, None);
+        };
         (
             nvml.sys_driver_version().ok(),
-            nvml.sys_cuda_driver_version().ok().map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)),
+            nvml.sys_cuda_driver_version()
+                .ok()
+                .map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)),
         )
     }
 
@@ -114,7 +143,9 @@ impl Gpus {
     }
 
     pub fn read(&self, gpu: &Gpu) -> Reading {
-        let Some(device) = self.device(gpu) else { return Reading::default() };
+        let Some(device) = self.device(gpu) else {
+            return Reading::default();
+        };
         let slowed = ThrottleReasons::HW_SLOWDOWN
             | ThrottleReasons::SW_THERMAL_SLOWDOWN
             | ThrottleReasons::HW_THERMAL_SLOWDOWN
@@ -123,26 +154,45 @@ impl Gpus {
             UsedGpuMemory::Used(bytes) if bytes > 0 => Some(bytes as f64 / MIB),
             _ => None,
         };
-        let processes = device.running_compute_processes().unwrap_or_default().into_iter();
+        let processes = device
+            .running_compute_processes()
+            .unwrap_or_default()
+            .into_iter();
         Reading {
-            used_mb: device.memory_info().ok().map(|memory| memory.used as f64 / MIB),
-            utilization: device.utilization_rates().ok().map(|rates| f64::from(rates.gpu)),
+            used_mb: device
+                .memory_info()
+                .ok()
+                .map(|memory| memory.used as f64 / MIB),
+            utilization: device
+                .utilization_rates()
+                .ok()
+                .map(|rates| f64::from(rates.gpu)),
             processes: processes
-                .map(|process| Process { pid: process.pid, mb: size(process.used_gpu_memory) })
+                .map(|process| Process {
+                    pid: process.pid,
+                    mb: size(process.used_gpu_memory),
+                })
                 .collect(),
-            throttled: device.current_throttle_reasons().is_ok_and(|reasons| reasons.intersects(slowed)),
+            throttled: device
+                .current_throttle_reasons()
+                .is_ok_and(|reasons| reasons.intersects(slowed)),
         }
     }
 
     /// The processes that have run kernels in the last second, where NVML can tell.
     pub fn busy_pids(&self, gpu: &Gpu) -> Vec<u32> {
-        let since =
-            SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_micros() as u64 - 1_000_000);
+        let since = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |now| now.as_micros() as u64 - 1_000_000);
         let samples = self
             .device(gpu)
             .and_then(|device| device.process_utilization_stats(since).ok())
             .unwrap_or_default();
-        samples.into_iter().filter(|sample| sample.sm_util >= 5).map(|sample| sample.pid).collect()
+        samples
+            .into_iter()
+            .filter(|sample| sample.sm_util >= 5)
+            .map(|sample| sample.pid)
+            .collect()
     }
 
     /// The whole GPU's energy counter. A call takes several milliseconds.
@@ -155,16 +205,27 @@ impl Reading {
     /// Who holds or uses the GPU, for a reading taken while no trial runs.
     pub fn neighbours(&self, gpu: &Gpu) -> Option<String> {
         let describe = |process: &Process| {
-            let name = crate::process::name(process.pid).map_or(String::new(), |name| format!("{name}, "));
-            let holds =
-                process.mb.map_or(String::new(), |mb| format!(", {}", orchestrate_core::text::memory(mb)));
+            let name =
+                crate::process::name(process.pid).map_or(String::new(), |name| format!("{name}, "));
+            let holds = process.mb.map_or(String::new(), |mb| {
+                format!(", {}", orchestrate_core::text::memory(mb))
+            });
             format!("{name}pid {}{holds}", process.pid)
         };
         if !self.processes.is_empty() {
-            return Some(self.processes.iter().take(3).map(describe).collect::<Vec<_>>().join("; "));
+            return Some(
+                self.processes
+                    .iter()
+                    .take(3)
+                    .map(describe)
+                    .collect::<Vec<_>>()
+                    .join("; "),
+            );
         }
         // A container may list no process at all. A desktop and the driver take less than this.
-        let held = self.used_mb.filter(|&mb| mb > (0.03 * gpu.total_mb.unwrap_or(0.0)).max(1024.0))?;
+        let held = self
+            .used_mb
+            .filter(|&mb| mb > (0.03 * gpu.total_mb.unwrap_or(0.0)).max(1024.0))?;
         Some(format!(
             "{} in use by processes that are not visible from here",
             orchestrate_core::text::memory(held)

@@ -15,7 +15,11 @@ pub fn select(
         // CUDA puts the fastest first, by a rule that it does not publish. This guess only matters
         // among unlike models, and a trial's memory is read from wherever its processes turn up.
         all.sort_by_key(|gpu| {
-            Reverse(gpu.compute_capability.as_ref().and_then(|cc| cc.replace('.', "").parse::<u32>().ok()))
+            Reverse(
+                gpu.compute_capability
+                    .as_ref()
+                    .and_then(|cc| cc.replace('.', "").parse::<u32>().ok()),
+            )
         });
     }
     let Some(list) = list else { return all };
@@ -23,8 +27,13 @@ pub fn select(
         Ok(index) => all.get(index).cloned(),
         Err(_) if name.starts_with("MIG-") => find_instance(name),
         Err(_) => {
-            let mut matching = all.iter().filter(|gpu| !name.is_empty() && gpu.uuid.starts_with(name));
-            matching.next().filter(|_| matching.next().is_none()).cloned()
+            let mut matching = all
+                .iter()
+                .filter(|gpu| !name.is_empty() && gpu.uuid.starts_with(name));
+            matching
+                .next()
+                .filter(|_| matching.next().is_none())
+                .cloned()
         }
     };
     // As in CUDA, the list ends at the first entry that names no GPU.
@@ -41,8 +50,15 @@ mod tests {
             compute_capability: Some(cc.into()),
             ..Gpu::default()
         };
-        let all = vec![gpu("GPU-aa", "7.5"), gpu("GPU-ab", "9.0"), gpu("GPU-c", "9.0")];
-        select(all, list, by_bus, |uuid| Some(gpu(uuid, "9.0"))).into_iter().map(|gpu| gpu.uuid).collect()
+        let all = vec![
+            gpu("GPU-aa", "7.5"),
+            gpu("GPU-ab", "9.0"),
+            gpu("GPU-c", "9.0"),
+        ];
+        select(all, list, by_bus, |uuid| Some(gpu(uuid, "9.0")))
+            .into_iter()
+            .map(|gpu| gpu.uuid)
+            .collect()
     }
 
     #[test]

@@ -55,7 +55,10 @@ impl Watch {
     }
 
     fn was_there_before(&self, pid: u32) -> bool {
-        self.before.processes.iter().any(|process| process.pid == pid)
+        self.before
+            .processes
+            .iter()
+            .any(|process| process.pid == pid)
     }
 
     pub fn has_old_neighbour(&self) -> bool {
@@ -70,23 +73,35 @@ impl Watch {
         is_training: bool,
         is_ours: impl Fn(u32) -> bool,
     ) -> Option<f64> {
-        let (ours, others): (Vec<&Process>, Vec<&Process>) =
-            now.processes.iter().partition(|process| is_ours(process.pid));
-        let total =
-            |processes: &[&Process]| processes.iter().filter_map(|process| process.mb).reduce(|a, b| a + b);
+        let (ours, others): (Vec<&Process>, Vec<&Process>) = now
+            .processes
+            .iter()
+            .partition(|process| is_ours(process.pid));
+        let total = |processes: &[&Process]| {
+            processes
+                .iter()
+                .filter_map(|process| process.mb)
+                .reduce(|a, b| a + b)
+        };
         let own = total(&ours);
-        let growth = now.used_mb.zip(self.before.used_mb).map(|(now, before)| now - before);
+        let growth = now
+            .used_mb
+            .zip(self.before.used_mb)
+            .map(|(now, before)| now - before);
         self.own_mb = if own > self.own_mb { own } else { self.own_mb };
         self.growth_mb = self.growth_mb.max(growth.unwrap_or(0.0));
         self.others_mb = self.others_mb.max(total(&others).unwrap_or(0.0));
         for process in others {
             if !self.was_there_before(process.pid) && self.newcomers.insert(process.pid) {
                 // Some sandboxes put all of their processes down to pid 1.
-                self.has_local_newcomer |= process.pid > 1 && crate::process::name(process.pid).is_some();
+                self.has_local_newcomer |=
+                    process.pid > 1 && crate::process::name(process.pid).is_some();
             }
         }
-        self.busy_neighbour =
-            self.busy_neighbour.or(busy_pids.iter().copied().find(|&pid| self.was_there_before(pid)));
+        self.busy_neighbour = self.busy_neighbour.or(busy_pids
+            .iter()
+            .copied()
+            .find(|&pid| self.was_there_before(pid)));
         self.samples += u32::from(is_training);
         self.throttled += u32::from(is_training && now.throttled);
         own.or(growth.filter(|_| self.device_wide_mb().is_some()))
@@ -106,8 +121,12 @@ impl Watch {
     pub fn is_released(&self, now: &Reading, is_ours: impl Fn(u32) -> bool) -> bool {
         let listed = now.processes.iter().any(|process| is_ours(process.pid));
         let took = self.own_mb.is_some() || self.device_wide_mb().is_some();
-        let has_company = self.own_mb.is_some() && now.processes.iter().any(|process| !is_ours(process.pid));
-        let left = now.used_mb.zip(self.before.used_mb).is_some_and(|(now, before)| now > before + TRIFLE_MB);
+        let has_company =
+            self.own_mb.is_some() && now.processes.iter().any(|process| !is_ours(process.pid));
+        let left = now
+            .used_mb
+            .zip(self.before.used_mb)
+            .is_some_and(|(now, before)| now > before + TRIFLE_MB);
         !(listed || took && left && !has_company)
     }
 
@@ -118,23 +137,36 @@ impl Watch {
             .or(self.device_wide_mb().map(|mb| (mb, VramSource::Device)));
         let can_tell = self.own_mb.is_some() || self.has_local_newcomer;
         let was_shared = self.before.neighbours(&self.gpu).is_some();
-        let slowed_by =
-            if let Some(pid) = self.newcomers.first().filter(|_| can_tell).or(self.busy_neighbour.as_ref()) {
-                Some(format!("another process, pid {pid}, used the GPU"))
-            } else if was_shared && self.before.is_busy() {
-                Some("another process was using the GPU".into())
-            } else {
-                (self.throttled > 0 && 5 * self.throttled >= self.samples)
-                    .then(|| "the GPU was throttled by heat or its power supply".into())
-            };
-        let held_before = self.before.processes.iter().filter_map(|process| process.mb).reduce(|a, b| a + b);
-        let held_before = held_before.or(self.before.used_mb).filter(|_| was_shared).unwrap_or(0.0);
+        let slowed_by = if let Some(pid) = self
+            .newcomers
+            .first()
+            .filter(|_| can_tell)
+            .or(self.busy_neighbour.as_ref())
+        {
+            Some(format!("another process, pid {pid}, used the GPU"))
+        } else if was_shared && self.before.is_busy() {
+            Some("another process was using the GPU".into())
+        } else {
+            (self.throttled > 0 && 5 * self.throttled >= self.samples)
+                .then(|| "the GPU was throttled by heat or its power supply".into())
+        };
+        let held_before = self
+            .before
+            .processes
+            .iter()
+            .filter_map(|process| process.mb)
+            .reduce(|a, b| a + b);
+        let held_before = held_before
+            .or(self.before.used_mb)
+            .filter(|_| was_shared)
+            .unwrap_or(0.0);
         let held = held_before.max(if can_tell { self.others_mb } else { 0.0 });
         let crowded = held > (0.01 * self.gpu.total_mb.unwrap_or(0.0)).max(TRIFLE_MB);
         Findings {
             peak,
             slowed_by,
-            crowded_by: crowded.then(|| format!("other processes held {} of the GPU", text::memory(held))),
+            crowded_by: crowded
+                .then(|| format!("other processes held {} of the GPU", text::memory(held))),
         }
     }
 }

@@ -17,19 +17,34 @@ pub fn run(args: &EstimateArgs) -> Result<u8> {
         Some(dir) => {
             let folder = Folder::existing(Some(dir))?;
             let (manifest, results) = folder.read()?;
-            let estimate = Estimate::of_run(&results, args.batch.as_deref(), &here).ok_or_else(|| {
-                Error::input(
-                    format!("{} has memory figures for fewer than two batch sizes", folder.shown()),
-                    "measure some with `orchestrate vram`",
-                )
-            })?;
-            EstimateReport { job: Some(manifest.job.describe()), settings: None, estimate }
+            let estimate =
+                Estimate::of_run(&results, args.batch.as_deref(), &here).ok_or_else(|| {
+                    Error::input(
+                        format!(
+                            "{} has memory figures for fewer than two batch sizes",
+                            folder.shown()
+                        ),
+                        "measure some with `orchestrate vram`",
+                    )
+                })?;
+            EstimateReport {
+                job: Some(manifest.job.describe()),
+                settings: None,
+                estimate,
+            }
         }
         None => {
             let (recipe, settings) = recipe(args)?;
-            let estimate =
-                Estimate::of_recipe(&recipe, args.batch.as_deref().unwrap_or(&[USUAL_BATCH]), &here);
-            EstimateReport { job: None, settings: Some(settings), estimate }
+            let estimate = Estimate::of_recipe(
+                &recipe,
+                args.batch.as_deref().unwrap_or(&[USUAL_BATCH]),
+                &here,
+            );
+            EstimateReport {
+                job: None,
+                settings: Some(settings),
+                estimate,
+            }
         }
     };
     report.print(args.printing.is_json()).map(|()| 0)

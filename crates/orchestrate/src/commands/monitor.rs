@@ -34,7 +34,11 @@ pub fn run(args: &MonitorArgs) -> Result<u8> {
     let output = args
         .output
         .as_ref()
-        .map(|path| File::create(path).on("create", path).map(|file| (file, path)))
+        .map(|path| {
+            File::create(path)
+                .on("create", path)
+                .map(|file| (file, path))
+        })
         .transpose()?;
     let gpus = Gpus::open();
     let mut monitor = Monitor::new(&gpus);
@@ -49,22 +53,34 @@ pub fn run(args: &MonitorArgs) -> Result<u8> {
     let (json, to_stderr) = (args.printing.is_json(), command.is_some());
     let report = MonitorReport::new(monitor.log, gpus.absence(), command);
     let written = match output {
-        Some((mut file, path)) => {
-            file.write_all(console::strip_ansi_codes(&report.text(json)).as_bytes()).on("write", path)
-        }
+        Some((mut file, path)) => file
+            .write_all(console::strip_ansi_codes(&report.text(json)).as_bytes())
+            .on("write", path),
         None if to_stderr => {
-            let _ = std::io::stderr().write_all(console::strip_ansi_codes(&report.text(json)).as_bytes());
+            let _ = std::io::stderr()
+                .write_all(console::strip_ansi_codes(&report.text(json)).as_bytes());
             Ok(())
         }
         None => report.print(json),
     };
-    written.map(|()| code).map_err(|error| if to_stderr { Error { exit_code: code, ..error } } else { error })
+    written.map(|()| code).map_err(|error| {
+        if to_stderr {
+            Error {
+                exit_code: code,
+                ..error
+            }
+        } else {
+            error
+        }
+    })
 }
 
 fn watch_machine(gpus: &Gpus, duration: Option<f64>, monitor: &mut Monitor) -> Result<u8> {
     let signals = Signals::listen(duration)?;
     if let Some(why) = gpus.absence() {
-        say::note(&format!("no GPU found ({why}), so only host memory is shown"));
+        say::note(&format!(
+            "no GPU found ({why}), so only host memory is shown"
+        ));
     }
     let mut view = LiveView::new(true);
     view.show(&monitor.log);
@@ -84,13 +100,24 @@ fn watch_machine(gpus: &Gpus, duration: Option<f64>, monitor: &mut Monitor) -> R
     Ok(code)
 }
 
-fn watch_command(program: &OsString, arguments: &[OsString], monitor: &mut Monitor) -> Result<Watched> {
+fn watch_command(
+    program: &OsString,
+    arguments: &[OsString],
+    monitor: &mut Monitor,
+) -> Result<Watched> {
     monitor.follow_children();
-    let mut child = Command::new(program).args(arguments).spawn().map_err(|cause| Error {
-        message: format!("could not start `{}`: {cause}", program.display()),
-        hint: "check the command after the `--`".into(),
-        exit_code: if cause.kind() == ErrorKind::NotFound { 127 } else { 126 },
-    })?;
+    let mut child = Command::new(program)
+        .args(arguments)
+        .spawn()
+        .map_err(|cause| Error {
+            message: format!("could not start `{}`: {cause}", program.display()),
+            hint: "check the command after the `--`".into(),
+            exit_code: if cause.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            },
+        })?;
     // Only now, so that the command inherits what `nohup` or the shell had us ignore.
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2])
@@ -98,8 +125,9 @@ fn watch_command(program: &OsString, arguments: &[OsString], monitor: &mut Monit
     let leads_session = getsid(None) == Ok(getpid());
     let mut view = LiveView::new(false);
     let status = loop {
-        if let Some(status) =
-            child.try_wait().map_err(|cause| Error::system("wait for the command", &cause))?
+        if let Some(status) = child
+            .try_wait()
+            .map_err(|cause| Error::system("wait for the command", &cause))?
         {
             break status;
         }
@@ -119,11 +147,17 @@ fn watch_command(program: &OsString, arguments: &[OsString], monitor: &mut Monit
         }
     };
     monitor.sample();
-    let words: Vec<String> =
-        [program].into_iter().chain(arguments).map(|word| word.to_string_lossy().into_owned()).collect();
+    let words: Vec<String> = [program]
+        .into_iter()
+        .chain(arguments)
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     Ok(Watched {
         line: shell_line(&secrets::conceal(&words)),
-        exit_code: status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
+        exit_code: status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
         share: monitor.children(),
     })
 }

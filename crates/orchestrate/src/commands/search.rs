@@ -13,8 +13,11 @@ use crate::store::{Folder, shorten};
 pub async fn resume(args: ResumeArgs) -> Result<u8> {
     let folder = Folder::existing(args.dir.as_deref().or(args.options.out.as_deref()))?;
     let stored = folder.manifest()?.request;
-    let options =
-        Options { out: Some(folder.path), ..args.options.anchored(&current_dir()?)? }.over(stored.options);
+    let options = Options {
+        out: Some(folder.path),
+        ..args.options.anchored(&current_dir()?)?
+    }
+    .over(stored.options);
     run(Request { options, ..stored }).await
 }
 
@@ -25,10 +28,14 @@ pub async fn run(request: Request) -> Result<u8> {
     let resume = shell_line(&["orchestrate".into(), "resume".into(), run.folder.shown()]);
     match finish {
         Finish::Done => {}
-        Finish::OutOfBudget => say::status(&format!("The time budget is spent. To go on: {resume}")),
+        Finish::OutOfBudget => {
+            say::status(&format!("The time budget is spent. To go on: {resume}"))
+        }
         Finish::Hopeless(cell) => return Err(hopeless(&run, &cell)),
         Finish::Signal(number) => {
-            say::status(&format!("Interrupted. Finished trials are kept. To go on: {resume}"));
+            say::status(&format!(
+                "Interrupted. Finished trials are kept. To go on: {resume}"
+            ));
             return Ok(128 + number);
         }
     }
@@ -50,13 +57,19 @@ fn print(run: &Run, save_page: bool) -> Result<u8> {
 }
 
 fn hopeless(run: &Run, cell: &Cell) -> Error {
-    let failed = run
-        .results
-        .get(cell)
-        .and_then(|standing| standing.breakage().map(|trial| &trial.outcome).or(Some(&standing.outcome)));
-    let (message, hint) = match failed
-        .and_then(|outcome| Some((outcome.cause?, outcome.error.as_deref()?, outcome.log.as_deref()?)))
-    {
+    let failed = run.results.get(cell).and_then(|standing| {
+        standing
+            .breakage()
+            .map(|trial| &trial.outcome)
+            .or(Some(&standing.outcome))
+    });
+    let (message, hint) = match failed.and_then(|outcome| {
+        Some((
+            outcome.cause?,
+            outcome.error.as_deref()?,
+            outcome.log.as_deref()?,
+        ))
+    }) {
         Some((cause, error, log)) => (
             format!(
                 "stopped, since every cell would fail alike: {error}\n  log: {}",
@@ -74,5 +87,9 @@ fn hopeless(run: &Run, cell: &Cell) -> Error {
             "pass {batch} and {workers} to the options that really set them",
         ),
     };
-    Error { message, hint: hint.into(), exit_code: NO_RECOMMENDATION }
+    Error {
+        message,
+        hint: hint.into(),
+        exit_code: NO_RECOMMENDATION,
+    }
 }

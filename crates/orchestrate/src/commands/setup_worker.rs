@@ -10,7 +10,10 @@ use crate::settings::SetupWorkerArgs;
 
 pub fn run(args: &SetupWorkerArgs) -> Result<u8> {
     let home = install::home().ok_or_else(|| {
-        Error::input("there is no cache folder to install into", "set HOME or XDG_CACHE_HOME")
+        Error::input(
+            "there is no cache folder to install into",
+            "set HOME or XDG_CACHE_HOME",
+        )
     })?;
     let _lock = install::lock(&home)?;
     let present = worker::binary()?;
@@ -40,12 +43,18 @@ fn working(present: Option<PathBuf>, home: &Path, torch: &Path) -> Result<PathBu
         match failure(&path) {
             None => return Ok(path),
             Some(why) if std::env::var_os(worker::VARIABLE).is_some() => {
-                return Err(Error::input(why, format!("correct {}, or unset it", worker::VARIABLE)));
+                return Err(Error::input(
+                    why,
+                    format!("correct {}, or unset it", worker::VARIABLE),
+                ));
             }
             Some(why) => say::note(&why),
         }
     }
     let built = build::run(home, torch)?;
-    let hint = format!("point LIBTORCH at the `torch` folder of another torch {} install", libtorch::RELEASE);
+    let hint = format!(
+        "point LIBTORCH at the `torch` folder of another torch {} install",
+        libtorch::RELEASE
+    );
     failure(&built).map_or(Ok(built), |why| Err(Error::input(why, hint)))
 }

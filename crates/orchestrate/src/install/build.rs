@@ -16,7 +16,11 @@ const LOCKFILE: &str = include_str!("../../../../Cargo.lock");
 
 /// Named for the sources, so that an upgrade never runs the worker of an earlier release.
 pub fn destination(home: &Path) -> PathBuf {
-    let sources = [&WORKER.contents(), WORKSPACE.as_bytes(), LOCKFILE.as_bytes()];
+    let sources = [
+        &WORKER.contents(),
+        WORKSPACE.as_bytes(),
+        LOCKFILE.as_bytes(),
+    ];
     home.join(digest(&sources.concat())).join(NAME)
 }
 
@@ -42,7 +46,10 @@ pub fn check_tools() -> Result<()> {
 /// Lays out a workspace whose only member is the worker.
 fn unpack(folder: &Path) -> std::io::Result<()> {
     let mut manifest: toml::Table = WORKSPACE.parse().map_err(std::io::Error::other)?;
-    if let Some(workspace) = manifest.get_mut("workspace").and_then(toml::Value::as_table_mut) {
+    if let Some(workspace) = manifest
+        .get_mut("workspace")
+        .and_then(toml::Value::as_table_mut)
+    {
         workspace.remove("default-members");
     }
     WORKER.unpack(&folder.join("crates/worker"))?;
@@ -58,12 +65,18 @@ pub fn run(home: &Path, torch: &Path) -> Result<PathBuf> {
     let sources = folder.join("sources");
     let _ = fs::remove_dir_all(&sources);
     unpack(&sources).on("unpack the worker's sources into", &sources)?;
-    let shared = std::env::var_os("CARGO_TARGET_DIR").and_then(|named| std::path::absolute(named).ok());
+    let shared =
+        std::env::var_os("CARGO_TARGET_DIR").and_then(|named| std::path::absolute(named).ok());
     let target = shared.unwrap_or_else(|| folder.join("target"));
     // Not --locked: cargo keeps the locked versions, but must drop the crates that only the parent needs.
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--release", "--bin", NAME]).current_dir(&sources);
-    cargo.env("LIBTORCH", torch).env("CARGO_TARGET_DIR", &target).env_remove("CARGO_BUILD_TARGET");
+    cargo
+        .args(["build", "--release", "--bin", NAME])
+        .current_dir(&sources);
+    cargo
+        .env("LIBTORCH", torch)
+        .env("CARGO_TARGET_DIR", &target)
+        .env_remove("CARGO_BUILD_TARGET");
     let hint = format!(
         "see cargo's message above; it takes Rust {} or later, a C++17 compiler, and access to cargo's registry",
         env!("CARGO_PKG_RUST_VERSION")

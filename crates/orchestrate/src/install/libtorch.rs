@@ -26,39 +26,67 @@ fn version(torch: &Path) -> Option<String> {
                 .to_owned(),
         )
     };
-    read("build-version").map(|text| text.trim().to_owned()).or_else(from_pip)
+    read("build-version")
+        .map(|text| text.trim().to_owned())
+        .or_else(from_pip)
 }
 
 fn suits(torch: &Path) -> bool {
-    version(torch)
-        .is_some_and(|version| version.strip_prefix(RELEASE).is_some_and(|rest| rest.starts_with('.')))
+    version(torch).is_some_and(|version| {
+        version
+            .strip_prefix(RELEASE)
+            .is_some_and(|rest| rest.starts_with('.'))
+    })
 }
 
 /// The `torch` folder of an interpreter, whatever its release.
 pub fn of_python(python: &Path) -> Option<PathBuf> {
-    let locate = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])";
-    let output = Command::new(python).args(["-c", locate]).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| PathBuf::from(String::from_utf8_lossy(&output.stdout).trim()))
+    let locate =
+        "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])";
+    let output = Command::new(python)
+        .args(["-c", locate])
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| PathBuf::from(String::from_utf8_lossy(&output.stdout).trim()))
 }
 
 pub fn mismatch(torch: &Path, source: &str, hint: &str) -> Error {
-    let found = version(torch).map_or("holds no libtorch".into(), |version| format!("is libtorch {version}"));
+    let found = version(torch).map_or("holds no libtorch".into(), |version| {
+        format!("is libtorch {version}")
+    });
     Error::input(
-        format!("the worker needs libtorch {RELEASE}, but {source} ({}) {found}", torch.display()),
+        format!(
+            "the worker needs libtorch {RELEASE}, but {source} ({}) {found}",
+            torch.display()
+        ),
         hint,
     )
 }
 
 /// `LIBTORCH`, that of the checkout in which `worker` was built, that of `setup-worker`, or Python's.
 pub fn find(worker: Option<&Path>, python: &Path) -> Result<Option<PathBuf>> {
-    if let Some(named) = std::env::var_os("LIBTORCH").filter(|named| !named.is_empty()).map(PathBuf::from) {
+    if let Some(named) = std::env::var_os("LIBTORCH")
+        .filter(|named| !named.is_empty())
+        .map(PathBuf::from)
+    {
         let hint = format!(
             "point it at the `torch` folder of a torch {RELEASE} install, or unset it and run {SETUP}"
         );
-        return if suits(&named) { Ok(Some(named)) } else { Err(mismatch(&named, "LIBTORCH", &hint)) };
+        return if suits(&named) {
+            Ok(Some(named))
+        } else {
+            Err(mismatch(&named, "LIBTORCH", &hint))
+        };
     }
-    let checkouts =
-        worker.into_iter().flat_map(Path::ancestors).take(4).map(|folder| folder.join(".venv/libtorch"));
+    let checkouts = worker
+        .into_iter()
+        .flat_map(Path::ancestors)
+        .take(4)
+        .map(|folder| folder.join(".venv/libtorch"));
     let remembered = super::home().and_then(|home| home.join(LINK).read_link().ok());
     let installed = checkouts.chain(remembered).find(|torch| suits(torch));
     Ok(installed.or_else(|| of_python(python).filter(|torch| suits(torch))))
@@ -68,7 +96,9 @@ pub fn find(worker: Option<&Path>, python: &Path) -> Result<Option<PathBuf>> {
 pub fn remember(home: &Path, torch: &Path) -> Result<()> {
     let (link, draft) = (home.join(LINK), home.join("libtorch.new"));
     let _ = std::fs::remove_file(&draft);
-    std::os::unix::fs::symlink(torch, &draft).and_then(|()| std::fs::rename(&draft, &link)).on("link", &link)
+    std::os::unix::fs::symlink(torch, &draft)
+        .and_then(|()| std::fs::rename(&draft, &link))
+        .on("link", &link)
 }
 
 /// Installs torch into a virtual environment of our own, and returns its `torch` folder.
@@ -76,7 +106,14 @@ pub fn download(home: &Path, python: &Path) -> Result<PathBuf> {
     // These would show the user's packages to pip, or send its files among them.
     let isolated = |python: &Path| {
         let mut command = Command::new(python);
-        for variable in ["PYTHONPATH", "PYTHONHOME", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON"] {
+        for variable in [
+            "PYTHONPATH",
+            "PYTHONHOME",
+            "PIP_TARGET",
+            "PIP_PREFIX",
+            "PIP_ROOT",
+            "PIP_PYTHON",
+        ] {
             command.env_remove(variable);
         }
         command.current_dir(home);
@@ -84,17 +121,29 @@ pub fn download(home: &Path, python: &Path) -> Result<PathBuf> {
     };
     let hint = "name a Python of version 3.10 or later with --python";
     let python = which::which(python).map_err(|_| {
-        Error::input(format!("{} is needed to download torch, but is no program", python.display()), hint)
+        Error::input(
+            format!(
+                "{} is needed to download torch, but is no program",
+                python.display()
+            ),
+            hint,
+        )
     })?;
     let recent = "import sys; sys.exit(sys.version_info < (3, 10))";
     step(
-        &format!("torch {RELEASE} needs a newer Python than {}", python.display()),
+        &format!(
+            "torch {RELEASE} needs a newer Python than {}",
+            python.display()
+        ),
         isolated(&python).args(["-c", recent]),
         hint,
     )?;
 
     let venv = home.join(format!("torch-{RELEASE}"));
-    say::status(&format!("Downloading torch {RELEASE} into {} (about 5 GB on disk)", venv.display()));
+    say::status(&format!(
+        "Downloading torch {RELEASE} into {} (about 5 GB on disk)",
+        venv.display()
+    ));
     // An earlier attempt may have been cut short, and pip would take its remains for an install.
     step(
         "could not make a virtual environment",
@@ -122,7 +171,14 @@ pub fn download(home: &Path, python: &Path) -> Result<PathBuf> {
         &hint,
     )?;
     let versions = std::fs::read_dir(venv.join("lib")).on("read", &venv)?;
-    let torch =
-        versions.flatten().map(|entry| entry.path().join("site-packages/torch")).find(|torch| suits(torch));
-    torch.ok_or_else(|| Error::input(format!("pip left no torch {RELEASE} in {}", venv.display()), hint))
+    let torch = versions
+        .flatten()
+        .map(|entry| entry.path().join("site-packages/torch"))
+        .find(|torch| suits(torch));
+    torch.ok_or_else(|| {
+        Error::input(
+            format!("pip left no torch {RELEASE} in {}", venv.display()),
+            hint,
+        )
+    })
 }

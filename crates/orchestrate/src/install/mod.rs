@@ -27,7 +27,11 @@ pub fn lock(home: &Path) -> Result<File> {
         )
     })?;
     let path = home.join("lock");
-    let file = File::options().create(true).append(true).open(&path).on("open", &path)?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(&path)
+        .on("open", &path)?;
     // A file system with no locks gives another error, and is no reason to stop.
     if let Err(TryLockError::WouldBlock) = file.try_lock() {
         say::status("Waiting for another setup-worker to finish");
@@ -38,7 +42,11 @@ pub fn lock(home: &Path) -> Result<File> {
 
 /// Runs another tool, with all that it says on stderr.
 fn step(failure: &str, command: &mut Command, hint: &str) -> Result<()> {
-    let ending = match command.stdin(Stdio::null()).stdout(std::io::stderr()).status() {
+    let ending = match command
+        .stdin(Stdio::null())
+        .stdout(std::io::stderr())
+        .status()
+    {
         Ok(status) if status.success() => return Ok(()),
         Ok(status) => status.to_string(),
         Err(cause) => cause.to_string(),

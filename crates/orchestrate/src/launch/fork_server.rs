@@ -36,11 +36,19 @@ impl ForkServer {
     pub fn start(mut python: Command, arguments: &[String]) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        python.args(["-m", "orchestrate_probe.forkserver"]).args(arguments);
-        python.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+        python
+            .args(["-m", "orchestrate_probe.forkserver"])
+            .args(arguments);
+        python
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true);
         // SAFETY: setsid and prctl are safe to call between fork and exec.
         unsafe {
-            python.pre_exec(|| Ok(nix::unistd::setsid().and_then(|_| prctl::set_pdeathsig(Signal::SIGKILL))?))
+            python.pre_exec(|| {
+                Ok(nix::unistd::setsid().and_then(|_| prctl::set_pdeathsig(Signal::SIGKILL))?)
+            })
         };
         Ok(Self {
             _process: python.spawn()?,
@@ -74,9 +82,14 @@ impl ForkServer {
         env: &BTreeMap<String, String>,
         streams: &[OwnedFd; 3],
     ) -> io::Result<u32> {
-        let guardian = [format!("/proc/{}/exe", std::process::id()), guardian::ADOPT.into()];
-        let request =
-            format!("{}\n", serde_json::json!({ "argv": arguments, "env": env, "guardian": guardian }));
+        let guardian = [
+            format!("/proc/{}/exe", std::process::id()),
+            guardian::ADOPT.into(),
+        ];
+        let request = format!(
+            "{}\n",
+            serde_json::json!({ "argv": arguments, "env": env, "guardian": guardian })
+        );
         let descriptors = streams.each_ref().map(AsRawFd::as_raw_fd);
         let socket = self.socket.get_mut();
         let rights = [ControlMessage::ScmRights(&descriptors)];
@@ -88,6 +101,9 @@ impl ForkServer {
             None,
         )?;
         socket.write_all(&request.as_bytes()[sent..]).await?;
-        self.reply(Duration::from_secs(30)).await?.pid.ok_or_else(|| io::Error::other("the fork failed"))
+        self.reply(Duration::from_secs(30))
+            .await?
+            .pid
+            .ok_or_else(|| io::Error::other("the fork failed"))
     }
 }

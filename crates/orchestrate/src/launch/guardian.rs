@@ -51,8 +51,11 @@ pub fn main_if_asked(args: &[OsString]) -> Option<ExitCode> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         let _ = signal_hook::flag::register(signal, Arc::default());
     }
-    let child =
-        if role == RUN { start(rest) } else { rest.first()?.to_str()?.parse().map_err(io::Error::other) };
+    let child = if role == RUN {
+        start(rest)
+    } else {
+        rest.first()?.to_str()?.parse().map_err(io::Error::other)
+    };
     let farewell = child.map_or_else(|error| Farewell::NotStarted(error.to_string()), watch);
     sweep();
     let _ = io::stdout().write_all(&serde_json::to_vec(&farewell).unwrap_or_default());
@@ -63,7 +66,11 @@ fn start(command: &[OsString]) -> io::Result<u32> {
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let output = io::stderr().as_fd().try_clone_to_owned()?;
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).stdout(output).process_group(0);
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(output)
+        .process_group(0);
     // SAFETY: prctl is safe to call between fork and exec.
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
     Ok(command.spawn()?.id())

@@ -47,7 +47,11 @@ pub(super) fn check(job: &Job, space: &Space) -> Result<()> {
             "give the whole command again, with --out, from where the job is now",
         ));
     }
-    let known = || placeholders::BUILT_IN.into_iter().chain(space.axes.keys().map(String::as_str));
+    let known = || {
+        placeholders::BUILT_IN
+            .into_iter()
+            .chain(space.axes.keys().map(String::as_str))
+    };
     // A word with spaces may be program text, with braces of its own.
     for name in job
         .command
@@ -55,8 +59,9 @@ pub(super) fn check(job: &Job, space: &Space) -> Result<()> {
         .filter(|word| !word.contains(char::is_whitespace))
         .flat_map(|word| placeholders::names(word))
     {
-        let slip = known()
-            .find(|known| strsim::damerau_levenshtein(&name.to_lowercase(), known) <= 1 && name.len() > 3);
+        let slip = known().find(|known| {
+            strsim::damerau_levenshtein(&name.to_lowercase(), known) <= 1 && name.len() > 3
+        });
         if let Some(meant) = slip.filter(|_| known().all(|known| known != name)) {
             return Err(Error::input(
                 format!("the command has an unknown placeholder, {{{name}}}"),
@@ -64,8 +69,15 @@ pub(super) fn check(job: &Job, space: &Space) -> Result<()> {
             ));
         }
     }
-    for name in job.command.iter().flat_map(|word| placeholders::names(word)) {
-        if let Some(needed) = name.strip_prefix("env:").filter(|_| secrets::reveal(&name).is_none()) {
+    for name in job
+        .command
+        .iter()
+        .flat_map(|word| placeholders::names(word))
+    {
+        if let Some(needed) = name
+            .strip_prefix("env:")
+            .filter(|_| secrets::reveal(&name).is_none())
+        {
             return Err(Error::input(
                 format!("the command needs the variable {needed}, whose value is not stored"),
                 format!("export {needed} again"),
@@ -77,19 +89,37 @@ pub(super) fn check(job: &Job, space: &Space) -> Result<()> {
             let hint = format!(
                 "put {{{name}}} in the command; only prefetch, pin_memory and persistent_workers can be set without"
             );
-            return Err(Error::input(format!("nothing in the command takes the axis `{name}`"), hint));
+            return Err(Error::input(
+                format!("nothing in the command takes the axis `{name}`"),
+                hint,
+            ));
         };
-        if let Some(value) = values.iter().find(|value| loader_value(option, value).is_none()) {
-            let hint =
-                "prefetch takes whole numbers from 1; pin_memory and persistent_workers take true and false";
-            return Err(Error::input(format!("`{value}` is no value for the DataLoader's {option}"), hint));
+        if let Some(value) = values
+            .iter()
+            .find(|value| loader_value(option, value).is_none())
+        {
+            let hint = "prefetch takes whole numbers from 1; pin_memory and persistent_workers take true and false";
+            return Err(Error::input(
+                format!("`{value}` is no value for the DataLoader's {option}"),
+                hint,
+            ));
         }
     }
-    if job.protect { python::check_command(&job.command) } else { Ok(()) }
+    if job.protect {
+        python::check_command(&job.command)
+    } else {
+        Ok(())
+    }
 }
 
 impl Launcher {
-    pub fn invocation(&self, cell: &Cell, rule: &Rule, accumulate: u32, files: &TrialFiles) -> Invocation {
+    pub fn invocation(
+        &self,
+        cell: &Cell,
+        rule: &Rule,
+        accumulate: u32,
+        files: &TrialFiles,
+    ) -> Invocation {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut values: BTreeMap<&str, String> = BTreeMap::from([
             ("batch", cell.batch_size.to_string()),
@@ -101,26 +131,53 @@ impl Launcher {
         ]);
         let mut env: BTreeMap<String, String> = values
             .iter()
-            .map(|(name, value)| (format!("ORCHESTRATE_{}", name.to_uppercase()), value.clone()))
+            .map(|(name, value)| {
+                (
+                    format!("ORCHESTRATE_{}", name.to_uppercase()),
+                    value.clone(),
+                )
+            })
             .collect();
-        env.extend(cell.axes.iter().map(|(name, value)| (variable(name), value.clone())));
+        env.extend(
+            cell.axes
+                .iter()
+                .map(|(name, value)| (variable(name), value.clone())),
+        );
         if let Task::Profile(profiling) = rule.task {
             env.insert("ORCHESTRATE_PROFILE".into(), json!(profiling).to_string());
         }
         if let Some(worker) = &self.worker {
             return Invocation {
-                command: self.worker_command(text(&worker.path), cell, rule, accumulate, text(&files.record)),
+                command: self.worker_command(
+                    text(&worker.path),
+                    cell,
+                    rule,
+                    accumulate,
+                    text(&files.record),
+                ),
                 env,
             };
         }
 
         values.retain(|name, _| placeholders::BUILT_IN.contains(name));
         values.insert("output", text(&files.record));
-        values.insert("warmup_steps", rule.warmup_steps.unwrap_or(USUAL_STEPS.0).to_string());
-        values.insert("measure_steps", rule.measure_steps.unwrap_or(USUAL_STEPS.1).to_string());
-        values.extend(cell.axes.iter().map(|(name, value)| (name.as_str(), value.clone())));
+        values.insert(
+            "warmup_steps",
+            rule.warmup_steps.unwrap_or(USUAL_STEPS.0).to_string(),
+        );
+        values.insert(
+            "measure_steps",
+            rule.measure_steps.unwrap_or(USUAL_STEPS.1).to_string(),
+        );
+        values.extend(
+            cell.axes
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.clone())),
+        );
         let fill = |word: &String| {
-            placeholders::fill(word, |name| values.get(name).cloned().or_else(|| secrets::reveal(name)))
+            placeholders::fill(word, |name| {
+                values.get(name).cloned().or_else(|| secrets::reveal(name))
+            })
         };
         let probe = json!({
             "set": self.loader_settings(cell),
@@ -130,7 +187,10 @@ impl Launcher {
             "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
         });
         env.insert("ORCHESTRATE_PROBE".into(), probe.to_string());
-        Invocation { command: self.job.command.iter().map(fill).collect(), env }
+        Invocation {
+            command: self.job.command.iter().map(fill).collect(),
+            env,
+        }
     }
 
     /// The values that have no placeholder, for the probe to set on the training loader.
@@ -143,8 +203,12 @@ impl Launcher {
             let option = loader_option(name)?;
             Some((name.as_str(), option, loader_value(option, value)?))
         });
-        let open = first.into_iter().chain(further).filter(|(name, _, _)| !self.job.has_placeholder(name));
-        open.map(|(_, option, value)| (option.to_owned(), value)).collect()
+        let open = first
+            .into_iter()
+            .chain(further)
+            .filter(|(name, _, _)| !self.job.has_placeholder(name));
+        open.map(|(_, option, value)| (option.to_owned(), value))
+            .collect()
     }
 
     fn worker_command(
@@ -179,7 +243,11 @@ impl Launcher {
         let mut settings = self.job.worker.clone();
         settings.extend(cell.axes.clone());
         settings.extend((accumulate > 1).then(|| ("accumulate".into(), accumulate.to_string())));
-        command.extend(settings.iter().flat_map(|(key, value)| ["--set".into(), format!("{key}={value}")]));
+        command.extend(
+            settings
+                .iter()
+                .flat_map(|(key, value)| ["--set".into(), format!("{key}={value}")]),
+        );
         command
     }
 }

@@ -24,7 +24,11 @@ pub struct Job {
 
 /// The variable that gives a trial the value of a placeholder.
 pub fn variable(name: &str) -> String {
-    let kind = if placeholders::BUILT_IN.contains(&name) { "" } else { "AXIS_" };
+    let kind = if placeholders::BUILT_IN.contains(&name) {
+        ""
+    } else {
+        "AXIS_"
+    };
     format!("ORCHESTRATE_{kind}{}", name.to_uppercase())
 }
 
@@ -34,7 +38,10 @@ impl Job {
     }
 
     pub fn has_placeholder(&self, name: &str) -> bool {
-        self.command.iter().flat_map(|word| placeholders::names(word)).any(|found| found == name)
+        self.command
+            .iter()
+            .flat_map(|word| placeholders::names(word))
+            .any(|found| found == name)
     }
 
     /// Whether the job takes a value: by its placeholder, by its variable, or as a setting of the worker.
@@ -49,7 +56,9 @@ impl Job {
 
     /// Whether the probe watched the job train, and saw no DataLoader.
     pub fn lacks_loader(&self, facts: &Facts) -> bool {
-        !self.reports_itself() && facts.versions.contains_key("python") && facts.num_workers.is_none()
+        !self.reports_itself()
+            && facts.versions.contains_key("python")
+            && facts.num_workers.is_none()
     }
 
     /// The job in one line, as a user would type it.
@@ -57,19 +66,41 @@ impl Job {
         if !self.is_worker() {
             return shell_line(&self.command);
         }
-        let settings =
-            self.worker.iter().flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]);
-        shell_line(&["orchestrate-worker".to_owned()].into_iter().chain(settings).collect::<Vec<_>>())
+        let settings = self
+            .worker
+            .iter()
+            .flat_map(|(key, value)| ["--set".to_owned(), format!("{key}={value}")]);
+        shell_line(
+            &["orchestrate-worker".to_owned()]
+                .into_iter()
+                .chain(settings)
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// The script or model, and a few digits that tell its variants apart.
     pub fn folder_name(&self) -> String {
-        let script = self.command.iter().find(|word| word.ends_with(".py") || word.ends_with(".sh"));
-        let module = self.command.windows(2).find(|pair| pair[0] == "-m").map(|pair| &pair[1]);
-        let named = script.or(module).or(self.command.first()).or(self.worker.get("model"));
-        let stem = named.and_then(|name| Path::new(name).file_stem()?.to_str()).unwrap_or("worker");
-        let stem: String =
-            stem.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).take(40).collect();
+        let script = self
+            .command
+            .iter()
+            .find(|word| word.ends_with(".py") || word.ends_with(".sh"));
+        let module = self
+            .command
+            .windows(2)
+            .find(|pair| pair[0] == "-m")
+            .map(|pair| &pair[1]);
+        let named = script
+            .or(module)
+            .or(self.command.first())
+            .or(self.worker.get("model"));
+        let stem = named
+            .and_then(|name| Path::new(name).file_stem()?.to_str())
+            .unwrap_or("worker");
+        let stem: String = stem
+            .chars()
+            .filter(|c| c.is_alphanumeric() || "-_".contains(*c))
+            .take(40)
+            .collect();
         format!("{stem}-{}", &digest(self.describe().as_bytes())[..6])
     }
 }
@@ -78,12 +109,16 @@ impl Job {
 pub fn shell_line(words: &[String]) -> String {
     let is_plain = |word: &str| {
         !word.is_empty()
-            && word
-                .chars()
-                .all(|c| c.is_alphanumeric() || "-_=./:+@%{}".contains(c) || c == ',' && !word.contains('{'))
+            && word.chars().all(|c| {
+                c.is_alphanumeric() || "-_=./:+@%{}".contains(c) || c == ',' && !word.contains('{')
+            })
     };
     let quote = |word: &String| {
-        if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        if is_plain(word) {
+            word.clone()
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }

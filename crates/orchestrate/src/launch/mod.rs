@@ -65,16 +65,30 @@ impl Launcher {
         if !job.is_worker() {
             invocation::check(&job, space)?;
         }
-        Ok(Self { job, seat: Seat::default(), worker, probe: None, fork_server: None })
+        Ok(Self {
+            job,
+            seat: Seat::default(),
+            worker,
+            probe: None,
+            fork_server: None,
+        })
     }
 
     /// A launcher of the same job, whose trials keep to this seat.
     pub fn at(&self, seat: Seat) -> Self {
-        Self { job: self.job.clone(), seat, worker: self.worker.clone(), probe: None, fork_server: None }
+        Self {
+            job: self.job.clone(),
+            seat,
+            worker: self.worker.clone(),
+            probe: None,
+            fork_server: None,
+        }
     }
 
     pub fn unpack_probe(&mut self, run_dir: &Path) -> Result<()> {
-        self.probe = (!self.job.is_worker()).then(|| python::unpack(run_dir)).transpose()?;
+        self.probe = (!self.job.is_worker())
+            .then(|| python::unpack(run_dir))
+            .transpose()?;
         Ok(())
     }
 
@@ -103,21 +117,30 @@ impl Launcher {
         self.seat.apply(&mut command);
         if let Some(probe) = &self.probe {
             // Trials end by SIGKILL, which would lose whatever output is still buffered.
-            command.env("PYTHONPATH", prepended("PYTHONPATH", probe)).env("PYTHONUNBUFFERED", "1");
+            command
+                .env("PYTHONPATH", prepended("PYTHONPATH", probe))
+                .env("PYTHONUNBUFFERED", "1");
         }
         command.envs(
-            self.worker.iter().filter_map(|worker| Some(("LD_LIBRARY_PATH", worker.library_path.as_ref()?))),
+            self.worker
+                .iter()
+                .filter_map(|worker| Some(("LD_LIBRARY_PATH", worker.library_path.as_ref()?))),
         );
         command
     }
 
     /// Begins importing a Python script's libraries, for later trials to be forked from.
     pub fn prepare_forks(&mut self) {
-        if let Some((program, arguments)) =
-            self.job.command.split_first().filter(|(program, _)| python::is_python(program))
+        if let Some((program, arguments)) = self
+            .job
+            .command
+            .split_first()
+            .filter(|(program, _)| python::is_python(program))
         {
-            let arguments: Vec<String> =
-                arguments.iter().map(|word| placeholders::fill(word, secrets::reveal)).collect();
+            let arguments: Vec<String> = arguments
+                .iter()
+                .map(|word| placeholders::fill(word, secrets::reveal))
+                .collect();
             let mut python = self.command(program);
             python.envs((!self.job.protect).then_some(("ORCHESTRATE_UNPROTECTED", "1")));
             self.fork_server = ForkServer::start(python, &arguments).ok();
@@ -130,8 +153,13 @@ impl Launcher {
 
     /// Waits until a trial can be forked. The error, given once, says why none can.
     pub async fn await_forks(&mut self) -> io::Result<()> {
-        let Some(server) = &mut self.fork_server else { return Ok(()) };
-        server.ready().await.inspect_err(|_| self.fork_server = None)
+        let Some(server) = &mut self.fork_server else {
+            return Ok(());
+        };
+        server
+            .ready()
+            .await
+            .inspect_err(|_| self.fork_server = None)
     }
 
     pub async fn start(&mut self, invocation: &Invocation, may_fork: bool) -> Result<Running> {
@@ -141,15 +169,26 @@ impl Launcher {
                 Err(_) => self.stop_forking(),
             }
         }
-        self.start_as(invocation, false).await.map_err(|cause| Error::system("start a trial", &cause))
+        self.start_as(invocation, false)
+            .await
+            .map_err(|cause| Error::system("start a trial", &cause))
     }
 
     async fn start_as(&mut self, invocation: &Invocation, forked: bool) -> io::Result<Running> {
         let ((their_lifeline, lifeline), (farewell, their_farewell), (output, their_output)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
-        let streams: [OwnedFd; 3] = [their_lifeline.into(), their_farewell.into(), their_output.into()];
+        let streams: [OwnedFd; 3] = [
+            their_lifeline.into(),
+            their_farewell.into(),
+            their_output.into(),
+        ];
         let (guardian_pid, guardian) = match self.fork_server.as_mut().filter(|_| forked) {
-            Some(server) => (server.fork(&invocation.command[1..], &invocation.env, &streams).await?, None),
+            Some(server) => (
+                server
+                    .fork(&invocation.command[1..], &invocation.env, &streams)
+                    .await?,
+                None,
+            ),
             None => {
                 // This path still leads to us if the binary is replaced during the night.
                 let mut command = self.command("/proc/self/exe");
@@ -167,8 +206,17 @@ impl Launcher {
                 (child.id().unwrap_or_default(), Some(child))
             }
         };
-        let (farewell, output) =
-            (Receiver::from_owned_fd(farewell.into())?, Receiver::from_owned_fd(output.into())?);
-        Ok(Running { guardian_pid, lifeline: Some(lifeline.into()), farewell, output, forked, guardian })
+        let (farewell, output) = (
+            Receiver::from_owned_fd(farewell.into())?,
+            Receiver::from_owned_fd(output.into())?,
+        );
+        Ok(Running {
+            guardian_pid,
+            lifeline: Some(lifeline.into()),
+            farewell,
+            output,
+            forked,
+            guardian,
+        })
     }
 }

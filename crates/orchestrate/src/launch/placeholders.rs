@@ -1,8 +1,15 @@
 //! `{name}` within the words of a command. Braces around anything unknown are left as they are.
 
 /// The names that every trial has a value for.
-pub const BUILT_IN: [&str; 7] =
-    ["batch", "workers", "output", "scratch", "accumulate", "warmup_steps", "measure_steps"];
+pub const BUILT_IN: [&str; 7] = [
+    "batch",
+    "workers",
+    "output",
+    "scratch",
+    "accumulate",
+    "warmup_steps",
+    "measure_steps",
+];
 
 fn canonical(name: &str) -> &str {
     match name {
@@ -17,7 +24,10 @@ pub fn fill(word: &str, mut value: impl FnMut(&str) -> Option<String>) -> String
     let mut pieces = word.split('{');
     let mut out = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        match piece.split_once('}').and_then(|(name, rest)| Some((value(canonical(name))?, rest))) {
+        match piece
+            .split_once('}')
+            .and_then(|(name, rest)| Some((value(canonical(name))?, rest)))
+        {
             Some((value, rest)) => out.extend([value.as_str(), rest]),
             None => out.extend(["{", piece]),
         }

@@ -15,7 +15,10 @@ pub struct Seat {
 impl Seat {
     pub fn on(gpus: &[Gpu]) -> Self {
         let uuids: Vec<&str> = gpus.iter().map(|gpu| gpu.uuid.as_str()).collect();
-        Self { gpus: Some(uuids.join(",")), cores: None }
+        Self {
+            gpus: Some(uuids.join(",")),
+            cores: None,
+        }
     }
 
     pub(super) fn apply(&self, command: &mut Command) {

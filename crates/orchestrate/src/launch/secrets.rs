@@ -24,12 +24,22 @@ static SECRETS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
 
 fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
-    let named = ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "APIKEY"]
-        .iter()
-        .any(|word| name.contains(word))
+    let named = [
+        "SECRET",
+        "PASSWORD",
+        "PASSWD",
+        "PASSPHRASE",
+        "CREDENTIAL",
+        "APIKEY",
+    ]
+    .iter()
+    .any(|word| name.contains(word))
         || name.split('_').any(|word| {
             word.ends_with("TOKEN")
-                || matches!(word, "KEY" | "KEYS" | "AUTH" | "PASS" | "PAT" | "DSN" | "COOKIE")
+                || matches!(
+                    word,
+                    "KEY" | "KEYS" | "AUTH" | "PASS" | "PAT" | "DSN" | "COOKIE"
+                )
         });
     let login_in_url = value
         .split_once("://")

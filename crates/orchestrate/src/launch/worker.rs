@@ -29,16 +29,27 @@ impl Worker {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.arg("--version").stdin(Stdio::null());
-        command.envs(self.library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
+        command.envs(
+            self.library_path
+                .iter()
+                .map(|path| ("LD_LIBRARY_PATH", path)),
+        );
         command
     }
 
     /// A library or a version of one that is missing. Only the loader runs, so this takes milliseconds.
     fn missing_library(&self) -> Option<String> {
-        let output = self.command().env("LD_TRACE_LOADED_OBJECTS", "1").output().ok()?;
+        let output = self
+            .command()
+            .env("LD_TRACE_LOADED_OBJECTS", "1")
+            .output()
+            .ok()?;
         let listing = [output.stderr, output.stdout].concat();
         let listing = String::from_utf8_lossy(&listing);
-        listing.lines().find(|line| line.contains("not found")).map(|line| text::plain(line.trim()))
+        listing
+            .lines()
+            .find(|line| line.contains("not found"))
+            .map(|line| text::plain(line.trim()))
     }
 
     /// Why it does not start, by a real start.
@@ -65,19 +76,31 @@ pub fn find() -> Result<Worker> {
     let hint = format!("run {SETUP}, which leaves your own torch as it is");
     if torch.is_some() {
         return match worker.missing_library() {
-            Some(line) => Err(Error::input(format!("the worker cannot start on this system: {line}"), hint)),
+            Some(line) => Err(Error::input(
+                format!("the worker cannot start on this system: {line}"),
+                hint,
+            )),
             None => Ok(worker),
         };
     }
     // The worker may still know of a libtorch, from its build or from LD_LIBRARY_PATH.
-    let about_libraries =
-        |said: &String| ["shared lib", "symbol", "not found"].iter().any(|sign| said.contains(sign));
-    let Some(complaint) = worker.complaint().filter(about_libraries) else { return Ok(worker) };
+    let about_libraries = |said: &String| {
+        ["shared lib", "symbol", "not found"]
+            .iter()
+            .any(|sign| said.contains(sign))
+    };
+    let Some(complaint) = worker.complaint().filter(about_libraries) else {
+        return Ok(worker);
+    };
     Err(match libtorch::of_python(python) {
         Some(torch) => libtorch::mismatch(&torch, "Python's torch", &hint),
-        None => {
-            Error::input(format!("the worker cannot load libtorch {}: {complaint}", libtorch::RELEASE), hint)
-        }
+        None => Error::input(
+            format!(
+                "the worker cannot load libtorch {}: {complaint}",
+                libtorch::RELEASE
+            ),
+            hint,
+        ),
     })
 }
 
@@ -93,6 +116,12 @@ pub fn binary() -> Result<Option<PathBuf>> {
         return which::which(&named).map(Some).map_err(missing);
     }
     let built = crate::install::home().map(|home| build::destination(&home));
-    let beside = std::env::current_exe().ok().map(|own| own.with_file_name(NAME));
-    Ok(built.into_iter().chain(beside).find(|path| path.is_file()).or_else(|| which::which(NAME).ok()))
+    let beside = std::env::current_exe()
+        .ok()
+        .map(|own| own.with_file_name(NAME));
+    Ok(built
+        .into_iter()
+        .chain(beside)
+        .find(|path| path.is_file())
+        .or_else(|| which::which(NAME).ok()))
 }

@@ -9,8 +9,16 @@ use serde_json::Value;
 use super::foreign;
 
 /// These come first, then the further axes, then every other key by name.
-const LEADING: [&str; 8] =
-    ["batch_size", "num_workers", "status", "best", "ips", "ips_low", "ips_high", "peak_vram_mb"];
+const LEADING: [&str; 8] = [
+    "batch_size",
+    "num_workers",
+    "status",
+    "best",
+    "ips",
+    "ips_low",
+    "ips_high",
+    "peak_vram_mb",
+];
 const AXIS: &str = "axis_";
 
 fn field(value: &Value) -> String {
@@ -20,7 +28,11 @@ fn field(value: &Value) -> String {
             let words = foreign::line(words);
             let is_formula = words.trim_start().starts_with(['=', '+', '-', '@'])
                 && !words.parse::<f64>().is_ok_and(f64::is_finite);
-            if is_formula { format!("'{words}") } else { words }
+            if is_formula {
+                format!("'{words}")
+            } else {
+                words
+            }
         }
         Value::Array(items) => items.iter().map(field).collect::<Vec<_>>().join(" "),
         Value::Object(_) => foreign::line(&value.to_string()),
@@ -40,26 +52,41 @@ pub fn write_objects(
         other => io::Error::other(format!("{other:?}")),
     };
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(keys.iter().map(|key| foreign::line(key))).map_err(unwrap)?;
+    writer
+        .write_record(keys.iter().map(|key| foreign::line(key)))
+        .map_err(unwrap)?;
     for object in objects {
         let object = object?;
-        let value = |key: &String| key.strip_prefix(AXIS).map_or(&object[key], |name| &object["axes"][name]);
-        writer.write_record(keys.iter().map(|key| field(value(key)))).map_err(unwrap)?;
+        let value = |key: &String| {
+            key.strip_prefix(AXIS)
+                .map_or(&object[key], |name| &object["axes"][name])
+        };
+        writer
+            .write_record(keys.iter().map(|key| field(value(key))))
+            .map_err(unwrap)?;
     }
     writer.flush()
 }
 
 /// The columns for the axes with these names.
 pub fn axis_keys<'a>(names: impl Iterator<Item = &'a String>) -> impl Iterator<Item = String> {
-    names.collect::<BTreeSet<_>>().into_iter().map(|name| format!("{AXIS}{name}"))
+    names
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(|name| format!("{AXIS}{name}"))
 }
 
 pub fn write(out: impl Write, report: &Report) -> io::Result<()> {
     let mut keys = LEADING.map(str::to_owned).to_vec();
-    keys.extend(axis_keys(report.trials.iter().flat_map(|row| row.outcome.axes.keys())));
+    keys.extend(axis_keys(
+        report.trials.iter().flat_map(|row| row.outcome.axes.keys()),
+    ));
     if let Value::Object(first) = serde_json::to_value(report.trials.first())? {
         keys.extend(
-            first.into_iter().map(|it| it.0).filter(|key| key != "axes" && !LEADING.contains(&&**key)),
+            first
+                .into_iter()
+                .map(|it| it.0)
+                .filter(|key| key != "axes" && !LEADING.contains(&&**key)),
         );
     }
     let best = report.best.as_ref().map(|best| best.outcome.cell());

@@ -19,7 +19,8 @@ pub fn escape(words: &str) -> String {
     let mut out = String::new();
     for (at, &c) in chars.iter().enumerate() {
         let next = chars.get(at + 1);
-        let in_word = out.ends_with(char::is_alphanumeric) && next.is_some_and(|c| c.is_alphanumeric());
+        let in_word =
+            out.ends_with(char::is_alphanumeric) && next.is_some_and(|c| c.is_alphanumeric());
         let starts_link = c == ':' && next == Some(&'/') || c == '.' && out.ends_with("www");
         match c {
             '<' => out.push_str("&lt;"),
@@ -47,7 +48,12 @@ fn line(cells: impl IntoIterator<Item = String>) -> String {
 pub fn table(sheet: &Sheet) -> String {
     let mut lines = vec![
         line(sheet.columns.iter().map(|column| escape(&column.title))),
-        line(sheet.columns.iter().map(|column| if column.is_numeric { "--:" } else { "---" }.into())),
+        line(
+            sheet
+                .columns
+                .iter()
+                .map(|column| if column.is_numeric { "--:" } else { "---" }.into()),
+        ),
     ];
     for (stands_out, row) in &sheet.rows {
         let cell = |words: String| match words.trim() {
@@ -61,42 +67,77 @@ pub fn table(sheet: &Sheet) -> String {
 }
 
 fn grid(matrix: &mut Matrix) -> String {
-    let part = if matrix.crop(MOST_BATCHES, MOST_WORKERS) { ", around the best cell" } else { "" };
-    let plane =
-        if matrix.axes.is_empty() { String::new() } else { format!(", at {}", describe_axes(matrix.axes)) };
+    let part = if matrix.crop(MOST_BATCHES, MOST_WORKERS) {
+        ", around the best cell"
+    } else {
+        ""
+    };
+    let plane = if matrix.axes.is_empty() {
+        String::new()
+    } else {
+        format!(", at {}", describe_axes(matrix.axes))
+    };
     let cell = |row: &Row| {
-        let sign = matrix.mark(row).map_or(String::new(), |(sign, _)| format!(" {sign}"));
+        let sign = matrix
+            .mark(row)
+            .map_or(String::new(), |(sign, _)| format!(" {sign}"));
         escape(&(label(&row.outcome) + &sign))
     };
     let mut lines = vec![
-        format!("## Samples/s by batch and workers{}{part}\n", escape(&plane)),
-        line(["Batch".into()].into_iter().chain(matrix.workers.iter().map(|n| text::count(n, "worker")))),
+        format!(
+            "## Samples/s by batch and workers{}{part}\n",
+            escape(&plane)
+        ),
+        line(
+            ["Batch".into()]
+                .into_iter()
+                .chain(matrix.workers.iter().map(|n| text::count(n, "worker"))),
+        ),
         line((0..=matrix.workers.len()).map(|_| "--:".into())),
     ];
     for &batch in &matrix.batches {
-        let cells = matrix.workers.iter().map(|&workers| matrix.get(batch, workers).map_or("·".into(), cell));
+        let cells = matrix
+            .workers
+            .iter()
+            .map(|&workers| matrix.get(batch, workers).map_or("·".into(), cell));
         lines.push(line([batch.to_string()].into_iter().chain(cells)));
     }
-    let signs: Vec<String> =
-        matrix.marks().iter().map(|(sign, meaning)| format!("`{sign}` {meaning}")).collect();
+    let signs: Vec<String> = matrix
+        .marks()
+        .iter()
+        .map(|(sign, meaning)| format!("`{sign}` {meaning}"))
+        .collect();
     lines.extend((!signs.is_empty()).then(|| format!("\n{}", signs.join(", "))));
     lines.join("\n")
 }
 
 fn notes(report: &Report) -> String {
     let findings = report.findings.iter().map(|finding| {
-        let level = if finding.level == Level::Warning { "**Warning:**" } else { "Note:" };
+        let level = if finding.level == Level::Warning {
+            "**Warning:**"
+        } else {
+            "Note:"
+        };
         format!("- {level} {}", escape(&finding.message))
     });
-    let notes = prose::diverted(report).into_iter().chain(report.best.as_ref().map(|_| prose::SCOPE.into()));
-    findings.chain(notes.map(|words| format!("- Note: {}", escape(&words)))).collect::<Vec<_>>().join("\n")
+    let notes = prose::diverted(report)
+        .into_iter()
+        .chain(report.best.as_ref().map(|_| prose::SCOPE.into()));
+    findings
+        .chain(notes.map(|words| format!("- Note: {}", escape(&words))))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
     let mut parts = vec![
         format!("# {}", escape(&prose::title(report))),
-        prose::reasons(report).iter().map(|words| escape(words)).collect::<Vec<_>>().join(" "),
+        prose::reasons(report)
+            .iter()
+            .map(|words| escape(words))
+            .collect::<Vec<_>>()
+            .join(" "),
     ];
     parts.extend(document.paste.as_deref().map(code));
     parts.push(notes(report));
@@ -110,14 +151,31 @@ pub fn render(document: &Document) -> String {
     let troubles = prose::troubles(report);
     parts.extend((!troubles.is_empty()).then(|| "## Failures".into()));
     for trouble in troubles {
-        let log = trouble.log.map_or(String::new(), |log| format!("\n- Log: {}", escape(&log)));
-        let (title, error, advice) = (escape(&trouble.title), escape(&trouble.error), escape(trouble.advice));
-        parts.push(format!("### {title}\n\n- Error: {error}{log}\n- Next: {advice}"));
+        let log = trouble
+            .log
+            .map_or(String::new(), |log| format!("\n- Log: {}", escape(&log)));
+        let (title, error, advice) = (
+            escape(&trouble.title),
+            escape(&trouble.error),
+            escape(trouble.advice),
+        );
+        parts.push(format!(
+            "### {title}\n\n- Error: {error}{log}\n- Next: {advice}"
+        ));
     }
     let facts = sheet::surroundings(report);
-    let facts = facts.iter().map(|(name, value)| line([escape(name), escape(value)]));
-    parts.extend(["## Job and hardware".into(), code(&document.job), format!("{}.", sheet::effort(report))]);
-    parts.push(format!("| Fact | Value |\n| --- | --- |\n{}", facts.collect::<Vec<_>>().join("\n")));
+    let facts = facts
+        .iter()
+        .map(|(name, value)| line([escape(name), escape(value)]));
+    parts.extend([
+        "## Job and hardware".into(),
+        code(&document.job),
+        format!("{}.", sheet::effort(report)),
+    ]);
+    parts.push(format!(
+        "| Fact | Value |\n| --- | --- |\n{}",
+        facts.collect::<Vec<_>>().join("\n")
+    ));
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n") + "\n"
 }

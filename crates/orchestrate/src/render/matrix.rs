@@ -20,14 +20,22 @@ pub struct Matrix<'a> {
 
 /// At most `most` neighbouring values, around `centre`.
 fn around(values: &mut Vec<u32>, centre: u32, most: usize) {
-    let at = values.iter().position(|&value| value == centre).unwrap_or(0);
-    let from = at.saturating_sub(most / 2).min(values.len().saturating_sub(most));
+    let at = values
+        .iter()
+        .position(|&value| value == centre)
+        .unwrap_or(0);
+    let from = at
+        .saturating_sub(most / 2)
+        .min(values.len().saturating_sub(most));
     *values = values.iter().skip(from).take(most).copied().collect();
 }
 
 impl<'a> Matrix<'a> {
     pub fn of(report: &'a Report) -> Option<Self> {
-        Some(Self::plane(report, &report.best.as_ref().or(report.trials.first())?.outcome.axes))
+        Some(Self::plane(
+            report,
+            &report.best.as_ref().or(report.trials.first())?.outcome.axes,
+        ))
     }
 
     /// Any plane of the report.
@@ -41,20 +49,42 @@ impl<'a> Matrix<'a> {
             .map(|(cell, row)| ((cell.batch_size, cell.num_workers), row))
             .collect();
         // A row or column that holds nothing but skipped cells says nothing of a search that skips by design.
-        let shown = |row: &&Row| report.plan.mode == Mode::Grid || row.outcome.cause != Some(Cause::Pruned);
+        let shown =
+            |row: &&Row| report.plan.mode == Mode::Grid || row.outcome.cause != Some(Cause::Pruned);
         let values = |of: fn(&(u32, u32)) -> u32| {
-            cells.iter().filter(|(_, row)| shown(row)).map(|(place, _)| of(place)).collect::<BTreeSet<_>>()
+            cells
+                .iter()
+                .filter(|(_, row)| shown(row))
+                .map(|(place, _)| of(place))
+                .collect::<BTreeSet<_>>()
         };
-        let (batches, workers) =
-            (values(|place| place.0).into_iter().collect(), values(|place| place.1).into_iter().collect());
-        let shows_vram = report.trials.iter().any(|row| row.outcome.peak_vram_mb.is_some());
-        Self { report, axes, batches, workers, cells, shows_vram }
+        let (batches, workers) = (
+            values(|place| place.0).into_iter().collect(),
+            values(|place| place.1).into_iter().collect(),
+        );
+        let shows_vram = report
+            .trials
+            .iter()
+            .any(|row| row.outcome.peak_vram_mb.is_some());
+        Self {
+            report,
+            axes,
+            batches,
+            workers,
+            cells,
+            shows_vram,
+        }
     }
 
     /// Keeps the part around the best cell. Returns whether anything was left out.
     pub fn crop(&mut self, rows: usize, columns: usize) -> bool {
         let cropped = self.batches.len() > rows || self.workers.len() > columns;
-        let centre = self.report.best.as_ref().map(|best| best.outcome.cell()).unwrap_or_default();
+        let centre = self
+            .report
+            .best
+            .as_ref()
+            .map(|best| best.outcome.cell())
+            .unwrap_or_default();
         around(&mut self.batches, centre.batch_size, rows);
         around(&mut self.workers, centre.num_workers, columns);
         cropped
@@ -65,25 +95,37 @@ impl<'a> Matrix<'a> {
     }
 
     pub fn memory_of(&self, outcome: &Outcome) -> Option<f64> {
-        if self.shows_vram { outcome.peak_vram_mb } else { outcome.peak_ram_mb }
+        if self.shows_vram {
+            outcome.peak_vram_mb
+        } else {
+            outcome.peak_ram_mb
+        }
     }
 
     /// The most that a successful cell of the batch took.
     pub fn memory(&self, batch: u32) -> Option<f64> {
-        let row = self.cells.range((batch, 0)..=(batch, u32::MAX)).map(|(_, row)| &row.outcome);
+        let row = self
+            .cells
+            .range((batch, 0)..=(batch, u32::MAX))
+            .map(|(_, row)| &row.outcome);
         row.filter(|outcome| outcome.succeeded())
             .filter_map(|outcome| self.memory_of(outcome))
             .reduce(f64::max)
     }
 
     pub fn is_best(&self, row: &Row) -> bool {
-        self.report.best.as_ref().is_some_and(|best| best.outcome.cell() == row.outcome.cell())
+        self.report
+            .best
+            .as_ref()
+            .is_some_and(|best| best.outcome.cell() == row.outcome.cell())
     }
 
     /// The signs of the cells that are shown.
     pub fn marks(&self) -> BTreeSet<(char, &'static str)> {
         let row = |&batch: &u32| {
-            self.workers.iter().filter_map(move |&workers| self.mark(self.get(batch, workers)?))
+            self.workers
+                .iter()
+                .filter_map(move |&workers| self.mark(self.get(batch, workers)?))
         };
         self.batches.iter().flat_map(row).collect()
     }
@@ -93,10 +135,16 @@ impl<'a> Matrix<'a> {
         match row {
             _ if !row.outcome.succeeded() => None,
             _ if self.is_best(row) => Some(('*', "best")),
-            Row { within_limits: false, .. } => Some(('!', "over the memory limit")),
+            Row {
+                within_limits: false,
+                ..
+            } => Some(('!', "over the memory limit")),
             _ if row.outcome.disturbed.is_some() => Some(('?', "disturbed")),
             Row { tied: true, .. } => Some(('=', "tied")),
-            _ => row.outcome.stopped_early.then_some(('~', "stopped early, so rough")),
+            _ => row
+                .outcome
+                .stopped_early
+                .then_some(('~', "stopped early, so rough")),
         }
     }
 }

@@ -46,9 +46,17 @@ pub struct Document<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn new(folder: &'a Folder, manifest: &Manifest, results: &'a Results, whole_folder: bool) -> Self {
+    pub fn new(
+        folder: &'a Folder,
+        manifest: &Manifest,
+        results: &'a Results,
+        whole_folder: bool,
+    ) -> Self {
         let report = report(folder, manifest, results, whole_folder);
-        let paste = report.best.as_ref().map(|best| paste::lines(&manifest.job, best, &report));
+        let paste = report
+            .best
+            .as_ref()
+            .map(|best| paste::lines(&manifest.job, best, &report));
         Self {
             format_version: FORMAT_VERSION,
             run_dir: &folder.path,
@@ -61,7 +69,11 @@ impl<'a> Document<'a> {
     }
 
     pub fn exit_code(&self) -> u8 {
-        if self.report.best.is_some() { 0 } else { NO_RECOMMENDATION }
+        if self.report.best.is_some() {
+            0
+        } else {
+            NO_RECOMMENDATION
+        }
     }
 
     pub fn print(&self, format: Format) -> Result<()> {
@@ -92,10 +104,23 @@ impl<'a> Document<'a> {
 }
 
 /// The ranking, with what only the folder knows: where the logs are, and what the job takes.
-pub fn report(folder: &Folder, manifest: &Manifest, results: &Results, whole_folder: bool) -> Report {
-    let scope = Scope { whole_folder, out_of_budget: manifest.out_of_budget };
+pub fn report(
+    folder: &Folder,
+    manifest: &Manifest,
+    results: &Results,
+    whole_folder: bool,
+) -> Report {
+    let scope = Scope {
+        whole_folder,
+        out_of_budget: manifest.out_of_budget,
+    };
     let mut report = Report::new(results, &manifest.plan, &manifest.hardware, scope);
-    for log in report.trials.iter_mut().chain(&mut report.best).filter_map(|row| row.outcome.log.as_mut()) {
+    for log in report
+        .trials
+        .iter_mut()
+        .chain(&mut report.best)
+        .filter_map(|row| row.outcome.log.as_mut())
+    {
         *log = folder.path.join(&log).to_string_lossy().into_owned();
     }
     if let Some(warning) = paste::unmeasured_accumulation(&manifest.job, &report) {

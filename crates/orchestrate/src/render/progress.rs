@@ -45,9 +45,11 @@ fn title(cell: impl std::fmt::Display, purpose: Purpose) -> String {
 
 impl Progress {
     pub fn new() -> Self {
-        let style =
-            ProgressStyle::with_template("{spinner:.cyan} {wide_msg}\n  {bar:24.cyan} {pos}/{len}  {prefix}");
-        let bar = ProgressBar::new(0).with_style(style.expect("the template is fixed").progress_chars("━╸─"));
+        let style = ProgressStyle::with_template(
+            "{spinner:.cyan} {wide_msg}\n  {bar:24.cyan} {pos}/{len}  {prefix}",
+        );
+        let bar = ProgressBar::new(0)
+            .with_style(style.expect("the template is fixed").progress_chars("━╸─"));
         Self {
             bar,
             title: String::new(),
@@ -66,7 +68,13 @@ impl Progress {
         plan: &Plan,
         budget_left: Option<f64>,
     ) {
-        self.begin_many(&title(&assignment.cell, assignment.purpose), 1, results, plan, budget_left);
+        self.begin_many(
+            &title(&assignment.cell, assignment.purpose),
+            1,
+            results,
+            plan,
+            budget_left,
+        );
         self.draw("starting");
     }
 
@@ -100,10 +108,14 @@ impl Progress {
             )
         });
         let usual = mean(
-            results.trials().filter(|trial| trial.purpose != Purpose::Soak).map(|trial| trial.wall_seconds),
+            results
+                .trials()
+                .filter(|trial| trial.purpose != Purpose::Soak)
+                .map(|trial| trial.wall_seconds),
         );
-        let needed = usual
-            .map(|usual| usual * left.div_ceil(at_once.max(1)) as f64 + plan.soak_seconds.unwrap_or(0.0));
+        let needed = usual.map(|usual| {
+            usual * left.div_ceil(at_once.max(1)) as f64 + plan.soak_seconds.unwrap_or(0.0)
+        });
         self.expected_end = needed
             .into_iter()
             .chain(budget_left)
@@ -129,23 +141,31 @@ impl Progress {
 
     fn update(&mut self, meter: &Meter) {
         if !self.bar.is_hidden() && self.drawn_at.elapsed() >= REDRAW {
-            let phase = if meter.is_measuring() { "measuring" } else { "warming up" };
-            self.draw(
-                &meter
-                    .live_rate()
-                    .map_or("starting".into(), |rate| format!("{} samples/s, {phase}", text::figure(rate))),
-            );
+            let phase = if meter.is_measuring() {
+                "measuring"
+            } else {
+                "warming up"
+            };
+            self.draw(&meter.live_rate().map_or("starting".into(), |rate| {
+                format!("{} samples/s, {phase}", text::figure(rate))
+            }));
         }
     }
 
     pub fn draw(&mut self, state: &str) {
         self.drawn_at = Instant::now();
-        let left =
-            self.expected_end.map(|end| end.saturating_duration_since(self.drawn_at).as_secs_f64().max(1.0));
+        let left = self.expected_end.map(|end| {
+            end.saturating_duration_since(self.drawn_at)
+                .as_secs_f64()
+                .max(1.0)
+        });
         self.bar.set_prefix(format!(
             "{}{}",
             self.best,
-            left.map_or(String::new(), |left| format!("about {} left", text::duration(left)))
+            left.map_or(String::new(), |left| format!(
+                "about {} left",
+                text::duration(left)
+            ))
         ));
         self.bar.set_message(format!("{}: {state}", self.title));
         self.bar.tick();
@@ -181,7 +201,10 @@ impl Progress {
         }
         let (number, of) = self.place;
         self.aside(|| {
-            say::status(&format!("[{number}/{of}] {}: {result}", title(outcome.cell(), trial.purpose)))
+            say::status(&format!(
+                "[{number}/{of}] {}: {result}",
+                title(outcome.cell(), trial.purpose)
+            ))
         });
     }
 

@@ -10,65 +10,116 @@ use orchestrate_core::trial::Cause;
 use super::figures;
 use crate::store::shorten;
 
-pub const SCOPE: &str = "This measures speed and memory only. Batch size also changes what a model learns.";
+pub const SCOPE: &str =
+    "This measures speed and memory only. Batch size also changes what a model learns.";
 pub const NO_BEST: &str = "No recommendation";
 /// A job that waits on its GPU keeps it at least this busy.
 const BUSY_GPU_PCT: f64 = 75.0;
 
 /// The values to use.
 pub fn setting(best: &Row) -> String {
-    let accumulate =
-        if best.accumulate > 1 { format!(", accumulating {}", best.accumulate) } else { String::new() };
+    let accumulate = if best.accumulate > 1 {
+        format!(", accumulating {}", best.accumulate)
+    } else {
+        String::new()
+    };
     format!("{}{accumulate}", best.outcome.ran())
 }
 
 pub fn headline(best: &Row) -> String {
-    let memory = figures::memory(&best.outcome).map_or(String::new(), |memory| format!(", {memory}"));
-    format!("{}: {}{memory}", setting(best), figures::rate(&best.outcome))
+    let memory =
+        figures::memory(&best.outcome).map_or(String::new(), |memory| format!(", {memory}"));
+    format!(
+        "{}: {}{memory}",
+        setting(best),
+        figures::rate(&best.outcome)
+    )
 }
 
 pub fn title(report: &Report) -> String {
-    report.best.as_ref().map_or(NO_BEST.into(), |best| format!("Best: {}", headline(best)))
+    report
+        .best
+        .as_ref()
+        .map_or(NO_BEST.into(), |best| format!("Best: {}", headline(best)))
 }
 
 /// Why the best cell is best, what it waits on, and what it gains.
 pub fn reasons(report: &Report) -> Vec<String> {
-    [Some(report.reason.clone()), bottleneck(report), gain(report)].into_iter().flatten().collect()
+    [
+        Some(report.reason.clone()),
+        bottleneck(report),
+        gain(report),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn bottleneck(report: &Report) -> Option<String> {
     let best = &report.best.as_ref()?.outcome;
     let share = figures::percent(best.reader_ratio.map(|ratio| 100.0 * ratio));
-    let gpu_idles = report.on_gpu() && best.avg_gpu_util.is_some_and(|percent| percent < BUSY_GPU_PCT);
-    let device = if report.on_gpu() { "the GPU" } else { "the model's computation" };
+    let gpu_idles = report.on_gpu()
+        && best
+            .avg_gpu_util
+            .is_some_and(|percent| percent < BUSY_GPU_PCT);
+    let device = if report.on_gpu() {
+        "the GPU"
+    } else {
+        "the model's computation"
+    };
     Some(match report.bottleneck? {
         Bottleneck::Loader => {
-            format!("It waits on the loader for {share} of each step, so faster loading would speed it up.")
+            format!(
+                "It waits on the loader for {share} of each step, so faster loading would speed it up."
+            )
         }
         Bottleneck::Compute if gpu_idles => format!(
             "The loader keeps up ({share} of each step), but the GPU is busy only {} of the time, so the training loop's own work on the CPU holds it back.",
             figures::percent(best.avg_gpu_util)
         ),
-        Bottleneck::Compute => format!("It waits on {device}; the loader keeps up ({share} of each step)."),
+        Bottleneck::Compute => {
+            format!("It waits on {device}; the loader keeps up ({share} of each step).")
+        }
     })
 }
 
 fn gain(report: &Report) -> Option<String> {
     let gain = report.gain.as_ref()?;
-    let is_level = gain.speedup.is_some_and(|times| (0.98..=1.02).contains(&times));
+    let is_level = gain
+        .speedup
+        .is_some_and(|times| (0.98..=1.02).contains(&times));
     let before = |value: Option<String>| {
-        value.filter(|_| !is_level).map_or(String::new(), |value| format!(" instead of {value}"))
+        value
+            .filter(|_| !is_level)
+            .map_or(String::new(), |value| format!(" instead of {value}"))
     };
-    let money = |cost: f64| if cost < 0.1 { format!("{cost:.4}") } else { format!("{cost:.2}") };
-    let speedup = gain.speedup.zip(gain.baseline.as_ref()).map(|(times, baseline)| match times {
-        _ if is_level => format!("That is as fast as your current setting ({baseline})."),
-        _ if times < 1.5 => format!("That is {times:.2} times your current setting ({baseline})."),
-        _ => format!("That is {times:.1} times your current setting ({baseline})."),
-    });
-    let epoch =
-        gain.epoch_seconds.filter(|_| speedup.is_some() || gain.epoch_cost.is_some()).map(|seconds| {
+    let money = |cost: f64| {
+        if cost < 0.1 {
+            format!("{cost:.4}")
+        } else {
+            format!("{cost:.2}")
+        }
+    };
+    let speedup = gain
+        .speedup
+        .zip(gain.baseline.as_ref())
+        .map(|(times, baseline)| match times {
+            _ if is_level => format!("That is as fast as your current setting ({baseline})."),
+            _ if times < 1.5 => {
+                format!("That is {times:.2} times your current setting ({baseline}).")
+            }
+            _ => format!("That is {times:.1} times your current setting ({baseline})."),
+        });
+    let epoch = gain
+        .epoch_seconds
+        .filter(|_| speedup.is_some() || gain.epoch_cost.is_some())
+        .map(|seconds| {
             let cost = gain.epoch_cost.map_or(String::new(), |cost| {
-                format!(", and costs {}{}", money(cost), before(gain.baseline_epoch_cost.map(money)))
+                format!(
+                    ", and costs {}{}",
+                    money(cost),
+                    before(gain.baseline_epoch_cost.map(money))
+                )
             });
             format!(
                 "An epoch takes {}{}{cost}.",
@@ -80,8 +131,14 @@ fn gain(report: &Report) -> Option<String> {
         .cost_per_million_samples
         .filter(|_| epoch.is_none())
         .map(|cost| format!("A million samples cost {}.", money(cost)));
-    Some([speedup, epoch, price].into_iter().flatten().collect::<Vec<_>>().join(" "))
-        .filter(|words| !words.is_empty())
+    Some(
+        [speedup, epoch, price]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
+    .filter(|words| !words.is_empty())
 }
 
 /// The cells that failed or were skipped for one cause, told by the first of them.
@@ -107,7 +164,12 @@ pub fn troubles(report: &Report) -> Vec<Trouble> {
             String::new()
         };
         Trouble {
-            title: format!("{} ({}) at {}{others}", cause.status().name(), cause.name(), first.cell()),
+            title: format!(
+                "{} ({}) at {}{others}",
+                cause.status().name(),
+                cause.name(),
+                first.cell()
+            ),
             error: first.error.clone().unwrap_or_default(),
             log: first.log.as_ref().map(|log| shorten(Path::new(log))),
             advice: rows[0].advice.unwrap_or_default(),
@@ -117,8 +179,11 @@ pub fn troubles(report: &Report) -> Vec<Trouble> {
 }
 
 pub fn diverted(report: &Report) -> Option<String> {
-    let mut paths: Vec<String> =
-        report.diverted.iter().map(|diversion| shorten(Path::new(&diversion.path))).collect();
+    let mut paths: Vec<String> = report
+        .diverted
+        .iter()
+        .map(|diversion| shorten(Path::new(&diversion.path)))
+        .collect();
     paths.dedup();
     let more = if paths.len() > 4 {
         format!(" and {} more (--format json lists them)", paths.len() - 4)

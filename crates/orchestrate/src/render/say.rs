@@ -18,7 +18,12 @@ pub fn honour_no_color() {
 
 fn labelled(label: &str, style: Style, message: &str) {
     let lines: Vec<String> = message.lines().map(text::plain).collect();
-    let _ = writeln!(Term::stderr(), "{}{}", style.bold().for_stderr().apply_to(label), lines.join("\n"));
+    let _ = writeln!(
+        Term::stderr(),
+        "{}{}",
+        style.bold().for_stderr().apply_to(label),
+        lines.join("\n")
+    );
 }
 
 pub fn status(message: &str) {

@@ -16,11 +16,17 @@ pub struct Entry {
 
 impl Entry {
     pub fn words(words: impl Into<String>) -> Self {
-        Self { words: words.into(), number: None }
+        Self {
+            words: words.into(),
+            number: None,
+        }
     }
 
     pub fn number(number: Option<f64>, show: impl Fn(f64) -> String) -> Self {
-        Self { words: number.map_or("-".into(), show), number }
+        Self {
+            words: number.map_or("-".into(), show),
+            number,
+        }
     }
 
     pub fn whole(number: u32) -> Self {
@@ -29,7 +35,10 @@ impl Entry {
 
     /// A cell's rate, or the word for why it has none.
     pub fn rate(outcome: &Outcome) -> Self {
-        Self { words: label(outcome), number: outcome.ips }
+        Self {
+            words: label(outcome),
+            number: outcome.ips,
+        }
     }
 }
 
@@ -52,14 +61,24 @@ impl Sheet {
         let mut columns = Vec::new();
         for title in titles {
             let at = columns.len();
-            if rows.iter().all(|(_, row)| matches!(row[at].words.as_str(), "" | "-")) {
+            if rows
+                .iter()
+                .all(|(_, row)| matches!(row[at].words.as_str(), "" | "-"))
+            {
                 rows.iter_mut().for_each(|(_, row)| drop(row.remove(at)));
             } else {
                 let is_numeric = rows.iter().any(|(_, row)| row[at].number.is_some());
-                columns.push(Column { title: (*title).into(), is_numeric });
+                columns.push(Column {
+                    title: (*title).into(),
+                    is_numeric,
+                });
             }
         }
-        Self { columns, left_out: all - rows.len(), rows }
+        Self {
+            columns,
+            left_out: all - rows.len(),
+            rows,
+        }
     }
 
     pub fn omission(&self) -> Option<String> {
@@ -73,8 +92,13 @@ impl Sheet {
         let entries = |place: usize, row: &Row| {
             let it = &row.outcome;
             let margin = it.ips_margin();
-            let status = it.cause.map(|cause| format!("{} ({})", it.status.name(), cause.name()));
-            let remarks = [matrix.mark(row).map(|mark| mark.1), row.confirmed.then_some("confirmed")];
+            let status = it
+                .cause
+                .map(|cause| format!("{} ({})", it.status.name(), cause.name()));
+            let remarks = [
+                matrix.mark(row).map(|mark| mark.1),
+                row.confirmed.then_some("confirmed"),
+            ];
             vec![
                 Entry::number(it.ips.map(|_| place as f64 + 1.0), text::whole),
                 Entry::whole(it.batch_size),
@@ -88,9 +112,9 @@ impl Sheet {
                 percent(it.avg_gpu_util),
                 percent(it.avg_cpu_pct),
                 Entry::number(it.samples_per_joule, text::figure),
-                Entry::words(
-                    status.unwrap_or_else(|| remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")),
-                ),
+                Entry::words(status.unwrap_or_else(|| {
+                    remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
+                })),
             ]
         };
         let titles = [
@@ -108,9 +132,14 @@ impl Sheet {
             "Samples/J",
             "Remarks",
         ];
-        let shown =
-            report.trials.iter().enumerate().filter(|(place, row)| *place < most || matrix.is_best(row));
-        let rows = shown.map(|(place, row)| (matrix.is_best(row), entries(place, row))).collect();
+        let shown = report
+            .trials
+            .iter()
+            .enumerate()
+            .filter(|(place, row)| *place < most || matrix.is_best(row));
+        let rows = shown
+            .map(|(place, row)| (matrix.is_best(row), entries(place, row)))
+            .collect();
         Self::new(&titles, rows, report.trials.len())
     }
 }
@@ -122,20 +151,49 @@ pub fn surroundings(report: &Report) -> Vec<(String, String)> {
     let known = [
         ("GPU", Some(hardware.gpu_model())),
         ("GPUs visible", (gpus > 1).then(|| gpus.to_string())),
-        ("Compute capability", hardware.gpus.first().and_then(|gpu| gpu.compute_capability.clone())),
+        (
+            "Compute capability",
+            hardware
+                .gpus
+                .first()
+                .and_then(|gpu| gpu.compute_capability.clone()),
+        ),
         ("Driver", hardware.driver.clone()),
         ("Driver's CUDA", hardware.driver_cuda.clone()),
         ("CPU", Some(hardware.cpu_model())),
         ("RAM", hardware.ram_mb.map(text::memory)),
         ("/dev/shm", hardware.shm_mb.map(text::memory)),
-        ("Open-file limit", hardware.open_files.map(|limit| text::whole(limit as f64))),
+        (
+            "Open-file limit",
+            hardware.open_files.map(|limit| text::whole(limit as f64)),
+        ),
         ("OS", hardware.os.clone()),
-        ("Parameters", facts.parameters.map(|count| text::whole(count as f64))),
-        ("Training samples", facts.dataset_size.map(|count| text::whole(count as f64))),
-        ("Ranks", facts.world_size.filter(|&ranks| ranks > 1).map(|ranks| ranks.to_string())),
+        (
+            "Parameters",
+            facts.parameters.map(|count| text::whole(count as f64)),
+        ),
+        (
+            "Training samples",
+            facts.dataset_size.map(|count| text::whole(count as f64)),
+        ),
+        (
+            "Ranks",
+            facts
+                .world_size
+                .filter(|&ranks| ranks > 1)
+                .map(|ranks| ranks.to_string()),
+        ),
     ];
-    let versions = facts.versions.iter().take(20).map(|(name, version)| (name.as_str(), version.clone()));
-    known.into_iter().chain(versions).filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    let versions = facts
+        .versions
+        .iter()
+        .take(20)
+        .map(|(name, version)| (name.as_str(), version.clone()));
+    known
+        .into_iter()
+        .chain(versions)
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
+        .collect()
 }
 
 /// How much was measured.

@@ -21,15 +21,25 @@ pub fn render(document: &Document) -> String {
     let mut troubles = Vec::new();
     for trouble in prose::troubles(report) {
         troubles.push(style(text::plain(&trouble.title)).red().to_string());
-        troubles.push(wrap(&console::truncate_str(&trouble.error, 2 * width - 20, "…"), "  "));
-        troubles.extend(trouble.log.map(|log| format!("  log: {}", text::plain(&log))));
+        troubles.push(wrap(
+            &console::truncate_str(&trouble.error, 2 * width - 20, "…"),
+            "  ",
+        ));
+        troubles.extend(
+            trouble
+                .log
+                .map(|log| format!("  log: {}", text::plain(&log))),
+        );
         troubles.push(wrap(trouble.advice, "  hint: "));
     }
     let mut notes: Vec<String> = report.findings.iter().map(page::finding).collect();
     notes.extend(prose::diverted(report).map(|words| wrap(&words, "note: ")));
     if let Some(paste) = &document.paste {
         notes.push(wrap(prose::SCOPE, "note: "));
-        let lines = paste.lines().map(|line| line.replace(char::is_control, "?")).collect::<Vec<_>>();
+        let lines = paste
+            .lines()
+            .map(|line| line.replace(char::is_control, "?"))
+            .collect::<Vec<_>>();
         notes.push(format!("Use: {}", style(lines.join("\n     ")).bold()));
     }
 
@@ -42,7 +52,11 @@ pub fn render(document: &Document) -> String {
 /// Right-aligned columns.
 pub fn columns(rows: &[Vec<String>], gap: &str) -> Vec<String> {
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| measure_text_width(cell))
+            .max()
+            .unwrap_or(0)
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
@@ -52,18 +66,32 @@ pub fn columns(rows: &[Vec<String>], gap: &str) -> Vec<String> {
             .collect::<Vec<_>>()
             .join(gap)
     };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    rows.iter()
+        .map(|row| line(row).trim_end().to_owned())
+        .collect()
 }
 
 fn memory_title(matrix: &Matrix) -> String {
-    if matrix.shows_vram { "VRAM".into() } else { "host RAM".into() }
+    if matrix.shows_vram {
+        "VRAM".into()
+    } else {
+        "host RAM".into()
+    }
 }
 
 fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
-    let widest = report.trials.iter().map(|row| label(&row.outcome).len()).max().unwrap_or(0).max(4);
+    let widest = report
+        .trials
+        .iter()
+        .map(|row| label(&row.outcome).len())
+        .max()
+        .unwrap_or(0)
+        .max(4);
     let cropped = matrix.crop(MOST_BATCHES, (width - 15) / (widest + 2));
     let cell = |row: Option<&Row>| {
-        let Some(row) = row else { return style("· ".to_owned()).dim().to_string() };
+        let Some(row) = row else {
+            return style("· ".to_owned()).dim().to_string();
+        };
         let sign = matrix.mark(row).map_or(' ', |(sign, _)| sign);
         let words = style(format!("{:>widest$}{sign}", label(&row.outcome)));
         let words = match sign {
@@ -83,10 +111,18 @@ fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
             .collect(),
     ];
     for &batch in &matrix.batches {
-        let lead = [batch.to_string(), matrix.memory(batch).map_or("-".into(), text::memory)];
+        let lead = [
+            batch.to_string(),
+            matrix.memory(batch).map_or("-".into(), text::memory),
+        ];
         rows.push(
             lead.into_iter()
-                .chain(matrix.workers.iter().map(|&workers| cell(matrix.get(batch, workers))))
+                .chain(
+                    matrix
+                        .workers
+                        .iter()
+                        .map(|&workers| cell(matrix.get(batch, workers))),
+                )
                 .collect(),
         );
     }
@@ -95,13 +131,22 @@ fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
     } else {
         text::plain(&format!(", at {}", describe_axes(matrix.axes)))
     };
-    let part = if cropped { ", around the best cell" } else { "" };
-    let mut signs: Vec<String> =
-        matrix.marks().into_iter().map(|(sign, meaning)| format!("{sign} {meaning}")).collect();
-    let has_gaps = matrix
-        .batches
-        .iter()
-        .any(|&batch| matrix.workers.iter().any(|&workers| matrix.get(batch, workers).is_none()));
+    let part = if cropped {
+        ", around the best cell"
+    } else {
+        ""
+    };
+    let mut signs: Vec<String> = matrix
+        .marks()
+        .into_iter()
+        .map(|(sign, meaning)| format!("{sign} {meaning}"))
+        .collect();
+    let has_gaps = matrix.batches.iter().any(|&batch| {
+        matrix
+            .workers
+            .iter()
+            .any(|&workers| matrix.get(batch, workers).is_none())
+    });
     signs.extend(has_gaps.then(|| "· not measured".into()));
     let mut lines = vec![format!("Samples/s by batch and workers{plane}{part}")];
     lines.extend(columns(&rows, " "));
@@ -110,19 +155,36 @@ fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
 }
 
 fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
-    let mut header =
-        ["rank", "batch", "workers", "samples/s", "", &memory_title(matrix), "data wait", "GPU", "CPU"]
-            .map(str::to_owned)
-            .to_vec();
+    let mut header = [
+        "rank",
+        "batch",
+        "workers",
+        "samples/s",
+        "",
+        &memory_title(matrix),
+        "data wait",
+        "GPU",
+        "CPU",
+    ]
+    .map(str::to_owned)
+    .to_vec();
     header.extend(matrix.axes.keys().cloned());
-    let ranked = report.trials.iter().filter(|row| row.outcome.ips.is_some()).enumerate();
+    let ranked = report
+        .trials
+        .iter()
+        .filter(|row| row.outcome.ips.is_some())
+        .enumerate();
     let mut rows = vec![header];
     for (place, row) in
         ranked.filter(|(place, row)| report.best.is_some() && (*place < TOP || matrix.is_best(row)))
     {
         let outcome = &row.outcome;
         let mut cells = vec![
-            format!("{}{}", place + 1, matrix.mark(row).map_or(' ', |(sign, _)| sign)),
+            format!(
+                "{}{}",
+                place + 1,
+                matrix.mark(row).map_or(' ', |(sign, _)| sign)
+            ),
             outcome.batch_size.to_string(),
             outcome.num_workers.to_string(),
             label(outcome),
@@ -130,13 +192,24 @@ fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
             matrix.memory_of(outcome).map_or("-".into(), text::memory),
         ];
         cells.extend(
-            [outcome.reader_ratio.map(|ratio| 100.0 * ratio), outcome.avg_gpu_util, outcome.avg_cpu_pct]
-                .map(figures::percent),
+            [
+                outcome.reader_ratio.map(|ratio| 100.0 * ratio),
+                outcome.avg_gpu_util,
+                outcome.avg_cpu_pct,
+            ]
+            .map(figures::percent),
         );
         cells.extend(
-            matrix.axes.keys().map(|name| text::plain(outcome.axes.get(name).map_or("-", String::as_str))),
+            matrix
+                .axes
+                .keys()
+                .map(|name| text::plain(outcome.axes.get(name).map_or("-", String::as_str))),
         );
         rows.push(cells);
     }
-    if rows.len() > 1 { columns(&rows, "  ") } else { Vec::new() }
+    if rows.len() > 1 {
+        columns(&rows, "  ")
+    } else {
+        Vec::new()
+    }
 }

@@ -113,13 +113,23 @@ impl Run {
         assignment: Assignment,
         progress: &mut Progress,
     ) -> Result<Option<Interruption>> {
-        self.station.prepare(&self.folder, &self.manifest, &self.options)?;
+        self.station
+            .prepare(&self.folder, &self.manifest, &self.options)?;
         self.check_sources(1)?;
-        progress.begin(&assignment, &self.results, &self.manifest.plan, self.signals.seconds_left());
+        progress.begin(
+            &assignment,
+            &self.results,
+            &self.manifest.plan,
+            self.signals.seconds_left(),
+        );
         let orders = Orders::new(assignment, &self.manifest, &self.options, &self.results);
         let number = |trial: &mut Trial| trial.sequence = self.next_sequence;
         let show = &mut |news: News| progress.show(news);
-        match self.station.attempt(&orders, &self.folder, &self.signals, show, number).await? {
+        match self
+            .station
+            .attempt(&orders, &self.folder, &self.signals, show, number)
+            .await?
+        {
             Ending::Finished(trial) => {
                 self.take_sequence();
                 progress.finish(&trial, &self.folder);
@@ -147,7 +157,13 @@ impl Run {
         let new = self.new_trials()?;
         let (has_news, budget_left) = (!new.is_empty(), self.signals.seconds_left());
         for trial in new {
-            progress.begin_many("Slurm", at_once, &self.results, &self.manifest.plan, budget_left);
+            progress.begin_many(
+                "Slurm",
+                at_once,
+                &self.results,
+                &self.manifest.plan,
+                budget_left,
+            );
             progress.finish(&trial, &self.folder);
             self.results.add(trial);
         }
@@ -156,14 +172,19 @@ impl Run {
 
     /// Takes these trials out of the results, so that their cells run again.
     fn set_aside(&mut self, unwanted: impl Fn(&Trial) -> bool) {
-        self.manifest
-            .set_aside
-            .extend(self.results.trials().filter(|trial| unwanted(trial)).map(|trial| trial.id.clone()));
+        self.manifest.set_aside.extend(
+            self.results
+                .trials()
+                .filter(|trial| unwanted(trial))
+                .map(|trial| trial.id.clone()),
+        );
         self.results.set_aside(unwanted);
     }
 
     fn distrust_contradicted_forks(&mut self, progress: &Progress) -> Result<()> {
-        let Some(cell) = search::forks_disagree(&self.results) else { return Ok(()) };
+        let Some(cell) = search::forks_disagree(&self.results) else {
+            return Ok(());
+        };
         progress.aside(|| say::warning(&format!("a plain start of {cell} contradicts the forked one, so forking is off and forked trials run again")));
         self.station.launcher.stop_forking();
         self.manifest.forks_distrusted = true;
@@ -174,11 +195,18 @@ impl Run {
     /// Worker counts that the user never asked for are not tried on a job that has no use for them.
     fn drop_idle_workers(&mut self, progress: &Progress) -> Result<()> {
         let Manifest { job, plan, .. } = &mut self.manifest;
-        let is_moot = self.options.workers.is_none() && plan.space.workers.len() > 1 && !job.takes("workers");
-        if !is_moot || !self.results.facts().is_some_and(|facts| job.lacks_loader(facts)) {
+        let is_moot =
+            self.options.workers.is_none() && plan.space.workers.len() > 1 && !job.takes("workers");
+        if !is_moot
+            || !self
+                .results
+                .facts()
+                .is_some_and(|facts| job.lacks_loader(facts))
+        {
             return Ok(());
         }
-        progress.aside(|| say::note("the script has no DataLoader, so worker counts are not tried"));
+        progress
+            .aside(|| say::note("the script has no DataLoader, so worker counts are not tried"));
         plan.space.workers = vec![0];
         self.set_aside(|trial| trial.outcome.cell().num_workers > 0);
         self.folder.save_manifest(&self.manifest)
@@ -187,8 +215,11 @@ impl Run {
     /// Stops the run when the job's files are edited under it. `at_once` trials start together.
     fn check_sources(&mut self, at_once: usize) -> Result<()> {
         let Manifest { job, identity, .. } = &mut self.manifest;
-        let stamp =
-            |path: PathBuf| path.metadata().ok().and_then(|meta| Some((meta.len(), meta.modified().ok()?)));
+        let stamp = |path: PathBuf| {
+            path.metadata()
+                .ok()
+                .and_then(|meta| Some((meta.len(), meta.modified().ok()?)))
+        };
         let stamps: Vec<_> = identity
             .files
             .keys()

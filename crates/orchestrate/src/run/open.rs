@@ -29,7 +29,12 @@ impl Run {
     pub fn open(request: Request) -> Result<Self> {
         let mut gpus = Gpus::open();
         let mut hardware = host::hardware(&gpus);
-        let Settings { options, job, mut plan, dir } = request.settle(&hardware)?;
+        let Settings {
+            options,
+            job,
+            mut plan,
+            dir,
+        } = request.settle(&hardware)?;
         let signals = Signals::listen(options.budget)?;
         let mut launcher = Launcher::new(job.clone(), &plan.space)?;
         let groups = slots::groups(&options.cluster, &gpus)?;
@@ -37,7 +42,8 @@ impl Run {
         let has_jobs = slurm::clear_the_way(&folder, &options)?;
         let mut venue = Slots::new(&groups, &launcher, &gpus).map_or(Venue::Here, Venue::Slots);
         if let Some(first) = groups.first() {
-            (gpus, launcher.seat, hardware.gpus) = (gpus.only(first), Seat::on(first), first.clone());
+            (gpus, launcher.seat, hardware.gpus) =
+                (gpus.only(first), Seat::on(first), first.clone());
             plan = request.settle(&hardware)?.plan;
         } else if options.cluster.slurm {
             let mut submitter = Submitter::new(&folder, &options, &signals, has_jobs)?;
@@ -46,7 +52,10 @@ impl Run {
         }
         let (mut stored, mut trials) = (folder.try_manifest()?, folder.trials()?);
         if options.fresh && !trials.is_empty() {
-            say::note(&format!("the earlier results are now in {}", shorten(&folder.put_away()?)));
+            say::note(&format!(
+                "the earlier results are now in {}",
+                shorten(&folder.put_away()?)
+            ));
             (stored, trials) = (Err(String::new()), Vec::new());
         }
         if !has_jobs {
@@ -70,14 +79,24 @@ impl Run {
         let next_sequence = trials.last().map_or(1, |last| last.sequence + 1);
         let results = Results::new(trials, &set_aside);
         if !changes.is_empty() && results.has_success() && !options.accept_changes {
-            let message =
-                format!("{} holds results of a different job:\n  {}", folder.shown(), changes.join("\n  "));
+            let message = format!(
+                "{} holds results of a different job:\n  {}",
+                folder.shown(),
+                changes.join("\n  ")
+            );
             return Err(Error::input(message, ways_on(&folder)));
         }
-        identity.outputs = stored.iter().flat_map(|stored| &stored.identity.outputs).cloned().collect();
+        identity.outputs = stored
+            .iter()
+            .flat_map(|stored| &stored.identity.outputs)
+            .cloned()
+            .collect();
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
-            request: Request { options: request.options.lasting(), ..request },
+            request: Request {
+                options: request.options.lasting(),
+                ..request
+            },
             job,
             plan,
             hardware,
@@ -110,29 +129,58 @@ impl Run {
             Venue::Slots(slots) => &slots.idle[1..],
             _ => &[],
         };
-        [&self.station].into_iter().chain(others).find_map(|Station { gpus, .. }| {
-            let gpu = gpus.visible().first()?;
-            gpus.read(gpu).neighbours(gpu)
-        })
+        [&self.station]
+            .into_iter()
+            .chain(others)
+            .find_map(|Station { gpus, .. }| {
+                let gpu = gpus.visible().first()?;
+                gpus.read(gpu).neighbours(gpu)
+            })
     }
 
     fn choose_reruns(&mut self, job_changed: bool) {
         let all_failures = self.options.retry_failed || job_changed && !self.results.has_success();
-        let mut again: BTreeSet<String> =
-            search::worth_another_try(&self.results).iter().map(|trial| trial.id.clone()).collect();
+        let mut again: BTreeSet<String> = search::worth_another_try(&self.results)
+            .iter()
+            .map(|trial| trial.id.clone())
+            .collect();
         if self.neighbours().is_none() {
-            let only_disturbed =
-                self.results.standings().filter(|standing| standing.outcome.disturbed.is_some());
-            again.extend(only_disturbed.flat_map(|standing| &standing.trials).map(|trial| trial.id.clone()));
+            let only_disturbed = self
+                .results
+                .standings()
+                .filter(|standing| standing.outcome.disturbed.is_some());
+            again.extend(
+                only_disturbed
+                    .flat_map(|standing| &standing.trials)
+                    .map(|trial| trial.id.clone()),
+            );
         }
-        self.set_aside(|trial| again.contains(&trial.id) || all_failures && !trial.outcome.succeeded());
+        self.set_aside(|trial| {
+            again.contains(&trial.id) || all_failures && !trial.outcome.succeeded()
+        });
     }
 
     fn introduce(&self) {
-        let Manifest { plan, hardware, job, .. } = &self.manifest;
-        let done = self.results.standings().filter(|standing| plan.space.contains(&standing.cell)).count();
-        let done = if done > 0 { format!(", {done} already measured") } else { String::new() };
-        let on = hardware.gpus.first().map_or(String::new(), |gpu| format!(" on {}", gpu.name));
+        let Manifest {
+            plan,
+            hardware,
+            job,
+            ..
+        } = &self.manifest;
+        let done = self
+            .results
+            .standings()
+            .filter(|standing| plan.space.contains(&standing.cell))
+            .count();
+        let done = if done > 0 {
+            format!(", {done} already measured")
+        } else {
+            String::new()
+        };
+        let on = hardware
+            .gpus
+            .first()
+            .map_or(String::new(), |gpu| format!(" on {}", gpu.name));
         say::status(&format!(
             "Run folder {}: {}{done}{on}",
             self.folder.shown(),
@@ -148,10 +196,14 @@ impl Run {
             }
             _ => {}
         }
-        let absence =
-            hardware.gpus.is_empty().then(|| self.station.gpus.absence().unwrap_or("the jobs see none"));
+        let absence = hardware
+            .gpus
+            .is_empty()
+            .then(|| self.station.gpus.absence().unwrap_or("the jobs see none"));
         if let Some(why) = absence {
-            say::note(&format!("no GPU found ({why}), so host memory is shown where VRAM would be"));
+            say::note(&format!(
+                "no GPU found ({why}), so host memory is shown where VRAM would be"
+            ));
         }
         if let Some(neighbours) = self.neighbours() {
             say::warning(&format!(

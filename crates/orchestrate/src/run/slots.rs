@@ -34,14 +34,23 @@ pub fn groups(options: &ClusterOptions, gpus: &Gpus) -> Result<Vec<Vec<Gpu>>> {
     let chosen: Vec<usize> = match options.gpus.as_deref().map(str::trim) {
         None => (0..each.min(visible.len())).collect(),
         Some(all) if all.eq_ignore_ascii_case("all") => (0..visible.len()).collect(),
-        Some(list) => list.split(',').map(|name| find(name.trim(), visible)).collect::<Result<_>>()?,
+        Some(list) => list
+            .split(',')
+            .map(|name| find(name.trim(), visible))
+            .collect::<Result<_>>()?,
     };
     if chosen.iter().collect::<BTreeSet<_>>().len() < chosen.len() {
-        return Err(Error::input("--gpus names a GPU twice", "name each once: trials never share a GPU"));
+        return Err(Error::input(
+            "--gpus names a GPU twice",
+            "name each once: trials never share a GPU",
+        ));
     }
     let mut models: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for &index in &chosen {
-        models.entry(visible[index].model()).or_default().push(index.to_string());
+        models
+            .entry(visible[index].model())
+            .or_default()
+            .push(index.to_string());
     }
     if models.len() > 1 {
         let ways: Vec<String> = models
@@ -50,28 +59,41 @@ pub fn groups(options: &ClusterOptions, gpus: &Gpus) -> Result<Vec<Vec<Gpu>>> {
             .collect();
         return Err(Error::input(
             "the GPUs are of different models, whose results cannot be ranked together",
-            format!("give each model a run and an --out of its own: {}", ways.join("; ")),
+            format!(
+                "give each model a run and an --out of its own: {}",
+                ways.join("; ")
+            ),
         ));
     }
     if !chosen.len().is_multiple_of(each) {
         return Err(Error::input(
-            format!("{} cannot be divided into groups of {each}", text::count(chosen.len(), "GPU")),
+            format!(
+                "{} cannot be divided into groups of {each}",
+                text::count(chosen.len(), "GPU")
+            ),
             "name a multiple of --gpus-per-trial in --gpus",
         ));
     }
-    Ok(chosen.chunks(each).map(|group| group.iter().map(|&index| visible[index].clone()).collect()).collect())
+    Ok(chosen
+        .chunks(each)
+        .map(|group| group.iter().map(|&index| visible[index].clone()).collect())
+        .collect())
 }
 
 /// By its number as CUDA counts here, or by the start of its UUID.
 fn find(name: &str, visible: &[Gpu]) -> Result<usize> {
     let is_named = |index: &usize| {
-        name.parse() == Ok(*index) || name.len() > "GPU-".len() && visible[*index].uuid.starts_with(name)
+        name.parse() == Ok(*index)
+            || name.len() > "GPU-".len() && visible[*index].uuid.starts_with(name)
     };
     match (0..visible.len()).filter(is_named).collect::<Vec<_>>()[..] {
         [index] => Ok(index),
         _ => {
-            let known: Vec<String> =
-                visible.iter().enumerate().map(|(index, gpu)| format!("{index} ({})", gpu.name)).collect();
+            let known: Vec<String> = visible
+                .iter()
+                .enumerate()
+                .map(|(index, gpu)| format!("{index} ({})", gpu.name))
+                .collect();
             Err(Error::input(
                 format!("`{name}` in --gpus names no single GPU that is visible here"),
                 format!("write `all`, or a list with commas of {}", known.join(", ")),
@@ -84,20 +106,32 @@ impl Slots {
     pub fn new(groups: &[Vec<Gpu>], launcher: &Launcher, gpus: &Gpus) -> Option<Self> {
         let ranks = groups.get(1)?.len() as u32;
         let share = Share::new(host::usable_cores(), groups.len(), ranks);
-        let near: Vec<BTreeSet<usize>> =
-            groups.iter().map(|group| group.iter().flat_map(|gpu| gpus.near_cores(gpu)).collect()).collect();
+        let near: Vec<BTreeSet<usize>> = groups
+            .iter()
+            .map(|group| group.iter().flat_map(|gpu| gpus.near_cores(gpu)).collect())
+            .collect();
         let station = |(group, cores): (&Vec<Gpu>, Vec<usize>)| {
-            let seat = Seat { cores: Some(cores).filter(|cores| !cores.is_empty()), ..Seat::on(group) };
+            let seat = Seat {
+                cores: Some(cores).filter(|cores| !cores.is_empty()),
+                ..Seat::on(group)
+            };
             Station::new(launcher.at(seat), gpus.only(group))
         };
-        let idle = groups.iter().zip(share.deal(&cores::allowed(), &near)).map(station).collect();
+        let idle = groups
+            .iter()
+            .zip(share.deal(&cores::allowed(), &near))
+            .map(station)
+            .collect();
         Some(Self { share, idle })
     }
 
     pub fn describe(&self) -> String {
-        let cores = self.share.own_cores().map_or("on cores that they share".into(), |cores| {
-            format!("each on {} of its own", text::count(cores, "core"))
-        });
+        let cores = self
+            .share
+            .own_cores()
+            .map_or("on cores that they share".into(), |cores| {
+                format!("each on {} of its own", text::count(cores, "core"))
+            });
         format!(
             "{} trials run side by side, {cores}; a cell with more than {} runs alone",
             self.idle.len(),

@@ -23,7 +23,12 @@ pub struct Station {
 
 impl Orders {
     /// All that the run's options and results say about how to carry out the assignment.
-    pub fn new(assignment: Assignment, manifest: &Manifest, options: &Options, results: &Results) -> Self {
+    pub fn new(
+        assignment: Assignment,
+        manifest: &Manifest,
+        options: &Options,
+        results: &Results,
+    ) -> Self {
         let successes = results.trials().filter(|trial| trial.outcome.succeeded());
         Self {
             ram_share_mb: None,
@@ -47,11 +52,20 @@ impl Orders {
 
 impl Station {
     pub fn new(launcher: Launcher, gpus: Gpus) -> Self {
-        Self { launcher, gpus, is_prepared: false }
+        Self {
+            launcher,
+            gpus,
+            is_prepared: false,
+        }
     }
 
     /// Does what only the first trial needs.
-    pub fn prepare(&mut self, folder: &Folder, manifest: &Manifest, options: &Options) -> Result<()> {
+    pub fn prepare(
+        &mut self,
+        folder: &Folder,
+        manifest: &Manifest,
+        options: &Options,
+    ) -> Result<()> {
         if std::mem::replace(&mut self.is_prepared, true) {
             return Ok(());
         }
@@ -75,7 +89,11 @@ impl Station {
         show: &mut dyn FnMut(News),
         complete: impl FnOnce(&mut Trial),
     ) -> Result<Ending> {
-        let Orders { ref assignment, may_fork, .. } = *orders;
+        let Orders {
+            ref assignment,
+            may_fork,
+            ..
+        } = *orders;
         tokio::select! {
             biased;
             interruption = signals.wait() => return Ok(Ending::Interrupted(interruption)),
@@ -85,15 +103,27 @@ impl Station {
         }
         let files = folder.begin_trial(&assignment.cell)?;
         let show_steps = &mut |meter: &Meter| show(News::Steps(meter));
-        let ending =
-            supervise::run(&mut self.launcher, &self.gpus, signals, orders, &files, show_steps).await;
+        let ending = supervise::run(
+            &mut self.launcher,
+            &self.gpus,
+            signals,
+            orders,
+            &files,
+            show_steps,
+        )
+        .await;
         let Ok(Ending::Finished(mut trial)) = ending else {
             files.discard();
             return ending;
         };
         (trial.node, trial.slurm_job) = (allocation::node(), allocation::job());
         let is_placed = self.launcher.seat.gpus.is_some() || trial.slurm_job.is_some();
-        trial.cores = self.launcher.seat.cores.clone().or_else(|| is_placed.then(cores::allowed));
+        trial.cores = self
+            .launcher
+            .seat
+            .cores
+            .clone()
+            .or_else(|| is_placed.then(cores::allowed));
         complete(&mut trial);
         let saved = folder.save_trial(&trial);
         if !orders.keep_scratch {

@@ -30,7 +30,9 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Measure every cell
-    #[command(after_help = "Example:\n  orchestrate grid --batch 8..256 --workers 0..8 -- python train.py")]
+    #[command(
+        after_help = "Example:\n  orchestrate grid --batch 8..256 --workers 0..8 -- python train.py"
+    )]
     Grid(RunArgs),
     /// Measure only what it takes to find the best cell
     #[command(after_help = "Example:\n  orchestrate tune -- python train.py")]
@@ -56,7 +58,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  orchestrate estimate --model resnet50 --batch 64..512")]
     Estimate(EstimateArgs),
     /// Watch each GPU's memory, utilisation and processes
-    #[command(after_help = "Examples:\n  orchestrate monitor\n  orchestrate monitor -- python train.py")]
+    #[command(
+        after_help = "Examples:\n  orchestrate monitor\n  orchestrate monitor -- python train.py"
+    )]
     Monitor(MonitorArgs),
     /// Show the machine's facts, and what will spoil a run
     #[command(after_help = "Example:\n  orchestrate doctor --python .venv/bin/python")]

@@ -75,7 +75,9 @@ fn time_limit(text: &str) -> std::result::Result<String, String> {
     if text.chars().all(|c| c.is_ascii_digit() || ":-".contains(c)) {
         return Ok(text.to_owned());
     }
-    parse::seconds(text).map(|seconds| (seconds / 60.0).ceil().to_string()).map_err(|why| why.to_string())
+    parse::seconds(text)
+        .map(|seconds| (seconds / 60.0).ceil().to_string())
+        .map_err(|why| why.to_string())
 }
 
 fn sbatch_flag(text: &str) -> std::result::Result<String, String> {
@@ -83,8 +85,13 @@ fn sbatch_flag(text: &str) -> std::result::Result<String, String> {
     if !name.starts_with('-') || name.contains(char::is_whitespace) {
         return Err("write one flag with its value, such as --sbatch=--qos=short".into());
     }
-    match RESERVED.iter().find(|(long, short)| name == *long || short.is_some_and(|s| name.starts_with(s))) {
-        Some((long, _)) => Err(format!("orchestrate cannot follow its jobs if {long} is set; leave it out")),
+    match RESERVED
+        .iter()
+        .find(|(long, short)| name == *long || short.is_some_and(|s| name.starts_with(s)))
+    {
+        Some((long, _)) => Err(format!(
+            "orchestrate cannot follow its jobs if {long} is set; leave it out"
+        )),
         None => Ok(text.to_owned()),
     }
 }
@@ -106,7 +113,11 @@ impl ClusterOptions {
             &flags.slurm_time,
         ];
         let has_site_option = texts.iter().any(|text| text.is_some())
-            || flags.slurm_cpus.or(flags.slurm_jobs).or(flags.slurm_trials_per_job).is_some()
+            || flags
+                .slurm_cpus
+                .or(flags.slurm_jobs)
+                .or(flags.slurm_trials_per_job)
+                .is_some()
             || !flags.sbatch.is_empty();
         if has_site_option && !self.slurm {
             return Err(Error::input(

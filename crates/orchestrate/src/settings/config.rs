@@ -37,10 +37,20 @@ pub fn read(path: &Path) -> Result<Config> {
             "check that --config names a TOML file",
         ));
     }
-    let text = decode(&bytes)
-        .ok_or_else(|| Error::input(format!("{} is not UTF-8 text", path.display()), "save it as UTF-8"))?;
+    let text = decode(&bytes).ok_or_else(|| {
+        Error::input(
+            format!("{} is not UTF-8 text", path.display()),
+            "save it as UTF-8",
+        )
+    })?;
     let mut config = parse(&text).map_err(|(offset, message, hint)| {
-        let line = text.as_bytes().iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1;
+        let line = text
+            .as_bytes()
+            .iter()
+            .take(offset)
+            .filter(|&&byte| byte == b'\n')
+            .count()
+            + 1;
         Error::input(format!("{}, line {line}: {message}", path.display()), hint)
     })?;
     config.options = config.options.anchored(path.parent().unwrap_or(path))?;
@@ -50,14 +60,27 @@ pub fn read(path: &Path) -> Result<Config> {
 /// UTF-8, or the UTF-16 that Windows tools write, with any kind of line ending.
 fn decode(bytes: &[u8]) -> Option<String> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+        String::from_utf16(
+            &rest
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
+        .ok()
     };
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes)?,
         _ => String::from_utf8(bytes.to_vec()).ok()?,
     };
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Some(
+        text.trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n"),
+    )
 }
 
 /// The place in the text, the cause and the next step.
@@ -65,8 +88,13 @@ type Fault = (usize, String, String);
 
 fn parse(text: &str) -> std::result::Result<Config, Fault> {
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
-        let hint = "the file is TOML, where ranges and words go in plain quotes: batch = \"8..256\"";
-        (error.span().map_or(0, |span| span.start), error.message().trim().to_owned(), hint.to_owned())
+        let hint =
+            "the file is TOML, where ranges and words go in plain quotes: batch = \"8..256\"";
+        (
+            error.span().map_or(0, |span| span.start),
+            error.message().trim().to_owned(),
+            hint.to_owned(),
+        )
     })?;
     let mut entries: Vec<_> = table.into_iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
@@ -78,7 +106,10 @@ fn parse(text: &str) -> std::result::Result<Config, Fault> {
         let name = key.get_ref().trim().to_lowercase().replace(['_', ' '], "-");
         if name == "command" {
             config.command = command(&value).ok_or_else(|| {
-                fault("`command` is not a list of words".into(), "write command = [\"python\", \"train.py\"]")
+                fault(
+                    "`command` is not a list of words".into(),
+                    "write command = [\"python\", \"train.py\"]",
+                )
             })?;
             continue;
         }
@@ -88,7 +119,10 @@ fn parse(text: &str) -> std::result::Result<Config, Fault> {
             name => name,
         };
         let is_named = |flag: &&Arg| {
-            flag.get_long() == Some(name) || flag.get_all_aliases().is_some_and(|all| all.contains(&name))
+            flag.get_long() == Some(name)
+                || flag
+                    .get_all_aliases()
+                    .is_some_and(|all| all.contains(&name))
         };
         let Some(flag) = flags.get_arguments().find(is_named) else {
             let known = flags.get_arguments().filter_map(Arg::get_long).chain([
@@ -106,15 +140,18 @@ fn parse(text: &str) -> std::result::Result<Config, Fault> {
             return Err(fault(format!("unknown key `{key}`"), &hint));
         };
         if let Some(twin) = seen.insert(flag.get_id().clone(), key.get_ref().clone()) {
-            return Err(fault(format!("`{key}` and `{twin}` are the same option"), "keep one of them"));
+            return Err(fault(
+                format!("`{key}` and `{twin}` are the same option"),
+                "keep one of them",
+            ));
         }
         let hint = format!(
             "`{key}` takes what --{} takes: {}",
             flag.get_long().unwrap_or(name),
             flag.get_help().unwrap_or_default()
         );
-        let layer =
-            words(flag, &value).and_then(|words| Flags::try_parse_from(words).map_err(|error| why(&error)));
+        let layer = words(flag, &value)
+            .and_then(|words| Flags::try_parse_from(words).map_err(|error| why(&error)));
         let layer = layer.map_err(|why| fault(format!("`{key}`: {why}"), &hint))?;
         config.options = layer.options.over(config.options);
     }
@@ -122,17 +159,25 @@ fn parse(text: &str) -> std::result::Result<Config, Fault> {
 }
 
 fn why(error: &clap::Error) -> String {
-    let first_line =
-        || error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+    let first_line = || {
+        error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches("error: ")
+            .to_owned()
+    };
     std::error::Error::source(error).map_or_else(first_line, ToString::to_string)
 }
 
 fn command(value: &Value) -> Option<Vec<String>> {
     match value {
         Value::String(line) => shlex::split(line),
-        Value::Array(words) => {
-            words.iter().map(|word| (!word.is_table() && !word.is_array()).then(|| flat(word))).collect()
-        }
+        Value::Array(words) => words
+            .iter()
+            .map(|word| (!word.is_table() && !word.is_array()).then(|| flat(word)))
+            .collect(),
         _ => None,
     }
 }
@@ -155,12 +200,14 @@ fn words(flag: &Arg, value: &Value) -> std::result::Result<Vec<String>, String> 
             "false" | "no" => Ok(Vec::new()),
             _ => Err("write true or false".into()),
         },
-        Value::Table(table) if repeats => {
-            Ok(table.iter().map(|(key, value)| format!("--{long}={key}={}", flat(value))).collect())
-        }
-        Value::Array(items) if repeats => {
-            Ok(items.iter().map(|item| format!("--{long}={}", flat(item))).collect())
-        }
+        Value::Table(table) if repeats => Ok(table
+            .iter()
+            .map(|(key, value)| format!("--{long}={key}={}", flat(value)))
+            .collect()),
+        Value::Array(items) if repeats => Ok(items
+            .iter()
+            .map(|item| format!("--{long}={}", flat(item)))
+            .collect()),
         Value::Table(_) => Err("it takes a value, not a table".into()),
         _ => Ok(vec![format!("--{long}={}", flat(value).trim())]),
     }

@@ -57,8 +57,14 @@ pub fn current_dir() -> Result<PathBuf> {
 
 /// `path` as seen from `base`. Paths are stored as JSON text, so they must be Unicode.
 fn absolute(base: &Path, path: &Path) -> Result<PathBuf> {
-    let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    let path: PathBuf = in_home.unwrap_or_else(|| base.join(path)).components().collect();
+    let in_home = path
+        .strip_prefix("~")
+        .ok()
+        .and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path: PathBuf = in_home
+        .unwrap_or_else(|| base.join(path))
+        .components()
+        .collect();
     match path.to_str() {
         Some(_) => Ok(path),
         None => Err(Error::input(
@@ -71,7 +77,10 @@ fn absolute(base: &Path, path: &Path) -> Result<PathBuf> {
 /// The config file that the user named, or else the usual one if it is there.
 fn config_path(named: Option<&Path>) -> Result<Option<PathBuf>> {
     let usual = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-    named.or(usual).map(|path| absolute(&current_dir()?, path)).transpose()
+    named
+        .or(usual)
+        .map(|path| absolute(&current_dir()?, path))
+        .transpose()
 }
 
 /// The run folder that `orchestrate.toml` in the working directory names, if any.
@@ -92,7 +101,12 @@ impl Request {
     }
 
     pub fn settle(&self, hardware: &Hardware) -> Result<Settings> {
-        let config = self.config.as_deref().map(config::read).transpose()?.unwrap_or_default();
+        let config = self
+            .config
+            .as_deref()
+            .map(config::read)
+            .transpose()?
+            .unwrap_or_default();
         let options = self.options.clone().over(config.options);
         options.cluster.check(&self.options.cluster)?;
         let (command, cwd) = match self.config.as_deref().and_then(Path::parent) {
@@ -108,9 +122,19 @@ impl Request {
                 hint,
             ));
         }
-        let worker = options.set.iter().filter(|_| command.is_empty()).cloned().collect();
-        let mut job =
-            Job { command, cwd: cwd.to_owned(), worker, protect: !options.no_protect, ..Job::default() };
+        let worker = options
+            .set
+            .iter()
+            .filter(|_| command.is_empty())
+            .cloned()
+            .collect();
+        let mut job = Job {
+            command,
+            cwd: cwd.to_owned(),
+            worker,
+            protect: !options.no_protect,
+            ..Job::default()
+        };
         job.variables = Sources::of(&job).variables;
 
         let defaults = Plan::default();
@@ -122,18 +146,28 @@ impl Request {
             measure_steps: options.measure_steps,
             confirm: options.confirm.unwrap_or(defaults.confirm),
             soak_seconds: options.soak,
-            max_ram_mb: options.max_ram.and_then(|amount| amount.of(hardware.ram_mb)),
+            max_ram_mb: options
+                .max_ram
+                .and_then(|amount| amount.of(hardware.ram_mb)),
             effective_batch: options.effective_batch,
             ..defaults
         };
         options.judging.apply(&mut plan);
         tools::adapt(&self.options, &options, &mut job, &mut plan)?;
-        let dir = options.out.clone().unwrap_or_else(|| self.cwd.join(RUNS_FOLDER).join(job.folder_name()));
+        let dir = options
+            .out
+            .clone()
+            .unwrap_or_else(|| self.cwd.join(RUNS_FOLDER).join(job.folder_name()));
         // Unless a flag names its folder, a tool keeps beside the job's grid.
         let dir = match self.mode.tool().filter(|_| self.options.out.is_none()) {
             Some(tool) => format!("{}-{tool}", dir.display()).into(),
             None => dir,
         };
-        Ok(Settings { options, job, plan, dir })
+        Ok(Settings {
+            options,
+            job,
+            plan,
+            dir,
+        })
     }
 }

@@ -137,7 +137,10 @@ pub(super) fn setting(text: &str) -> Result<(String, String), String> {
 }
 
 fn price(text: &str) -> Result<f64, String> {
-    let price = text.trim_matches(|c: char| "$€£ ".contains(c)).parse::<f64>().ok();
+    let price = text
+        .trim_matches(|c: char| "$€£ ".contains(c))
+        .parse::<f64>()
+        .ok();
     price
         .filter(|price| price.is_finite() && *price >= 0.0)
         .ok_or_else(|| "write a number with a decimal point, such as 2.49".into())
@@ -155,7 +158,10 @@ impl Judging {
 impl Options {
     /// These options, with `lower` filling in what they leave open.
     pub fn over(self, lower: Self) -> Self {
-        let (axis, set) = ([&lower.axis[..], &self.axis].concat(), [&lower.set[..], &self.set].concat());
+        let (axis, set) = (
+            [&lower.axis[..], &self.axis].concat(),
+            [&lower.set[..], &self.set].concat(),
+        );
         // The last of two flags wins with sbatch too. Each is kept once, however often a run is resumed.
         let mut sbatch = lower.cluster.sbatch.clone();
         sbatch.retain(|flag| !self.cluster.sbatch.contains(flag));
@@ -166,27 +172,47 @@ impl Options {
         };
         let mut merged = as_map(lower);
         merged.extend(
-            as_map(self).into_iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))),
+            as_map(self)
+                .into_iter()
+                .filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))),
         );
-        let merged: Self = serde_json::from_value(merged.into()).expect("options read back what they wrote");
-        Self { axis, set, cluster: ClusterOptions { sbatch, ..merged.cluster }, ..merged }
+        let merged: Self =
+            serde_json::from_value(merged.into()).expect("options read back what they wrote");
+        Self {
+            axis,
+            set,
+            cluster: ClusterOptions {
+                sbatch,
+                ..merged.cluster
+            },
+            ..merged
+        }
     }
 
     /// Makes paths absolute, as seen from `base`, and folds `--model` and its like into the worker's settings.
     pub fn anchored(mut self, base: &Path) -> crate::error::Result<Self> {
-        self.out = self.out.map(|out| super::absolute(base, &out)).transpose()?;
+        self.out = self
+            .out
+            .map(|out| super::absolute(base, &out))
+            .transpose()?;
         let named = [
             ("model", self.model.take()),
             ("data", self.data.take()),
             ("precision", self.precision.take()),
             ("seq_len", self.seq_len.take()),
         ];
-        self.set.extend(named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+        self.set.extend(
+            named
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value?))),
+        );
         for (key, value) in &mut self.set {
             // Both also take plain words, such as `resnet50`.
             let is_path = value.contains(['/', '.']) || key == "data" && base.join(&value).exists();
             if matches!(key.as_str(), "model" | "data") && is_path {
-                *value = super::absolute(base, Path::new(value))?.to_string_lossy().into_owned();
+                *value = super::absolute(base, Path::new(value))?
+                    .to_string_lossy()
+                    .into_owned();
             }
         }
         Ok(self)

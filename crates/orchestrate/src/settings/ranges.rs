@@ -11,7 +11,10 @@ use crate::error::{Error, Result};
 const MAX_CELLS: usize = 20_000;
 
 pub(super) fn doubling(from: u32, to: u32) -> Vec<u32> {
-    (0..31).map(|power| 1 << power).filter(|batch| (from..=to).contains(batch)).collect()
+    (0..31)
+        .map(|power| 1 << power)
+        .filter(|batch| (from..=to).contains(batch))
+        .collect()
 }
 
 /// `tune` climbs only while that pays and fits, so its ranges can be generous.
@@ -30,8 +33,10 @@ fn generous_workers(hardware: &Hardware) -> Vec<u32> {
 }
 
 fn divisors(of: u32) -> Vec<u32> {
-    let mut all: Vec<u32> =
-        (1..=of.isqrt()).filter(|n| of.is_multiple_of(*n)).flat_map(|n| [n, of / n]).collect();
+    let mut all: Vec<u32> = (1..=of.isqrt())
+        .filter(|n| of.is_multiple_of(*n))
+        .flat_map(|n| [n, of / n])
+        .collect();
     all.sort_unstable();
     all.dedup();
     all
@@ -39,7 +44,9 @@ fn divisors(of: u32) -> Vec<u32> {
 
 /// The user's batches or else the `usual` ones, as far as they divide any effective batch.
 pub(super) fn batches(options: &Options, usual: Vec<u32>) -> Result<Vec<u32>> {
-    let Some(all) = options.effective_batch else { return Ok(options.batch.clone().unwrap_or(usual)) };
+    let Some(all) = options.effective_batch else {
+        return Ok(options.batch.clone().unwrap_or(usual));
+    };
     let mut batch = options.batch.clone().unwrap_or_else(|| divisors(all));
     batch.retain(|batch| all % batch == 0);
     if batch.is_empty() {
@@ -55,20 +62,33 @@ pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space
     if mode.tool().is_some() {
         return super::tools::space(mode, options, hardware);
     }
-    let batch =
-        batches(options, if mode == Mode::Grid { doubling(8, 256) } else { generous_batches(hardware) })?;
+    let batch = batches(
+        options,
+        if mode == Mode::Grid {
+            doubling(8, 256)
+        } else {
+            generous_batches(hardware)
+        },
+    )?;
     let workers = options.workers.clone().unwrap_or_else(|| match mode {
         Mode::Grid => (0..=8).collect(),
         _ => generous_workers(hardware),
     });
-    let space = Space { batch, workers, axes: options.axis.iter().cloned().collect() };
+    let space = Space {
+        batch,
+        workers,
+        axes: options.axis.iter().cloned().collect(),
+    };
     if space.size() > MAX_CELLS {
         let message = format!(
             "the grid has {} cells, above the limit of {}",
             text::whole(space.size() as f64),
             text::whole(MAX_CELLS as f64)
         );
-        return Err(Error::input(message, "narrow the ranges, or give them a step, as in --workers 0..32:4"));
+        return Err(Error::input(
+            message,
+            "narrow the ranges, or give them a step, as in --workers 0..32:4",
+        ));
     }
     Ok(space)
 }

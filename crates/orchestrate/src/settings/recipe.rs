@@ -29,8 +29,13 @@ const PRECISIONS: [(&str, Precision); 5] = [
     ("pure-fp16", Precision::Half),
 ];
 /// With the values that each keeps for a parameter.
-const OPTIMIZERS: [(&str, u32); 5] =
-    [("adamw", 2), ("adam", 2), ("sgd", 1), ("rmsprop", 1), ("plain-sgd", 0)];
+const OPTIMIZERS: [(&str, u32); 5] = [
+    ("adamw", 2),
+    ("adam", 2),
+    ("sgd", 1),
+    ("rmsprop", 1),
+    ("plain-sgd", 0),
+];
 
 fn unknown<'a>(what: &str, word: &str, known: impl Iterator<Item = &'a str> + Clone) -> Error {
     let hint = match nearest(word, known.clone()) {
@@ -48,7 +53,10 @@ struct Described {
 
 impl Described {
     fn word(&mut self, key: &str, usual: &str) -> String {
-        let word = self.given.get(key).map_or(usual.into(), |word| word.to_lowercase());
+        let word = self
+            .given
+            .get(key)
+            .map_or(usual.into(), |word| word.to_lowercase());
         self.used.insert(key.into(), word.clone());
         word
     }
@@ -56,7 +64,9 @@ impl Described {
     fn size(&mut self, key: &str, usual: u32) -> Result<u32> {
         let word = self.word(key, &usual.to_string());
         let size = word.parse().ok().filter(|&size| size > 0);
-        size.ok_or_else(|| Error::input(format!("{key} is `{word}`"), "write a whole number above 0"))
+        size.ok_or_else(|| {
+            Error::input(format!("{key} is `{word}`"), "write a whole number above 0")
+        })
     }
 
     fn choice<T: Copy>(&mut self, key: &str, usual: &str, choices: &[(&str, T)]) -> Result<T> {
@@ -68,7 +78,10 @@ impl Described {
     }
 
     fn images(&mut self, side: u32) -> Result<Images> {
-        Ok(Images { side: self.size("image_size", side)?, classes: self.size("classes", 10)? })
+        Ok(Images {
+            side: self.size("image_size", side)?,
+            classes: self.size("classes", 10)?,
+        })
     }
 
     /// The defaults are the worker's.
@@ -88,9 +101,16 @@ impl Described {
                 "give --model, --parameters, --input with --hidden and --vocab, or a run folder",
             ))?,
             other => {
-                let error = unknown("model", other, ["convnet", "resnet18", "resnet50", "gpt"].into_iter());
+                let error = unknown(
+                    "model",
+                    other,
+                    ["convnet", "resnet18", "resnet50", "gpt"].into_iter(),
+                );
                 Err(Error {
-                    hint: format!("{}\n      `orchestrate vram` measures any other", error.hint),
+                    hint: format!(
+                        "{}\n      `orchestrate vram` measures any other",
+                        error.hint
+                    ),
                     ..error
                 })?
             }
@@ -100,11 +120,19 @@ impl Described {
 
 /// The job, and the settings that it was made from.
 pub fn recipe(args: &EstimateArgs) -> Result<(Recipe, BTreeMap<String, String>)> {
-    if let Some((key, _)) = args.set.iter().find(|(key, _)| !KEYS.contains(&key.as_str())) {
+    if let Some((key, _)) = args
+        .set
+        .iter()
+        .find(|(key, _)| !KEYS.contains(&key.as_str()))
+    {
         return Err(unknown("setting", key, KEYS.into_iter()));
     }
     let path = config_path(args.config.as_deref())?;
-    let config = path.as_deref().map(config::read).transpose()?.unwrap_or_default();
+    let config = path
+        .as_deref()
+        .map(config::read)
+        .transpose()?
+        .unwrap_or_default();
     let number = |value: Option<u32>| value.map(|value| value.to_string());
     let flags = [
         ("model", args.model.clone()),
@@ -115,9 +143,20 @@ pub fn recipe(args: &EstimateArgs) -> Result<(Recipe, BTreeMap<String, String>)>
         ("classes", number(args.vocab)),
         ("models", number(args.models)),
     ];
-    let flags = flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-    let given = config.options.set.into_iter().chain(args.set.iter().cloned()).chain(flags).collect();
-    let mut job = Described { given, used: BTreeMap::new() };
+    let flags = flags
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    let given = config
+        .options
+        .set
+        .into_iter()
+        .chain(args.set.iter().cloned())
+        .chain(flags)
+        .collect();
+    let mut job = Described {
+        given,
+        used: BTreeMap::new(),
+    };
 
     let network = match (args.parameters, args.input) {
         (Some(count), _) => Network::Parameters {
@@ -126,14 +165,35 @@ pub fn recipe(args: &EstimateArgs) -> Result<(Recipe, BTreeMap<String, String>)>
             vocab: job.size("vocab", 50304)?,
         },
         (None, Some(input)) => {
-            let widths: Vec<u32> =
-                [input].into_iter().chain(args.hidden.iter().copied()).chain(args.vocab).collect();
-            job.word("widths", &widths.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
-            Network::Dense { widths, positions: job.size("seq_len", 1)? }
+            let widths: Vec<u32> = [input]
+                .into_iter()
+                .chain(args.hidden.iter().copied())
+                .chain(args.vocab)
+                .collect();
+            job.word(
+                "widths",
+                &widths
+                    .iter()
+                    .map(u32::to_string)
+                    .collect::<Vec<_>>()
+                    .join(","),
+            );
+            Network::Dense {
+                widths,
+                positions: job.size("seq_len", 1)?,
+            }
         }
         (None, None) => job.built_in()?,
     };
     let precision = job.choice("precision", "bf16", &PRECISIONS)?;
     let moments = job.choice("optimizer", "adamw", &OPTIMIZERS)?;
-    Ok((Recipe { network, precision, moments, models: job.size("models", 1)? }, job.used))
+    Ok((
+        Recipe {
+            network,
+            precision,
+            moments,
+            models: job.size("models", 1)?,
+        },
+        job.used,
+    ))
 }

@@ -106,10 +106,17 @@ pub struct SetupWorkerArgs {
 
 fn count(text: &str) -> Result<f64, String> {
     let digits = text.trim().to_lowercase().replace([',', '_'], "");
-    let scales = [("k", 1e3), ("m", 1e6), ("b", 1e9), ("g", 1e9), ("t", 1e12), ("", 1.0)];
-    let value = scales
-        .iter()
-        .find_map(|(unit, scale)| Some(digits.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale));
+    let scales = [
+        ("k", 1e3),
+        ("m", 1e6),
+        ("b", 1e9),
+        ("g", 1e9),
+        ("t", 1e12),
+        ("", 1.0),
+    ];
+    let value = scales.iter().find_map(|(unit, scale)| {
+        Some(digits.strip_suffix(unit)?.trim().parse::<f64>().ok()? * scale)
+    });
     value
         .filter(|value| (1.0..=1e15).contains(value))
         .map(f64::round)

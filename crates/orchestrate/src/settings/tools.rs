@@ -16,10 +16,23 @@ use crate::launch::Job;
 const MADE_UP_SAMPLES: u32 = 16_384;
 
 const OF_VRAM: [&str; 1] = ["steps"];
-const OF_VALIDATE: [&str; 6] =
-    ["max_batch", "epochs", "no_profile", "profile_shapes", "profile_memory", "profile_stacks"];
-const OF_SEARCHES: [&str; 7] =
-    ["warmup_steps", "measure_steps", "confirm", "soak", "tolerance", "baseline", "price_per_hour"];
+const OF_VALIDATE: [&str; 6] = [
+    "max_batch",
+    "epochs",
+    "no_profile",
+    "profile_shapes",
+    "profile_memory",
+    "profile_stacks",
+];
+const OF_SEARCHES: [&str; 7] = [
+    "warmup_steps",
+    "measure_steps",
+    "confirm",
+    "soak",
+    "tolerance",
+    "baseline",
+    "price_per_hour",
+];
 
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,15 +74,22 @@ pub fn help_for(mode: Mode) -> impl Fn(Arg) -> Arg {
         let id = arg.get_id().to_string();
         let arg = arg.hide(!applies(mode, &id));
         match (id.as_str(), mode) {
-            ("batch", Mode::Vram) => arg.help("Batch sizes: 1..512 doubles; also 48,96 [default: 1..512]"),
-            ("workers", Mode::Vram) => arg.value_name("N").help("Loader workers [default: 0]"),
-            ("workers", _) => arg.value_name("N").help("Loader workers [default: a core each, up to 8]"),
-            ("gpus" | "slurm", _) => arg.hide_short_help(true),
-            ("format", _) => arg.help("What to print on stdout: table or json").hide_possible_values(true),
-            ("precision" | "seq_len", Mode::Vram) | ("model", _) => arg.hide_short_help(false),
-            ("batch" | "axis" | "budget" | "timeout" | "max_vram" | "retry_failed" | "config", _) => {
-                arg.hide_short_help(true)
+            ("batch", Mode::Vram) => {
+                arg.help("Batch sizes: 1..512 doubles; also 48,96 [default: 1..512]")
             }
+            ("workers", Mode::Vram) => arg.value_name("N").help("Loader workers [default: 0]"),
+            ("workers", _) => arg
+                .value_name("N")
+                .help("Loader workers [default: a core each, up to 8]"),
+            ("gpus" | "slurm", _) => arg.hide_short_help(true),
+            ("format", _) => arg
+                .help("What to print on stdout: table or json")
+                .hide_possible_values(true),
+            ("precision" | "seq_len", Mode::Vram) | ("model", _) => arg.hide_short_help(false),
+            (
+                "batch" | "axis" | "budget" | "timeout" | "max_vram" | "retry_failed" | "config",
+                _,
+            ) => arg.hide_short_help(true),
             _ => arg,
         }
     }
@@ -77,18 +97,31 @@ pub fn help_for(mode: Mode) -> impl Fn(Arg) -> Arg {
 
 /// Refuses flags that the command would ignore. The config file serves every command, so it may hold them.
 fn check_flags(mode: Mode, flags: &Options) -> Result<()> {
-    let Ok(Value::Object(values)) = serde_json::to_value(flags) else { return Ok(()) };
-    let mut given = values.iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false)));
+    let Ok(Value::Object(values)) = serde_json::to_value(flags) else {
+        return Ok(());
+    };
+    let mut given = values
+        .iter()
+        .filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false)));
     if let Some((id, _)) = given.find(|(id, _)| !applies(mode, id)) {
-        let owner =
-            [Mode::Vram, Mode::Validate].into_iter().find(|&mode| applies(mode, id)).and_then(Mode::tool);
+        let owner = [Mode::Vram, Mode::Validate]
+            .into_iter()
+            .find(|&mode| applies(mode, id))
+            .and_then(Mode::tool);
         return Err(Error::input(
-            format!("--{} is an option of `orchestrate {}`", id.replace('_', "-"), owner.unwrap_or("grid")),
+            format!(
+                "--{} is an option of `orchestrate {}`",
+                id.replace('_', "-"),
+                owner.unwrap_or("grid")
+            ),
             "leave it out; your command's own options go after the `--`",
         ));
     }
     if mode.tool().is_some() && flags.workers.as_ref().is_some_and(|list| list.len() > 1) {
-        return Err(Error::input("--workers takes one count here", "`orchestrate grid` compares several"));
+        return Err(Error::input(
+            "--workers takes one count here",
+            "`orchestrate grid` compares several",
+        ));
     }
     Ok(())
 }
@@ -115,7 +148,12 @@ pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space
     let mut batch = ranges::batches(options, usual)?;
     if let Some(limit) = limit {
         batch.retain(|&batch| batch < limit);
-        batch.extend(options.effective_batch.is_none_or(|all| all % limit == 0).then_some(limit));
+        batch.extend(
+            options
+                .effective_batch
+                .is_none_or(|all| all % limit == 0)
+                .then_some(limit),
+        );
         if batch.is_empty() {
             return Err(Error::input(
                 format!(
@@ -129,12 +167,20 @@ pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space
     let listed = options.workers.iter().flatten().copied();
     let workers = match mode {
         Mode::Vram => listed.min().unwrap_or(0),
-        _ => listed.max().unwrap_or(hardware.usable_cores.saturating_sub(1).min(8)),
+        _ => listed
+            .max()
+            .unwrap_or(hardware.usable_cores.saturating_sub(1).min(8)),
     };
-    let space = Space { batch, workers: vec![workers], axes: options.axis.iter().cloned().collect() };
+    let space = Space {
+        batch,
+        workers: vec![workers],
+        axes: options.axis.iter().cloned().collect(),
+    };
     match space.axes.iter().find(|(_, values)| values.len() > 1) {
         Some((name, values)) => Err(Error::input(
-            format!("the axis `{name}` has several values, and only `grid` and `tune` compare them"),
+            format!(
+                "the axis `{name}` has several values, and only `grid` and `tune` compare them"
+            ),
             format!("choose one, as in --axis {name}={}", values[0]),
         )),
         None => Ok(space),
@@ -148,8 +194,15 @@ pub fn adapt(flags: &Options, options: &Options, job: &mut Job, plan: &mut Plan)
         return Ok(());
     }
     is_json(options.format.unwrap_or_default())?;
-    let ToolOptions { steps, epochs, no_profile, profile_shapes, profile_memory, profile_stacks, .. } =
-        options.tools;
+    let ToolOptions {
+        steps,
+        epochs,
+        no_profile,
+        profile_shapes,
+        profile_memory,
+        profile_stacks,
+        ..
+    } = options.tools;
     let steps = steps.filter(|_| plan.mode == Mode::Vram).unwrap_or(2);
     (plan.warmup_steps, plan.measure_steps, plan.soak_seconds) = (Some(1), Some(steps - 1), None);
     if plan.mode == Mode::Validate {
@@ -162,9 +215,14 @@ pub fn adapt(flags: &Options, options: &Options, job: &mut Job, plan: &mut Plan)
         };
         plan.profiling = (!no_profile).then_some(profiling);
         if job.is_worker()
-            && job.worker.get("data").is_none_or(|data| data == "generated" || data == "device")
+            && job
+                .worker
+                .get("data")
+                .is_none_or(|data| data == "generated" || data == "device")
         {
-            job.worker.entry("samples".into()).or_insert(MADE_UP_SAMPLES.to_string());
+            job.worker
+                .entry("samples".into())
+                .or_insert(MADE_UP_SAMPLES.to_string());
         }
     }
     Ok(())

@@ -24,7 +24,13 @@ const ENDED: [&str; 10] = [
 ];
 
 /// Variables that would filter what a command sees, or pass the submitter's own allocation for a job's.
-const MISLEADING: [&str; 5] = ["SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_MEM_PER_", "SBATCH_WAIT"];
+const MISLEADING: [&str; 5] = [
+    "SQUEUE_",
+    "SCANCEL_",
+    "SINFO_",
+    "SLURM_MEM_PER_",
+    "SBATCH_WAIT",
+];
 
 /// One of our jobs that has not ended.
 #[derive(Clone, Debug)]
@@ -45,9 +51,15 @@ pub fn call(program: &str, arguments: &[String], input: &str) -> Result<String> 
     let mut command = Command::new(program);
     // In a group of its own, Ctrl-C cannot leave it unknown whether a job was submitted.
     command.args(arguments).process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     for (name, _) in std::env::vars_os() {
-        if MISLEADING.iter().any(|start| name.to_string_lossy().starts_with(start)) {
+        if MISLEADING
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
+        {
             command.env_remove(name);
         }
     }
@@ -58,14 +70,21 @@ pub fn call(program: &str, arguments: &[String], input: &str) -> Result<String> 
         )
     })?;
     // A command that refuses its flags exits without reading, and says why below.
-    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
-    let output =
-        child.wait_with_output().map_err(|cause| Error::system(&format!("run {program}"), &cause))?;
+    let _ = child
+        .stdin
+        .take()
+        .map(|mut stdin| stdin.write_all(input.as_bytes()));
+    let output = child
+        .wait_with_output()
+        .map_err(|cause| Error::system(&format!("run {program}"), &cause))?;
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
     Err(Error {
-        message: format!("{program} failed: {}", text::plain(String::from_utf8_lossy(&output.stderr).trim())),
+        message: format!(
+            "{program} failed: {}",
+            text::plain(String::from_utf8_lossy(&output.stderr).trim())
+        ),
         hint: "once `squeue` answers, `orchestrate resume` goes on".into(),
         exit_code: NO_RECOMMENDATION,
     })
@@ -73,12 +92,20 @@ pub fn call(program: &str, arguments: &[String], input: &str) -> Result<String> 
 
 impl Client {
     pub fn new(folder: &Folder) -> Self {
-        Self { job_name: format!("orchestrate-{}", digest(folder.path.as_os_str().as_encoded_bytes())) }
+        Self {
+            job_name: format!(
+                "orchestrate-{}",
+                digest(folder.path.as_os_str().as_encoded_bytes())
+            ),
+        }
     }
 
     /// Returns the array's id.
     pub fn submit(&self, flags: &[String], script: &str) -> Result<String> {
-        let own = ["--parsable".to_owned(), format!("--job-name={}", self.job_name)];
+        let own = [
+            "--parsable".to_owned(),
+            format!("--job-name={}", self.job_name),
+        ];
         let printed = call("sbatch", &[flags, &own].concat(), script).map_err(|error| match error.exit_code {
             NO_RECOMMENDATION => Error::input(
                 format!("{}\n  flags: {}", error.message, flags.join(" ")),
@@ -86,16 +113,29 @@ impl Client {
             ),
             _ => error,
         })?;
-        Ok(printed.lines().last().and_then(|line| line.split(';').next()).unwrap_or_default().to_owned())
+        Ok(printed
+            .lines()
+            .last()
+            .and_then(|line| line.split(';').next())
+            .unwrap_or_default()
+            .to_owned())
     }
 
     pub fn queue(&self) -> Result<Vec<Queued>> {
         let mut flags = self.only_ours();
         flags.extend(
-            ["--noheader", "--all", "--array", "--states=all", "--format=%i|%K|%T|%r"].map(String::from),
+            [
+                "--noheader",
+                "--all",
+                "--array",
+                "--states=all",
+                "--format=%i|%K|%T|%r",
+            ]
+            .map(String::from),
         );
         let parse = |line: &str| {
-            let [id, task, state, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..] else {
+            let [id, task, state, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..]
+            else {
                 return None;
             };
             (!ENDED.contains(&state)).then(|| Queued {
@@ -104,7 +144,10 @@ impl Client {
                 waits_for: (state == "PENDING").then(|| reason.to_owned()),
             })
         };
-        Ok(call("squeue", &flags, "")?.lines().filter_map(parse).collect())
+        Ok(call("squeue", &flags, "")?
+            .lines()
+            .filter_map(parse)
+            .collect())
     }
 
     pub fn cancel(&self, ids: Vec<String>) -> Result<()> {
@@ -116,18 +159,25 @@ impl Client {
     }
 
     pub fn cancel_all(&self) -> Result<()> {
-        call("scancel", &[vec!["--quiet".into()], self.only_ours()].concat(), "").map(drop).map_err(|error| {
-            Error {
-                hint: format!(
-                    "the jobs may still be running; end them with `scancel --name {}`",
-                    self.job_name
-                ),
-                ..error
-            }
+        call(
+            "scancel",
+            &[vec!["--quiet".into()], self.only_ours()].concat(),
+            "",
+        )
+        .map(drop)
+        .map_err(|error| Error {
+            hint: format!(
+                "the jobs may still be running; end them with `scancel --name {}`",
+                self.job_name
+            ),
+            ..error
         })
     }
 
     fn only_ours(&self) -> Vec<String> {
-        vec![format!("--user={}", nix::unistd::getuid()), format!("--name={}", self.job_name)]
+        vec![
+            format!("--user={}", nix::unistd::getuid()),
+            format!("--name={}", self.job_name),
+        ]
     }
 }

@@ -48,14 +48,27 @@ impl Follower<'_> {
         loop {
             // Receipts are read first: the trials of a job that has finished are then there to be seen.
             for task in 0..jobs {
-                match Some(task).filter(|task| !finished.contains(task)).and_then(|task| round.receipt(task))
+                match Some(task)
+                    .filter(|task| !finished.contains(task))
+                    .and_then(|task| round.receipt(task))
                 {
-                    Some(Receipt::Failed { message, hint, exit_code }) => {
+                    Some(Receipt::Failed {
+                        message,
+                        hint,
+                        exit_code,
+                    }) => {
                         self.client.cancel_all()?;
-                        let message = format!("{message}\n  job's log: {}", shorten(&round.log(task)));
-                        return Err(Error { message, hint, exit_code });
+                        let message =
+                            format!("{message}\n  job's log: {}", shorten(&round.log(task)));
+                        return Err(Error {
+                            message,
+                            hint,
+                            exit_code,
+                        });
                     }
-                    Some(Receipt::Interrupted) if interrupted.insert(task) => queue_pause = QUEUE_PAUSE.0,
+                    Some(Receipt::Interrupted) if interrupted.insert(task) => {
+                        queue_pause = QUEUE_PAUSE.0
+                    }
                     Some(Receipt::Interrupted) | None => {}
                     Some(_) => _ = finished.insert(task),
                 }
@@ -64,7 +77,12 @@ impl Follower<'_> {
             if is_gone || finished.len() == jobs {
                 return Ok(None);
             }
-            needless.extend(sighting.needless.into_iter().filter(|task| !finished.contains(task)));
+            needless.extend(
+                sighting
+                    .needless
+                    .into_iter()
+                    .filter(|task| !finished.contains(task)),
+            );
             if needless.len() > cancelled {
                 queue_pause = QUEUE_PAUSE.0;
             }
@@ -74,7 +92,9 @@ impl Follower<'_> {
                         (is_gone, queue, answered_at) = (jobs.is_empty(), jobs, Instant::now());
                         let unwanted = queue.iter().filter(|job| needless.contains(&job.task));
                         // A job that cannot be cancelled finds nothing to do, and ends.
-                        let _ = self.client.cancel(unwanted.map(|job| job.id.clone()).collect());
+                        let _ = self
+                            .client
+                            .cancel(unwanted.map(|job| job.id.clone()).collect());
                     }
                     Err(error) if answered_at.elapsed() > LONGEST_OUTAGE => return Err(error),
                     Err(_) => {}
@@ -112,6 +132,8 @@ impl Follower<'_> {
             say::status("The Slurm jobs go on");
             return Ok(());
         }
-        self.client.cancel_all().map(|()| say::status("The run's Slurm jobs are cancelled"))
+        self.client
+            .cancel_all()
+            .map(|()| say::status("The run's Slurm jobs are cancelled"))
     }
 }

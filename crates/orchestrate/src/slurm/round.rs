@@ -73,29 +73,48 @@ impl Order {
 
 impl Round {
     fn numbered(folder: &Folder, number: u32) -> Self {
-        Self { path: folder.path.join("slurm").join(number.to_string()) }
+        Self {
+            path: folder.path.join("slurm").join(number.to_string()),
+        }
     }
 
     fn numbers(folder: &Folder) -> Vec<u32> {
-        let entries = fs::read_dir(folder.path.join("slurm")).into_iter().flatten().flatten();
-        let mut numbers: Vec<u32> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        let entries = fs::read_dir(folder.path.join("slurm"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut numbers: Vec<u32> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect();
         numbers.sort_unstable();
         numbers
     }
 
     pub fn latest_first(folder: &Folder) -> impl Iterator<Item = Self> {
-        Self::numbers(folder).into_iter().rev().map(|number| Self::numbered(folder, number))
+        Self::numbers(folder)
+            .into_iter()
+            .rev()
+            .map(|number| Self::numbered(folder, number))
     }
 
     pub fn create(folder: &Folder, order: &Order) -> Result<Self> {
-        let round = Self::numbered(folder, Self::numbers(folder).last().map_or(1, |last| last + 1));
+        let round = Self::numbered(
+            folder,
+            Self::numbers(folder).last().map_or(1, |last| last + 1),
+        );
         fs::create_dir_all(&round.path).on("create", &round.path)?;
         write_json(&round.path.join(ORDER), order).map(|()| round)
     }
 
     pub fn folder(&self) -> Folder {
-        Folder { path: self.path.ancestors().nth(2).unwrap_or(&self.path).to_owned() }
+        Folder {
+            path: self
+                .path
+                .ancestors()
+                .nth(2)
+                .unwrap_or(&self.path)
+                .to_owned(),
+        }
     }
 
     pub fn order(&self) -> Result<Order> {

@@ -58,7 +58,10 @@ pub fn clear_the_way(folder: &Folder, options: &Options) -> Result<bool> {
         (false, true) => Ok(true),
         (false, false) => Err(Error::input(
             format!("Slurm jobs are still at work on {}", folder.shown()),
-            format!("`orchestrate resume` picks them up, and `scancel --name {}` ends them", client.job_name),
+            format!(
+                "`orchestrate resume` picks them up, and `scancel --name {}` ends them",
+                client.job_name
+            ),
         )),
     }
 }
@@ -80,17 +83,30 @@ fn end_jobs(client: &Client) -> Result<()> {
 
 /// Hands the cells round in equal hands, to a number of jobs that keeps all places busy to the end.
 fn deal(cells: Vec<Cell>, at_once: usize, per_job: usize) -> Vec<Vec<Cell>> {
-    let jobs = cells.len().div_ceil(per_job).next_multiple_of(at_once).min(cells.len()).min(LARGEST_ARRAY);
-    (0..jobs).map(|job| cells.iter().skip(job).step_by(jobs).cloned().collect()).collect()
+    let jobs = cells
+        .len()
+        .div_ceil(per_job)
+        .next_multiple_of(at_once)
+        .min(cells.len())
+        .min(LARGEST_ARRAY);
+    (0..jobs)
+        .map(|job| cells.iter().skip(job).step_by(jobs).cloned().collect())
+        .collect()
 }
 
 impl Submitter {
-    pub fn new(folder: &Folder, options: &Options, signals: &Signals, has_jobs: bool) -> Result<Self> {
+    pub fn new(
+        folder: &Folder,
+        options: &Options,
+        signals: &Signals,
+        has_jobs: bool,
+    ) -> Result<Self> {
         Ok(Self {
             client: Client::new(folder),
             folder: folder.clone(),
             signals: signals.clone(),
-            program: std::env::current_exe().map_err(|cause| Error::system("find this program", &cause))?,
+            program: std::env::current_exe()
+                .map_err(|cause| Error::system("find this program", &cause))?,
             flags: request::flags(&options.cluster)?,
             jobs_at_once: options.cluster.jobs_at_once(),
             inherited: Round::latest_first(folder).next().filter(|_| has_jobs),
@@ -114,26 +130,37 @@ impl Submitter {
             Receipt::Surveyed(hardware) => Some(*hardware),
             _ => None,
         };
-        let is_alike =
-            |round: &Round| matches!(round.order(), Ok(Order::Survey { flags: old }) if old == flags);
-        let known = Round::latest_first(&self.folder).filter(is_alike).find_map(|round| hardware(&round));
+        let is_alike = |round: &Round| matches!(round.order(), Ok(Order::Survey { flags: old }) if old == flags);
+        let known = Round::latest_first(&self.folder)
+            .filter(is_alike)
+            .find_map(|round| hardware(&round));
         if let Some(known) = known.filter(|_| !afresh && round.is_none()) {
             return Ok(known);
         }
         loop {
             let round = match round.take() {
                 Some(round) => round,
-                None => {
-                    self.submit(&Order::Survey { flags: flags.clone() }, "to learn the nodes' hardware")?
-                }
+                None => self.submit(
+                    &Order::Survey {
+                        flags: flags.clone(),
+                    },
+                    "to learn the nodes' hardware",
+                )?,
             };
-            if let Some(interruption) = self.follower().follow(&round, &mut |_| Ok(Sighting::default()))? {
+            if let Some(interruption) = self
+                .follower()
+                .follow(&round, &mut |_| Ok(Sighting::default()))?
+            {
                 let exit_code = match interruption {
                     Interruption::Signal(number) => 128 + number,
                     _ => NO_RECOMMENDATION,
                 };
                 let hint = "the same command goes on".into();
-                return Err(Error { message: "stopped before any job had run".into(), hint, exit_code });
+                return Err(Error {
+                    message: "stopped before any job had run".into(),
+                    hint,
+                    exit_code,
+                });
             }
             self.take_stock(&round, hardware(&round).is_some())?;
             if let Some(hardware) = hardware(&round) {
@@ -144,16 +171,26 @@ impl Submitter {
 
     /// Follows the jobs of an earlier sitting to their end, or cancels them if they measure another job.
     pub fn pick_up(&mut self, run: &mut Run, progress: &mut Progress) -> Result<()> {
-        let Some(round) = self.inherited.take() else { return Ok(()) };
+        let Some(round) = self.inherited.take() else {
+            return Ok(());
+        };
         match round.order()? {
-            Order::Trials(work) if work.manifest.identity.changes(&run.manifest.identity).is_empty() => {
+            Order::Trials(work)
+                if work
+                    .manifest
+                    .identity
+                    .changes(&run.manifest.identity)
+                    .is_empty() =>
+            {
                 say::status("Picking up the Slurm jobs that are still in the queue");
                 self.gather(&round, &work.hands, run, progress)
             }
             _ => {
                 end_jobs(&self.client)?;
                 // What they stored in their last moments is of the old job too.
-                run.manifest.set_aside.extend(run.new_trials()?.into_iter().map(|trial| trial.id));
+                run.manifest
+                    .set_aside
+                    .extend(run.new_trials()?.into_iter().map(|trial| trial.id));
                 self.folder.save_manifest(&run.manifest)
             }
         }
@@ -166,36 +203,61 @@ impl Submitter {
             Mode::Grid => (DEPTH * self.jobs_at_once).min(LARGEST_ARRAY) * per_job,
             _ => self.jobs_at_once,
         };
-        let cells = Some(search::together(&run.results, plan, most)).filter(|cells| cells.len() > 1);
+        let cells =
+            Some(search::together(&run.results, plan, most)).filter(|cells| cells.len() > 1);
         let purpose = cells
             .as_ref()
-            .map_or("for trials that run alone".into(), |cells| format!("for {} cells", cells.len()));
+            .map_or("for trials that run alone".into(), |cells| {
+                format!("for {} cells", cells.len())
+            });
         let hands = deal(cells.unwrap_or_default(), self.jobs_at_once, per_job);
-        let work =
-            Work { manifest: run.manifest.clone(), options: run.options.clone(), hands: hands.clone() };
+        let work = Work {
+            manifest: run.manifest.clone(),
+            options: run.options.clone(),
+            hands: hands.clone(),
+        };
         let round = progress.aside(|| self.submit(&Order::Trials(Box::new(work)), &purpose))?;
         self.gather(&round, &hands, run, progress)
     }
 
     fn submit(&self, order: &Order, purpose: &str) -> Result<Round> {
         let round = Round::create(&self.folder, order)?;
-        let words = [self.program.display().to_string(), job::ROLE.into(), round.path.display().to_string()];
+        let words = [
+            self.program.display().to_string(),
+            job::ROLE.into(),
+            round.path.display().to_string(),
+        ];
         // With `exec`, Slurm's signals reach the supervisor, and no shell dies of them first.
         let script = format!("#!/bin/sh\nexec {}\n", shell_line(&words));
         let mut flags = self.flags.clone();
         if !self.unlike_nodes.is_empty() {
-            let theirs = self.flags.iter().rev().find_map(|flag| flag.strip_prefix("--exclude="));
-            let nodes: Vec<&str> = self.unlike_nodes.iter().map(String::as_str).chain(theirs).collect();
+            let theirs = self
+                .flags
+                .iter()
+                .rev()
+                .find_map(|flag| flag.strip_prefix("--exclude="));
+            let nodes: Vec<&str> = self
+                .unlike_nodes
+                .iter()
+                .map(String::as_str)
+                .chain(theirs)
+                .collect();
             flags.push(format!("--exclude={}", nodes.join(",")));
         }
-        let logs = Round { path: round.path.display().to_string().replace('%', "%%").into() }.log("%a");
+        let logs = Round {
+            path: round.path.display().to_string().replace('%', "%%").into(),
+        }
+        .log("%a");
         flags.extend([
             format!("--array=0-{}%{}", order.jobs() - 1, self.jobs_at_once),
             format!("--output={}", logs.display()),
             "--open-mode=append".into(),
         ]);
         let id = self.client.submit(&flags, &script)?;
-        say::status(&format!("Submitted Slurm array {id}: {} {purpose}", text::count(order.jobs(), "job")));
+        say::status(&format!(
+            "Submitted Slurm array {id}: {} {purpose}",
+            text::count(order.jobs(), "job")
+        ));
         Ok(round)
     }
 
@@ -208,12 +270,23 @@ impl Submitter {
     ) -> Result<()> {
         let before = run.results.trials().count();
         let width = self.jobs_at_once.min(hands.len().max(1));
-        progress.begin_many("Slurm", width, &run.results, &run.manifest.plan, self.signals.seconds_left());
+        progress.begin_many(
+            "Slurm",
+            width,
+            &run.results,
+            &run.manifest.plan,
+            self.signals.seconds_left(),
+        );
         let interruption = self.follower().follow(round, &mut |queue| {
             let has_news = run.take_in_new_trials(progress, width)?;
             let (results, plan) = (&run.results, &run.manifest.plan);
-            let waiting: Vec<&String> = queue.iter().filter_map(|job| job.waits_for.as_ref()).collect();
-            let why = waiting.first().map_or(String::new(), |why| format!(" ({why})"));
+            let waiting: Vec<&String> = queue
+                .iter()
+                .filter_map(|job| job.waits_for.as_ref())
+                .collect();
+            let why = waiting
+                .first()
+                .map_or(String::new(), |why| format!(" ({why})"));
             progress.draw(&format!(
                 "{} running, {} waiting{why}",
                 queue.len() - waiting.len(),
@@ -225,7 +298,10 @@ impl Submitter {
                 hands[*task].iter().any(|cell| results.get(cell).is_none())
                     && (is_hopeless || search::first_open(results, plan, &hands[*task]).is_none())
             };
-            let needless = (0..hands.len()).filter(|_| has_news).filter(is_needless).collect();
+            let needless = (0..hands.len())
+                .filter(|_| has_news)
+                .filter(is_needless)
+                .collect();
             Ok(Sighting { has_news, needless })
         })?;
         if interruption.is_some() {
@@ -235,7 +311,10 @@ impl Submitter {
     }
 
     fn follower(&self) -> Follower<'_> {
-        Follower { client: &self.client, signals: &self.signals }
+        Follower {
+            client: &self.client,
+            signals: &self.signals,
+        }
     }
 
     /// After a round: leaves out the nodes that proved unlike, and stops a run that gets nowhere.
@@ -251,8 +330,11 @@ impl Submitter {
                 ));
             }
         }
-        self.barren_rounds =
-            if was_fruitful || self.unlike_nodes.len() > known { 0 } else { self.barren_rounds + 1 };
+        self.barren_rounds = if was_fruitful || self.unlike_nodes.len() > known {
+            0
+        } else {
+            self.barren_rounds + 1
+        };
         if self.barren_rounds < MOST_BARREN_ROUNDS {
             return Ok(());
         }
@@ -262,7 +344,10 @@ impl Submitter {
                 format!(
                     "{}: {}",
                     shorten(&log),
-                    String::from_utf8_lossy(&bytes).lines().last().unwrap_or("empty")
+                    String::from_utf8_lossy(&bytes)
+                        .lines()
+                        .last()
+                        .unwrap_or("empty")
                 ),
                 "a trial must fit in --slurm-time and --slurm-mem, and the nodes must see orchestrate at this path",
             ),

@@ -24,11 +24,17 @@ impl Identity {
     pub fn of(job: &Job, plan: &Plan, hardware: &Hardware) -> Self {
         let number = |value: Option<u64>| value.map_or("not set".into(), |value| value.to_string());
         let traits = [
-            ("the kind of run", plan.mode.tool().unwrap_or("grid or tune").into()),
+            (
+                "the kind of run",
+                plan.mode.tool().unwrap_or("grid or tune").into(),
+            ),
             ("the command", job.describe()),
             ("--warmup-steps", number(plan.warmup_steps)),
             ("--measure-steps", number(plan.measure_steps)),
-            ("--effective-batch", number(plan.effective_batch.map(u64::from))),
+            (
+                "--effective-batch",
+                number(plan.effective_batch.map(u64::from)),
+            ),
             ("the GPU", hardware.gpu_model()),
             ("the CPU", hardware.cpu_model()),
         ];
@@ -57,7 +63,10 @@ impl Identity {
             Some(format!("{name} was `{was}` and is now `{is}`"))
         });
         traits
-            .chain(self.changed_files(&now.files).map(|path| format!("the contents of {path} have changed")))
+            .chain(
+                self.changed_files(&now.files)
+                    .map(|path| format!("the contents of {path} have changed")),
+            )
             .collect()
     }
 }

@@ -19,7 +19,11 @@ impl Lock {
     pub(super) fn take(folder: &Path) -> Result<Self> {
         let path = folder.join("lock");
         // On NFS, an exclusive lock needs a file that is open for writing.
-        let mut file = File::options().create(true).append(true).open(&path).on("open", &path)?;
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .on("open", &path)?;
         // A holder that has just been killed needs a moment to let go.
         let mut waits = 0..20;
         loop {
@@ -32,7 +36,10 @@ impl Lock {
                     let holder = text::plain(&std::fs::read_to_string(&path).unwrap_or_default());
                     let hint = "wait for it or stop it, watch it with `orchestrate report`, or choose another folder with --out";
                     return Err(Error::input(
-                        format!("{} is in use by another orchestrate: {holder}", folder.display()),
+                        format!(
+                            "{} is in use by another orchestrate: {holder}",
+                            folder.display()
+                        ),
                         hint,
                     ));
                 }
@@ -52,7 +59,9 @@ impl Lock {
             host.display(),
             jiff::Timestamp::now()
         );
-        file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).on("write", &path)?;
+        file.set_len(0)
+            .and_then(|()| file.write_all(holder.as_bytes()))
+            .on("write", &path)?;
         Ok(Self { _file: file })
     }
 }

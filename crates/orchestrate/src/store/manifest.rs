@@ -41,9 +41,10 @@ impl Folder {
                 Ok(Err(format!("{} is missing", path.display())))
             }
             read => {
-                let parsed = read_versioned(&path, &read.on("read", &path)?, |manifest: &Manifest| {
-                    manifest.format_version
-                })?;
+                let parsed =
+                    read_versioned(&path, &read.on("read", &path)?, |manifest: &Manifest| {
+                        manifest.format_version
+                    })?;
                 let whole = parsed.and_then(|manifest| {
                     if manifest.plan.space.size() > 0 {
                         Ok(manifest)
@@ -58,7 +59,8 @@ impl Folder {
 
     pub fn manifest(&self) -> Result<Manifest> {
         let hint = "give the run's first command again, with --accept-changes; the finished trials are kept";
-        self.try_manifest()?.map_err(|damage| Error::input(damage, hint))
+        self.try_manifest()?
+            .map_err(|damage| Error::input(damage, hint))
     }
 
     /// The run as it stands. This takes no lock, so it works while the run goes on.

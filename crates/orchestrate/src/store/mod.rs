@@ -35,7 +35,9 @@ pub struct Folder {
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    let mut bytes = serde_json::to_vec_pretty(value).map_err(io::Error::other).on("write", path)?;
+    let mut bytes = serde_json::to_vec_pretty(value)
+        .map_err(io::Error::other)
+        .on("write", path)?;
     bytes.push(b'\n');
     write_atomically(path, &crate::launch::secrets::redact(bytes)).on("write", path)
 }
@@ -53,7 +55,9 @@ fn read_versioned<T: DeserializeOwned>(
     let parsed = serde_json::from_slice::<T>(bytes).map_err(|error| error.to_string());
     let version = match &parsed {
         Ok(value) => Some(u64::from(version_of(value))),
-        Err(_) => serde_json::from_slice::<Versioned>(bytes).ok().map(|only| only.format_version),
+        Err(_) => serde_json::from_slice::<Versioned>(bytes)
+            .ok()
+            .map(|only| only.format_version),
     };
     match version {
         Some(newer) if newer > u64::from(FORMAT_VERSION) => Err(Error::input(
@@ -72,7 +76,9 @@ impl Folder {
     /// Makes the folder if need be, and takes its lock.
     pub fn claim(path: &Path) -> Result<(Self, Lock)> {
         fs::create_dir_all(path.join(TRIALS)).on("create", path)?;
-        let folder = Self { path: path.canonicalize().on("open", path)? };
+        let folder = Self {
+            path: path.canonicalize().on("open", path)?,
+        };
         let lock = Lock::take(&folder.path)?;
         Ok((folder, lock))
     }
@@ -82,20 +88,28 @@ impl Folder {
         let is_run = |path: &PathBuf| path.join(MANIFEST).is_file();
         let unnamed = || {
             let here = Some(PathBuf::from(".")).filter(is_run);
-            here.or_else(|| settings::configured_out().filter(is_run)).or_else(|| {
-                let runs: Vec<PathBuf> = fs::read_dir(RUNS_FOLDER)
-                    .ok()?
-                    .filter_map(|entry| Some(entry.ok()?.path()))
-                    .filter(is_run)
-                    .collect();
-                let latest = runs
-                    .iter()
-                    .max_by_key(|run| run.join(MANIFEST).metadata().and_then(|meta| meta.modified()).ok())?;
-                if runs.len() > 1 {
-                    say::note(&format!("using {}, the latest of {} runs", latest.display(), runs.len()));
-                }
-                Some(latest.clone())
-            })
+            here.or_else(|| settings::configured_out().filter(is_run))
+                .or_else(|| {
+                    let runs: Vec<PathBuf> = fs::read_dir(RUNS_FOLDER)
+                        .ok()?
+                        .filter_map(|entry| Some(entry.ok()?.path()))
+                        .filter(is_run)
+                        .collect();
+                    let latest = runs.iter().max_by_key(|run| {
+                        run.join(MANIFEST)
+                            .metadata()
+                            .and_then(|meta| meta.modified())
+                            .ok()
+                    })?;
+                    if runs.len() > 1 {
+                        say::note(&format!(
+                            "using {}, the latest of {} runs",
+                            latest.display(),
+                            runs.len()
+                        ));
+                    }
+                    Some(latest.clone())
+                })
         };
         let path = named.map(Path::to_owned).or_else(unnamed).ok_or_else(|| {
             Error::input(
@@ -106,11 +120,16 @@ impl Folder {
         if !is_run(&path) {
             let hint = "name the folder that `orchestrate grid` printed; if its run.json is lost, give that command again";
             return Err(Error::input(
-                format!("{} is not a run folder: it has no {MANIFEST}", path.display()),
+                format!(
+                    "{} is not a run folder: it has no {MANIFEST}",
+                    path.display()
+                ),
                 hint,
             ));
         }
-        Ok(Self { path: path.canonicalize().on("open", &path)? })
+        Ok(Self {
+            path: path.canonicalize().on("open", &path)?,
+        })
     }
 
     /// The path as short as it can be from the working directory.
@@ -132,7 +151,8 @@ impl Folder {
         // The manifest goes last: without it, trials left behind would pass for the next job's.
         for name in [PAGE, TRIALS, MANIFEST] {
             if self.path.join(name).exists() {
-                fs::rename(self.path.join(name), place.join(name)).on("move the results to", &place)?;
+                fs::rename(self.path.join(name), place.join(name))
+                    .on("move the results to", &place)?;
             }
         }
         fs::create_dir(self.path.join(TRIALS)).on("create", &self.path)?;
@@ -141,8 +161,9 @@ impl Folder {
 }
 
 pub fn shorten(path: &Path) -> String {
-    let relative =
-        std::env::current_dir().ok().and_then(|here| Some(path.strip_prefix(here).ok()?.to_owned()));
+    let relative = std::env::current_dir()
+        .ok()
+        .and_then(|here| Some(path.strip_prefix(here).ok()?.to_owned()));
     relative
         .filter(|relative| !relative.as_os_str().is_empty())
         .as_deref()

@@ -33,7 +33,11 @@ pub struct TrialFiles {
 
 impl TrialFiles {
     pub fn seed(&self) -> u32 {
-        u32::from_str_radix(&digest(self.scratch.as_os_str().as_encoded_bytes())[..7], 16).unwrap_or_default()
+        u32::from_str_radix(
+            &digest(self.scratch.as_os_str().as_encoded_bytes())[..7],
+            16,
+        )
+        .unwrap_or_default()
     }
 
     pub fn remove_scratch(&self) {
@@ -64,9 +68,20 @@ fn remove_scratch(scratch: &Path) {
 /// `b32-w4`, with the further axes as far as they make a safe and short name.
 fn cell_name(cell: &Cell) -> String {
     let name = format!("b{}-w{}", cell.batch_size, cell.num_workers);
-    let axes: String = cell.axes.iter().map(|(name, value)| format!("-{name}={value}")).collect();
-    let is_safe = axes.len() <= 100 && axes.chars().all(|c| c.is_ascii_alphanumeric() || "-_=.".contains(c));
-    if is_safe { name + &axes } else { format!("{name}-{}", digest(axes.as_bytes())) }
+    let axes: String = cell
+        .axes
+        .iter()
+        .map(|(name, value)| format!("-{name}={value}"))
+        .collect();
+    let is_safe = axes.len() <= 100
+        && axes
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_=.".contains(c));
+    if is_safe {
+        name + &axes
+    } else {
+        format!("{name}-{}", digest(axes.as_bytes()))
+    }
 }
 
 impl Folder {
@@ -80,7 +95,10 @@ impl Folder {
         loop {
             attempt += 1;
             let id = format!("{}-t{attempt}", cell_name(cell));
-            let (log, events) = (self.trial_path(&id, "log"), self.trial_path(&id, "events.jsonl"));
+            let (log, events) = (
+                self.trial_path(&id, "log"),
+                self.trial_path(&id, "events.jsonl"),
+            );
             let scratch = self.path.join(SCRATCH).join(&id);
             if self.trial_path(&id, "json").exists() || scratch.exists() {
                 continue;
@@ -92,8 +110,17 @@ impl Folder {
             File::create(&events).on("create", &events)?;
             let record = scratch.join("record.json");
             // Another job that ends a trial just now may remove the parent, which it finds empty.
-            fs::create_dir_all(&scratch).or_else(|_| fs::create_dir_all(&scratch)).on("create", &scratch)?;
-            return Ok(TrialFiles { id, run_dir: self.path.clone(), log, events, scratch, record });
+            fs::create_dir_all(&scratch)
+                .or_else(|_| fs::create_dir_all(&scratch))
+                .on("create", &scratch)?;
+            return Ok(TrialFiles {
+                id,
+                run_dir: self.path.clone(),
+                log,
+                events,
+                scratch,
+                record,
+            });
         }
     }
 
@@ -104,7 +131,10 @@ impl Folder {
     /// Every whole trial, in the order in which they ran. A damaged one gives a warning.
     pub fn trials(&self) -> Result<Vec<Trial>> {
         let (trials, damaged) = self.read_trials(&BTreeSet::new())?;
-        for (path, damage) in damaged.iter().filter(|(path, _)| !self.is_made_up_for(path, &trials)).take(20)
+        for (path, damage) in damaged
+            .iter()
+            .filter(|(path, _)| !self.is_made_up_for(path, &trials))
+            .take(20)
         {
             say::warning(&format!(
                 "{} is damaged ({damage}) and does not count; resuming runs it again",
@@ -136,7 +166,10 @@ impl Folder {
                 continue;
             };
             match read_trial(&path)? {
-                Ok(trial) => trials.push(Trial { id: id.to_owned(), ..trial }),
+                Ok(trial) => trials.push(Trial {
+                    id: id.to_owned(),
+                    ..trial
+                }),
                 Err(damage) => damaged.push((path.clone(), damage)),
             }
         }
@@ -150,9 +183,14 @@ impl Folder {
         let cell_of = |id: &'_ str| id.rsplit_once("-t").map(|(cell, _)| cell.to_owned());
         let cell = damaged.file_stem().and_then(|id| cell_of(id.to_str()?));
         let of_cell = trials.iter().filter(|trial| {
-            cell.as_ref().is_some_and(|cell| trial.id.starts_with(cell)) && cell_of(&trial.id) == cell
+            cell.as_ref().is_some_and(|cell| trial.id.starts_with(cell))
+                && cell_of(&trial.id) == cell
         });
-        of_cell.map(|trial| changed(&self.trial_path(&trial.id, "json"))).max().flatten() > changed(damaged)
+        of_cell
+            .map(|trial| changed(&self.trial_path(&trial.id, "json")))
+            .max()
+            .flatten()
+            > changed(damaged)
     }
 
     /// Removes what a killed run left half done: scratch folders without a result, and partial writes.
@@ -183,13 +221,21 @@ fn read_trial(path: &Path) -> Result<std::result::Result<Trial, String>> {
     };
     let is_sound = |trial: &Trial| {
         let outcome = &trial.outcome;
-        let status_fits = outcome.cause.map_or(outcome.succeeded(), |cause| cause.status() == outcome.status);
+        let status_fits = outcome.cause.map_or(outcome.succeeded(), |cause| {
+            cause.status() == outcome.status
+        });
         status_fits
             && outcome.batch_size > 0
-            && outcome.ips.is_none_or(|ips| ips > 0.0 && outcome.succeeded())
+            && outcome
+                .ips
+                .is_none_or(|ips| ips > 0.0 && outcome.succeeded())
     };
     let parsed = read_versioned(path, &bytes, |trial: &Trial| trial.format_version)?;
     Ok(parsed.and_then(|trial| {
-        if is_sound(&trial) { Ok(trial) } else { Err("its keys contradict each other".into()) }
+        if is_sound(&trial) {
+            Ok(trial)
+        } else {
+            Err("its keys contradict each other".into())
+        }
     }))
 }

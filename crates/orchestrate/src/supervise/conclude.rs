@@ -26,11 +26,17 @@ fn read_record(path: &Path) -> Option<std::result::Result<Record, String>> {
 }
 
 fn is_full(folder: &Path) -> bool {
-    nix::sys::statvfs::statvfs(folder).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
+    nix::sys::statvfs::statvfs(folder)
+        .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
 }
 
 impl Supervisor<'_> {
-    pub(super) async fn conclude(mut self, end: End, oom_killed: bool, forked: bool) -> Result<Trial> {
+    pub(super) async fn conclude(
+        mut self,
+        end: End,
+        oom_killed: bool,
+        forked: bool,
+    ) -> Result<Trial> {
         let files = self.files;
         self.events.finish(&mut self.meter)?;
         let record = read_record(&files.record).transpose();
@@ -58,13 +64,21 @@ impl Supervisor<'_> {
         if let Some((cause, error)) = failure {
             // It could not report, and that is no fault of the cell's.
             if is_full(&files.run_dir) {
-                return Err(Error::file("write to", &files.run_dir, &io::ErrorKind::StorageFull.into()));
+                return Err(Error::file(
+                    "write to",
+                    &files.run_dir,
+                    &io::ErrorKind::StorageFull.into(),
+                ));
             }
             outcome.fail(cause, error);
         }
-        self.launcher.account_for_missing_loader(&self.meter.facts, &mut outcome);
-        outcome.log =
-            files.log.strip_prefix(&files.run_dir).ok().map(|path| path.to_string_lossy().into_owned());
+        self.launcher
+            .account_for_missing_loader(&self.meter.facts, &mut outcome);
+        outcome.log = files
+            .log
+            .strip_prefix(&files.run_dir)
+            .ok()
+            .map(|path| path.to_string_lossy().into_owned());
 
         let elapsed = self.began.elapsed();
         let mut trial = Trial {

@@ -40,12 +40,16 @@ impl Events {
     /// Hands new lines to the meter, and says whether any showed progress.
     pub fn feed(&mut self, meter: &mut Meter) -> Result<bool> {
         let mut bytes = Vec::new();
-        (&self.file).take(BYTES_AT_ONCE).read_to_end(&mut bytes).on("read", &self.path)?;
+        (&self.file)
+            .take(BYTES_AT_ONCE)
+            .read_to_end(&mut bytes)
+            .on("read", &self.path)?;
         self.caught_up = (bytes.len() as u64) < BYTES_AT_ONCE;
         let mut progress = false;
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.junk += piece.len() as u64;
-            self.line.extend(&piece[..piece.len().min(MAX_LINE_BYTES + 1 - self.line.len())]);
+            self.line
+                .extend(&piece[..piece.len().min(MAX_LINE_BYTES + 1 - self.line.len())]);
             if piece.ends_with(b"\n") {
                 progress |= self.end_line(meter);
             }
@@ -73,7 +77,11 @@ impl Events {
             self.feed(meter)?;
         }
         self.end_line(meter);
-        if self.file.metadata().is_ok_and(|meta| meta.len() > MAX_KEPT_BYTES) {
+        if self
+            .file
+            .metadata()
+            .is_ok_and(|meta| meta.len() > MAX_KEPT_BYTES)
+        {
             File::options()
                 .write(true)
                 .open(&self.path)

@@ -23,12 +23,19 @@ pub struct Log {
 impl Log {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::options().append(true).open(path).on("open", path)?;
-        Ok(Self { file, path: path.to_owned(), held_back: Vec::new(), tail: Vec::new(), total: 0 })
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+            held_back: Vec::new(),
+            tail: Vec::new(),
+            total: 0,
+        })
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         if self.total < HEAD_BYTES {
-            self.held_back.extend(&bytes[..bytes.len().min(HEAD_BYTES - self.total)]);
+            self.held_back
+                .extend(&bytes[..bytes.len().min(HEAD_BYTES - self.total)]);
             let mut clean = secrets::redact(std::mem::take(&mut self.held_back));
             self.held_back = clean.split_off(clean.len().saturating_sub(secrets::longest()));
             self.file.write_all(&clean).on("write", &self.path)?;
@@ -51,9 +58,16 @@ impl Log {
         let rest = match self.tail.len().checked_sub(unwritten) {
             Some(from) => secrets::redact([&self.held_back, &self.tail[from..]].concat()),
             None => {
-                let gap = format!("\n[orchestrate left out {} bytes here]\n", unwritten - self.tail.len());
+                let gap = format!(
+                    "\n[orchestrate left out {} bytes here]\n",
+                    unwritten - self.tail.len()
+                );
                 let tail = secrets::redact(self.tail.clone());
-                [gap.as_bytes(), tail.get(secrets::longest()..).unwrap_or_default()].concat()
+                [
+                    gap.as_bytes(),
+                    tail.get(secrets::longest()..).unwrap_or_default(),
+                ]
+                .concat()
             }
         };
         self.file.write_all(&rest).on("write", &self.path)

@@ -89,16 +89,28 @@ pub async fn run(
     files: &TrialFiles,
     show: &mut dyn FnMut(&Meter),
 ) -> Result<Ending> {
-    let Assignment { cell, rule, purpose, .. } = &orders.assignment;
+    let Assignment {
+        cell,
+        rule,
+        purpose,
+        ..
+    } = &orders.assignment;
     let (log, events) = (Log::open(&files.log)?, Events::open(&files.events)?);
     let survey = sampler::survey(gpus, *purpose).await;
     let oom_kills = host::oom_kills();
-    let ram_limit_mb =
-        orders.max_ram_mb.or(orders.ram_share_mb).or_else(spare_ram_mb).unwrap_or(f64::INFINITY);
+    let ram_limit_mb = orders
+        .max_ram_mb
+        .or(orders.ram_share_mb)
+        .or_else(spare_ram_mb)
+        .unwrap_or(f64::INFINITY);
 
     let began = Instant::now();
-    let mut running =
-        launcher.start(&launcher.invocation(cell, rule, orders.accumulate, files), orders.may_fork).await?;
+    let mut running = launcher
+        .start(
+            &launcher.invocation(cell, rule, orders.accumulate, files),
+            orders.may_fork,
+        )
+        .await?;
     let mut supervisor = Supervisor {
         orders,
         files,
@@ -123,14 +135,23 @@ pub async fn run(
         (Some(Stop::Interrupted(interruption)), _) => return Ok(Ending::Interrupted(interruption)),
         (_, Farewell::Exited(code)) => End::Exited(code),
         (_, Farewell::NotStarted(why)) => {
-            let program = launcher.job.command.first().map_or("the worker", String::as_str);
-            End::Stopped(Cause::BadConfig, format!("could not start `{program}`: {why}"))
+            let program = launcher
+                .job
+                .command
+                .first()
+                .map_or("the worker", String::as_str);
+            End::Stopped(
+                Cause::BadConfig,
+                format!("could not start `{program}`: {why}"),
+            )
         }
         (_, Farewell::Signalled(signal)) => End::Signalled(signal),
         (Some(Stop::Judged(end)), Farewell::Ended) => end,
         (None, Farewell::Ended) => End::Signalled(9),
     };
-    let trial = supervisor.conclude(end, host::oom_kills() > oom_kills, running.forked).await?;
+    let trial = supervisor
+        .conclude(end, host::oom_kills() > oom_kills, running.forked)
+        .await?;
     // A scheduler's signal may reach the trial a moment before it reaches us.
     if trial.outcome.cause == Some(Cause::Killed) {
         let _ = tokio::time::timeout(Duration::from_millis(300), signals.wait()).await;
@@ -175,7 +196,11 @@ impl Supervisor<'_> {
                     return Ok(stop);
                 }
                 next_look = Instant::now()
-                    + if self.events.caught_up { TICK.min(self.began.elapsed()) } else { Duration::ZERO };
+                    + if self.events.caught_up {
+                        TICK.min(self.began.elapsed())
+                    } else {
+                        Duration::ZERO
+                    };
             }
         }
     }
@@ -186,7 +211,10 @@ impl Supervisor<'_> {
         }
         if self.events.feed(&mut self.meter)? {
             if self.pulse.has_stepped {
-                self.pulse.longest_gap = self.pulse.longest_gap.max(self.progress_at.elapsed().as_secs_f64());
+                self.pulse.longest_gap = self
+                    .pulse
+                    .longest_gap
+                    .max(self.progress_at.elapsed().as_secs_f64());
             } else if self.meter.steps() > 0 {
                 (self.pulse.has_stepped, self.startup_seconds) =
                     (true, Some(self.began.elapsed().as_secs_f64()));
@@ -199,11 +227,12 @@ impl Supervisor<'_> {
         }
         if self.sampler.is_due() {
             self.sampler.sample(&self.meter);
-            let is_settled =
-                self.pulse.has_stepped || self.meter.probe_loaded && self.launcher.job.reports_itself();
+            let is_settled = self.pulse.has_stepped
+                || self.meter.probe_loaded && self.launcher.job.reports_itself();
             if let Some(probe) = self.launcher.required_probe().filter(|_| !is_settled) {
                 let is_python = |pid| {
-                    orchestrate_machine::process::name(pid).is_some_and(|name| python::is_python(&name))
+                    orchestrate_machine::process::name(pid)
+                        .is_some_and(|name| python::is_python(&name))
                 };
                 // What a script starts in its turn is its own affair.
                 let outermost = self
@@ -211,23 +240,35 @@ impl Supervisor<'_> {
                     .tree
                     .members()
                     .filter(|&(_, parent)| !self.meter.probe_loaded || !is_python(parent));
-                outermost.into_iter().try_for_each(|(pid, _)| python::check_process(pid, probe))?;
+                outermost
+                    .into_iter()
+                    .try_for_each(|(pid, _)| python::check_process(pid, probe))?;
             }
         }
-        Ok(self.fault().map(|(cause, why)| Stop::Judged(End::Stopped(cause, why))))
+        Ok(self
+            .fault()
+            .map(|(cause, why)| Stop::Judged(End::Stopped(cause, why))))
     }
 
     fn fault(&mut self) -> Option<(Cause, String)> {
         if let Some(mb) = self.sampler.excess_ram_mb() {
             let source = match self.orders {
-                Orders { max_ram_mb: Some(_), .. } => "--max-ram",
-                Orders { ram_share_mb: Some(_), .. } => "its share of what the machine had free",
+                Orders {
+                    max_ram_mb: Some(_),
+                    ..
+                } => "--max-ram",
+                Orders {
+                    ram_share_mb: Some(_),
+                    ..
+                } => "its share of what the machine had free",
                 _ => "what the machine had free",
             };
             let (used, limit) = (text::memory(mb), text::memory(self.ram_limit_mb));
             return Some((
                 Cause::HostOom,
-                format!("the trial took {used} of host memory, over the limit of {limit} ({source})"),
+                format!(
+                    "the trial took {used} of host memory, over the limit of {limit} ({source})"
+                ),
             ));
         }
         if self.events.is_flooded() {
@@ -237,31 +278,43 @@ impl Supervisor<'_> {
             ));
         }
         self.pulse.since_progress = self.progress_at.elapsed().as_secs_f64();
-        self.pulse.idle = self.sampler.idle_seconds().min(self.output_at.elapsed().as_secs_f64());
-        if self.pulse.idle.min(self.pulse.since_progress) > 5.0 && self.output_judged != self.log.total {
+        self.pulse.idle = self
+            .sampler
+            .idle_seconds()
+            .min(self.output_at.elapsed().as_secs_f64());
+        if self.pulse.idle.min(self.pulse.since_progress) > 5.0
+            && self.output_judged != self.log.total
+        {
             (self.pulse.printed_fatal_error, self.output_judged) =
                 (shows_fatal_error(&self.log.text()), self.log.total);
         }
         let elapsed = self.began.elapsed().as_secs_f64();
-        let limit = self
-            .orders
-            .timeout
-            .filter(|limit| elapsed > limit + self.orders.assignment.rule.soak_seconds.unwrap_or(0.0));
+        let limit = self.orders.timeout.filter(|limit| {
+            elapsed > limit + self.orders.assignment.rule.soak_seconds.unwrap_or(0.0)
+        });
         if let Some(limit) = limit {
             let steps = text::count(self.meter.steps(), "step");
             return Some((
                 self.pulse.timeout_cause(elapsed),
-                format!("--timeout ended the trial after {} and {steps}", text::duration(limit)),
+                format!(
+                    "--timeout ended the trial after {} and {steps}",
+                    text::duration(limit)
+                ),
             ));
         }
-        self.pulse.hang(&self.orders.patience).map(|why| (Cause::Hang, why))
+        self.pulse
+            .hang(&self.orders.patience)
+            .map(|why| (Cause::Hang, why))
     }
 
     /// Has the guardian end whatever is left, and gathers the last output.
     async fn end(&mut self, running: &mut Running, mut farewell: Vec<u8>) -> Result<Farewell> {
         running.lifeline = None;
-        let _ =
-            tokio::time::timeout(Duration::from_secs(65), running.farewell.read_to_end(&mut farewell)).await;
+        let _ = tokio::time::timeout(
+            Duration::from_secs(65),
+            running.farewell.read_to_end(&mut farewell),
+        )
+        .await;
         let farewell = serde_json::from_slice(&farewell).unwrap_or_else(|_| {
             // Somebody killed the guardian, so its work falls to us.
             self.sampler.tree.kill();
@@ -271,13 +324,16 @@ impl Supervisor<'_> {
         let mut rest = Vec::new();
         let _ = tokio::time::timeout(
             Duration::from_millis(200),
-            (&mut running.output).take(2 * 1024 * 1024).read_to_end(&mut rest),
+            (&mut running.output)
+                .take(2 * 1024 * 1024)
+                .read_to_end(&mut rest),
         )
         .await;
         if let Some(guardian) = &mut running.guardian {
             let _ = tokio::time::timeout(Duration::from_secs(1), guardian.wait()).await;
         }
-        rest.chunks(64 * 1024).try_for_each(|chunk| self.log.push(chunk))?;
+        rest.chunks(64 * 1024)
+            .try_for_each(|chunk| self.log.push(chunk))?;
         self.log.close()?;
         Ok(farewell)
     }

@@ -68,12 +68,20 @@ pub async fn survey(gpus: &Gpus, purpose: Purpose) -> Survey<'_> {
         }
         watches.push(Watch::new(gpu.clone(), reading));
     }
-    Survey { gpus, watches, machine: (purpose == Purpose::Epochs).then(|| Monitor::new(gpus)) }
+    Survey {
+        gpus,
+        watches,
+        machine: (purpose == Purpose::Epochs).then(|| Monitor::new(gpus)),
+    }
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(survey: Survey<'a>, guardian_pid: u32, ram_limit_mb: f64) -> Self {
-        let Survey { gpus, watches, machine } = survey;
+        let Survey {
+            gpus,
+            watches,
+            machine,
+        } = survey;
         Self {
             gpus,
             watches,
@@ -101,9 +109,21 @@ impl<'a> Sampler<'a> {
 
     /// The GPUs that the trial runs on: where NVML shows its processes, or else the first.
     fn own_watches(&self) -> Vec<&Watch> {
-        let shown: Vec<&Watch> = self.watches.iter().filter(|watch| watch.holds_our_processes()).collect();
-        let grown = || self.watches.iter().find(|watch| watch.device_wide_mb().is_some());
-        if shown.is_empty() { grown().or(self.watches.first()).into_iter().collect() } else { shown }
+        let shown: Vec<&Watch> = self
+            .watches
+            .iter()
+            .filter(|watch| watch.holds_our_processes())
+            .collect();
+        let grown = || {
+            self.watches
+                .iter()
+                .find(|watch| watch.device_wide_mb().is_some())
+        };
+        if shown.is_empty() {
+            grown().or(self.watches.first()).into_iter().collect()
+        } else {
+            shown
+        }
     }
 
     pub fn sample(&mut self, meter: &Meter) {
@@ -118,7 +138,9 @@ impl<'a> Sampler<'a> {
             } else {
                 Vec::new()
             };
-            let held = watch.see(&reading, &busy, meter.steps() > 0, |pid| self.tree.has_held(pid));
+            let held = watch.see(&reading, &busy, meter.steps() > 0, |pid| {
+                self.tree.has_held(pid)
+            });
             vram_mb = if held > vram_mb { held } else { vram_mb };
             utils.push((watch.gpu.uuid.clone(), reading.utilization));
         }
@@ -137,7 +159,8 @@ impl<'a> Sampler<'a> {
         if at - since >= 0.5 {
             let computed = usage.cpu_seconds - before.cpu_seconds > 0.05 * (at - since);
             let read =
-                usage.read_bytes + usage.storage_bytes - before.read_bytes - before.storage_bytes > 32_768.0;
+                usage.read_bytes + usage.storage_bytes - before.read_bytes - before.storage_bytes
+                    > 32_768.0;
             self.checked = (at, usage);
             if computed || read {
                 self.active_at = at;
@@ -147,28 +170,48 @@ impl<'a> Sampler<'a> {
         if self.samples.len() == MAX_SAMPLES {
             self.samples = self.samples.iter().copied().step_by(2).collect();
         }
-        self.samples.push(Sample { at, steps: meter.steps(), usage, vram_mb, gpu_util });
+        self.samples.push(Sample {
+            at,
+            steps: meter.steps(),
+            usage,
+            vram_mb,
+            gpu_util,
+        });
         // A young trial is looked at more often, since it may be a short one.
-        self.next_at =
-            at + ((self.ram_limit_mb - usage.ram_mb) / FASTEST_GROWTH).min(at / 2.0).min(USUAL_PAUSE);
+        self.next_at = at
+            + ((self.ram_limit_mb - usage.ram_mb) / FASTEST_GROWTH)
+                .min(at / 2.0)
+                .min(USUAL_PAUSE);
     }
 
     fn read_energy(&mut self) {
-        let joules: Option<f64> = self.own_watches().iter().map(|watch| self.gpus.joules(&watch.gpu)).sum();
-        self.energy.extend(joules.map(|joules| (self.now(), joules)));
+        let joules: Option<f64> = self
+            .own_watches()
+            .iter()
+            .map(|watch| self.gpus.joules(&watch.gpu))
+            .sum();
+        self.energy
+            .extend(joules.map(|joules| (self.now(), joules)));
     }
 
     /// The last look at a trial that is about to be ended.
     pub fn last_sample(&mut self, meter: &Meter) {
         self.sample(meter);
-        if self.energy.first().is_some_and(|(at, _)| self.now() - at > 0.5) {
+        if self
+            .energy
+            .first()
+            .is_some_and(|(at, _)| self.now() - at > 0.5)
+        {
             self.read_energy();
         }
     }
 
     /// The trial's host memory, if that is over its limit.
     pub fn excess_ram_mb(&self) -> Option<f64> {
-        self.samples.last().map(|sample| sample.usage.ram_mb).filter(|&mb| mb > self.ram_limit_mb)
+        self.samples
+            .last()
+            .map(|sample| sample.usage.ram_mb)
+            .filter(|&mb| mb > self.ram_limit_mb)
     }
 
     /// Seconds since the trial last computed or read anything.
@@ -179,11 +222,9 @@ impl<'a> Sampler<'a> {
     /// Waits until the driver has taken back the trial's memory. False if it did not in time.
     pub async fn await_release(&self) -> bool {
         for _ in 0..1000 {
-            if self
-                .own_watches()
-                .iter()
-                .all(|watch| watch.is_released(&self.gpus.read(&watch.gpu), |pid| self.tree.has_held(pid)))
-            {
+            if self.own_watches().iter().all(|watch| {
+                watch.is_released(&self.gpus.read(&watch.gpu), |pid| self.tree.has_held(pid))
+            }) {
                 return true;
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -208,12 +249,18 @@ impl<'a> Sampler<'a> {
         if let [first, .., last] = measured[..] {
             fill_from_host(out, first, last);
             // A loader's memory takes a while to level off, so a short trial shows nothing.
-            let ram: Vec<(f64, f64)> =
-                measured.iter().map(|sample| (sample.at, sample.usage.ram_mb)).collect();
-            out.ram_growth_mb_per_min = growth_per_minute(&ram).filter(|_| last.at - first.at >= 20.0);
+            let ram: Vec<(f64, f64)> = measured
+                .iter()
+                .map(|sample| (sample.at, sample.usage.ram_mb))
+                .collect();
+            out.ram_growth_mb_per_min =
+                growth_per_minute(&ram).filter(|_| last.at - first.at >= 20.0);
         }
         if trial.facts.device.as_deref() != Some("cpu") {
-            trial.gpu_uuid = self.own_watches().first().map(|watch| watch.gpu.uuid.clone());
+            trial.gpu_uuid = self
+                .own_watches()
+                .first()
+                .map(|watch| watch.gpu.uuid.clone());
             self.fill_from_gpus(out, &measured);
         }
     }
@@ -231,9 +278,12 @@ impl<'a> Sampler<'a> {
             };
             out.disturbed = out.disturbed.take().or(disturbed);
         }
-        out.avg_gpu_util = mean(measured.iter().filter_map(|sample| sample.gpu_util)).or(out.avg_gpu_util);
-        let vram: Vec<(f64, f64)> =
-            measured.iter().filter_map(|sample| Some((sample.at, sample.vram_mb?))).collect();
+        out.avg_gpu_util =
+            mean(measured.iter().filter_map(|sample| sample.gpu_util)).or(out.avg_gpu_util);
+        let vram: Vec<(f64, f64)> = measured
+            .iter()
+            .filter_map(|sample| Some((sample.at, sample.vram_mb?)))
+            .collect();
         out.vram_growth_mb_per_min = out.vram_growth_mb_per_min.or(growth_per_minute(&vram));
         if let [(from, before), (to, after)] = self.energy[..] {
             let watts = Some((after - before) / (to - from))
@@ -245,7 +295,9 @@ impl<'a> Sampler<'a> {
 
 fn fill_from_host(out: &mut Outcome, first: &Sample, last: &Sample) {
     // The kernel counts CPU time in hundredths of a second.
-    let Some(seconds) = Some(last.at - first.at).filter(|&seconds| seconds >= 0.1) else { return };
+    let Some(seconds) = Some(last.at - first.at).filter(|&seconds| seconds >= 0.1) else {
+        return;
+    };
     let rate = |of: fn(&Usage) -> f64| (of(&last.usage) - of(&first.usage)).max(0.0) / seconds;
     out.avg_cpu_pct = Some(100.0 * rate(|usage| usage.cpu_seconds));
     if let Some(ips) = out.ips.filter(|_| last.usage.read_bytes > 0.0) {

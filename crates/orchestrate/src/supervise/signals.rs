@@ -33,7 +33,9 @@ impl Signals {
             deadline: budget.map(|seconds| Instant::now() + Duration::from_secs_f64(seconds)),
             ..Self::default()
         };
-        signals.register().map_err(|cause| Error::system("listen for signals", &cause))?;
+        signals
+            .register()
+            .map_err(|cause| Error::system("listen for signals", &cause))?;
         Ok(signals)
     }
 
@@ -43,10 +45,13 @@ impl Signals {
         flag::register_conditional_shutdown(SIGINT, 128 + SIGINT, pressed.clone())?;
         flag::register(SIGINT, pressed)?;
         // SAFETY: no handler is installed; this only learns whether `nohup` has had SIGHUP ignored.
-        let hangup_ignored =
-            matches!(unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?, SigHandler::SigIgn);
-        for number in
-            [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&number| number != SIGHUP || !hangup_ignored)
+        let hangup_ignored = matches!(
+            unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) }?,
+            SigHandler::SigIgn
+        );
+        for number in [SIGINT, SIGTERM, SIGHUP]
+            .into_iter()
+            .filter(|&number| number != SIGHUP || !hangup_ignored)
         {
             flag::register_usize(number, self.stop.clone(), number as usize)?;
         }
@@ -58,10 +63,14 @@ impl Signals {
 
     pub fn interruption(&self) -> Option<Interruption> {
         match self.stop.load(SeqCst) {
-            0 if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) => {
+            0 if self
+                .deadline
+                .is_some_and(|deadline| Instant::now() >= deadline) =>
+            {
                 Some(Interruption::Budget)
             }
-            0 => (self.pause.load(SeqCst) || self.continued.load(SeqCst)).then_some(Interruption::Pause),
+            0 => (self.pause.load(SeqCst) || self.continued.load(SeqCst))
+                .then_some(Interruption::Pause),
             number => Some(Interruption::Signal(number as u8)),
         }
     }
@@ -84,6 +93,10 @@ impl Signals {
     }
 
     pub fn seconds_left(&self) -> Option<f64> {
-        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).as_secs_f64())
+        self.deadline.map(|deadline| {
+            deadline
+                .saturating_duration_since(Instant::now())
+                .as_secs_f64()
+        })
     }
 }

@@ -31,7 +31,12 @@ impl Crop {
         // A very long image rarely holds such a crop, so take its middle.
         let longest = (full_width.min(full_height) as f64 * WIDEST) as usize;
         let (width, height) = (full_width.min(longest), full_height.min(longest));
-        Self { left: (full_width - width) / 2, top: (full_height - height) / 2, width, height }
+        Self {
+            left: (full_width - width) / 2,
+            top: (full_height - height) / 2,
+            width,
+            height,
+        }
     }
 }
 
@@ -45,8 +50,14 @@ mod tests {
         for (width, height) in [(1, 1), (1, 900), (900, 2), (500, 375)] {
             for _ in 0..1000 {
                 let crop = Crop::random(width, height, &mut rng);
-                assert!(crop.width > 0 && crop.left + crop.width <= width, "{crop:?}");
-                assert!(crop.height > 0 && crop.top + crop.height <= height, "{crop:?}");
+                assert!(
+                    crop.width > 0 && crop.left + crop.width <= width,
+                    "{crop:?}"
+                );
+                assert!(
+                    crop.height > 0 && crop.top + crop.height <= height,
+                    "{crop:?}"
+                );
             }
         }
     }

@@ -35,12 +35,9 @@ impl Decoder {
         let rows = &self.pixels[crop.top * width * 3..][..crop.height * width * 3];
         let source = TypedImageRef::<U8x3>::from_buffer(width as u32, crop.height as u32, rows)?;
         let mut target = TypedImage::<U8x3>::from_buffer(size.into(), size.into(), out)?;
-        let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear)).crop(
-            crop.left as f64,
-            0.0,
-            crop.width as f64,
-            crop.height as f64,
-        );
+        let options = ResizeOptions::new()
+            .resize_alg(ResizeAlg::Convolution(FilterType::Bilinear))
+            .crop(crop.left as f64, 0.0, crop.width as f64, crop.height as f64);
         self.resizer.resize_typed(&source, &mut target, &options)?;
         if rng.bool() {
             for row in out.as_chunks_mut::<3>().0.chunks_exact_mut(size.into()) {
@@ -58,7 +55,9 @@ impl Decoder {
             .set_max_height(u16::MAX.into());
         let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), options);
         decoder.decode_headers()?;
-        let size = decoder.dimensions().filter(|(width, height)| width * height > 0);
+        let size = decoder
+            .dimensions()
+            .filter(|(width, height)| width * height > 0);
         let (width, height) = size.context("it has no pixels")?;
         let crop = Crop::random(width, height, rng);
 
@@ -84,8 +83,13 @@ impl Decoder {
         let info = reader.next_frame(grown(&mut frame, bytes)?)?;
         let (width, height) = (info.width as usize, info.height as usize);
 
-        let rgb = grown(&mut self.pixels, width * height * 3)?.as_chunks_mut::<3>().0;
-        for (rgb, pixel) in rgb.iter_mut().zip(frame.chunks_exact(info.color_type.samples())) {
+        let rgb = grown(&mut self.pixels, width * height * 3)?
+            .as_chunks_mut::<3>()
+            .0;
+        for (rgb, pixel) in rgb
+            .iter_mut()
+            .zip(frame.chunks_exact(info.color_type.samples()))
+        {
             *rgb = match *pixel {
                 [red, green, blue, ..] => [red, green, blue],
                 _ => [pixel[0]; 3],
@@ -113,21 +117,43 @@ mod tests {
     #[test]
     fn a_sample_shows_its_crop_and_is_sometimes_mirrored() {
         // Red is the column and green is the row, so a pixel says where it came from.
-        let pixels: Vec<u8> = (0..200).flat_map(|y| (0..250).flat_map(move |x| [x, y, 90])).collect();
+        let pixels: Vec<u8> = (0..200)
+            .flat_map(|y| (0..250).flat_map(move |x| [x, y, 90]))
+            .collect();
         let mut file = Vec::new();
-        Encoder::new(&mut file, 95).encode(&pixels, 250, 200, ColorType::Rgb).unwrap();
+        Encoder::new(&mut file, 95)
+            .encode(&pixels, 250, 200, ColorType::Rgb)
+            .unwrap();
 
         let (mut decoder, mut out, mut mirrored) = (Decoder::default(), [0; 32 * 32 * 3], 0);
         for seed in 0..40 {
             let crop = Crop::random(250, 200, &mut Rng::with_seed(seed));
-            decoder.sample(&file, 32, &mut Rng::with_seed(seed), &mut out).unwrap();
+            decoder
+                .sample(&file, 32, &mut Rng::with_seed(seed), &mut out)
+                .unwrap();
             let (first, last) = (&out[..3], &out[out.len() - 3..]);
             mirrored += usize::from(first[0] > last[0]);
-            let seen = [first[0].min(last[0]), first[0].max(last[0]), first[1], last[1]];
-            let wanted = [crop.left, crop.left + crop.width, crop.top, crop.top + crop.height];
+            let seen = [
+                first[0].min(last[0]),
+                first[0].max(last[0]),
+                first[1],
+                last[1],
+            ];
+            let wanted = [
+                crop.left,
+                crop.left + crop.width,
+                crop.top,
+                crop.top + crop.height,
+            ];
             let near = |(&seen, wanted): (&u8, usize)| usize::from(seen).abs_diff(wanted) <= 8;
-            assert!(seen.iter().zip(wanted).all(near), "{seen:?} is not {crop:?}");
+            assert!(
+                seen.iter().zip(wanted).all(near),
+                "{seen:?} is not {crop:?}"
+            );
         }
-        assert!((10..=30).contains(&mirrored), "{mirrored} of 40 were mirrored");
+        assert!(
+            (10..=30).contains(&mirrored),
+            "{mirrored} of 40 were mirrored"
+        );
     }
 }

@@ -40,13 +40,20 @@ pub fn list(root: &Path) -> Result<Vec<(PathBuf, u32)>, Failure> {
         }
     }
     if images.is_empty() {
-        let message = format!("{} has no class folder with a JPEG or PNG file", root.display());
+        let message = format!(
+            "{} has no class folder with a JPEG or PNG file",
+            root.display()
+        );
         return Err(Failure::config(message, LAYOUT));
     }
     Ok(images)
 }
 
 fn is_image(path: &Path) -> bool {
-    let is = |found: &OsStr| ["jpg", "jpeg", "png"].iter().any(|known| found.eq_ignore_ascii_case(known));
+    let is = |found: &OsStr| {
+        ["jpg", "jpeg", "png"]
+            .iter()
+            .any(|known| found.eq_ignore_ascii_case(known))
+    };
     path.extension().is_some_and(is)
 }

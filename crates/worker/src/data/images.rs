@@ -22,7 +22,10 @@ pub struct Images {
 }
 
 enum Files {
-    OnDisk { root: PathBuf, list: Vec<(PathBuf, u32)> },
+    OnDisk {
+        root: PathBuf,
+        list: Vec<(PathBuf, u32)>,
+    },
     InMemory(Vec<(Vec<u8>, u32)>),
 }
 
@@ -31,8 +34,15 @@ impl Images {
     pub fn folder(root: &Path, image_size: u16) -> Result<Self> {
         let list = folder::list(root)?;
         let samples = list.len();
-        let files = Files::OnDisk { root: root.to_owned(), list };
-        Ok(Self { files, samples, image_size })
+        let files = Files::OnDisk {
+            root: root.to_owned(),
+            list,
+        };
+        Ok(Self {
+            files,
+            samples,
+            image_size,
+        })
     }
 
     /// JPEG files that are drawn now and kept in memory, in at most `classes` classes.
@@ -42,7 +52,11 @@ impl Images {
             .map(|number| number % classes)
             .map(|label| Ok((patterns::jpeg(label, image_size, &mut rng)?, label)))
             .collect::<Result<_>>()?;
-        Ok(Self { files: Files::InMemory(files), samples: generated_size(setup), image_size })
+        Ok(Self {
+            files: Files::InMemory(files),
+            samples: generated_size(setup),
+            image_size,
+        })
     }
 
     /// One more than the highest label.
@@ -61,7 +75,13 @@ impl Images {
         }
     }
 
-    fn read(&self, index: usize, decoder: &mut Decoder, rng: &mut Rng, out: &mut [u8]) -> Result<()> {
+    fn read(
+        &self,
+        index: usize,
+        decoder: &mut Decoder,
+        rng: &mut Rng,
+        out: &mut [u8],
+    ) -> Result<()> {
         let mut decode = |file: &[u8]| decoder.sample(file, self.image_size, rng, out);
         match &self.files {
             Files::InMemory(files) => decode(&files[index % files.len()].0),
@@ -74,7 +94,11 @@ impl Images {
 }
 
 fn unreadable(path: &Path, error: anyhow::Error) -> anyhow::Error {
-    let message = format!("cannot read the image {}: {}", path.display(), error.to_string().trim());
+    let message = format!(
+        "cannot read the image {}: {}",
+        path.display(),
+        error.to_string().trim()
+    );
     if error.is::<std::collections::TryReserveError>() {
         return Failure::host_oom(message).into();
     }
@@ -88,11 +112,12 @@ impl Dataset for Images {
 
     fn load(&self, indices: &[usize], loading: &mut Loading) -> Result<Batch> {
         let side = usize::from(self.image_size);
-        let inputs = loading.tensor(&[indices.len(), side, side, 3], |pixels: &mut [u8], rng| {
-            let mut decoder = Decoder::default();
-            let mut slots = indices.iter().zip(pixels.chunks_exact_mut(side * side * 3));
-            slots.try_for_each(|(&index, out)| self.read(index, &mut decoder, rng, out))
-        })?;
+        let inputs =
+            loading.tensor(&[indices.len(), side, side, 3], |pixels: &mut [u8], rng| {
+                let mut decoder = Decoder::default();
+                let mut slots = indices.iter().zip(pixels.chunks_exact_mut(side * side * 3));
+                slots.try_for_each(|(&index, out)| self.read(index, &mut decoder, rng, out))
+            })?;
         let targets = loading.tensor(&[indices.len()], |labels: &mut [i64], _| {
             for (label, &index) in labels.iter_mut().zip(indices) {
                 *label = self.label(index).into();

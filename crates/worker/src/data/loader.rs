@@ -30,9 +30,17 @@ struct Source {
 
 impl Source {
     fn load(&self, number: u64) -> Result<Batch> {
-        let mut loading = Loading { rng: self.order.rng(number), backend: self.backend };
-        let batch = self.dataset.load(&self.order.indices(number)?, &mut loading)?;
-        Ok(Batch { inputs: self.backend.pin(batch.inputs)?, targets: self.backend.pin(batch.targets)? })
+        let mut loading = Loading {
+            rng: self.order.rng(number),
+            backend: self.backend,
+        };
+        let batch = self
+            .dataset
+            .load(&self.order.indices(number)?, &mut loading)?;
+        Ok(Batch {
+            inputs: self.backend.pin(batch.inputs)?,
+            targets: self.backend.pin(batch.targets)?,
+        })
     }
 }
 
@@ -44,7 +52,11 @@ impl Loader {
         workers: u16,
         prefetch: NonZeroU16,
     ) -> Result<Self> {
-        let source = Source { dataset, order, backend };
+        let source = Source {
+            dataset,
+            order,
+            backend,
+        };
         let ready = Arc::new(AtomicUsize::new(0));
         let spawn = |worker: u16| {
             // A worker that is blocked on sending holds one more batch.
@@ -62,11 +74,18 @@ impl Loader {
             thread::Builder::new()
                 .name(format!("loader-{worker}"))
                 .spawn(work)
-                .with_context(|| format!("cannot start loader worker {} of {workers}", worker + 1))?;
+                .with_context(|| {
+                    format!("cannot start loader worker {} of {workers}", worker + 1)
+                })?;
             Ok(queued)
         };
         let queues = (0..workers).map(spawn).collect::<Result<_>>()?;
-        Ok(Self { source, queues, ready, taken: 0 })
+        Ok(Self {
+            source,
+            queues,
+            ready,
+            taken: 0,
+        })
     }
 
     /// How many batches are loaded and waiting.

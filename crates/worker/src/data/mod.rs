@@ -24,7 +24,12 @@ pub use tokens::{GeneratedTokens, TokenFile};
 
 /// The size that generated data claims. Unless `samples` is set, no batch is too large for it.
 fn generated_size(setup: &Setup) -> usize {
-    setup.settings.samples.map_or(setup.batch_size.max(1 << 20), |samples| samples.get() as usize)
+    setup
+        .settings
+        .samples
+        .map_or(setup.batch_size.max(1 << 20), |samples| {
+            samples.get() as usize
+        })
 }
 
 /// Samples, stacked along the first dimension.
@@ -70,7 +75,10 @@ impl Loading {
         let buffer = self.backend.host_bytes(bytes)?;
         // SAFETY: nothing else refers to the new buffer, libtorch aligns it for any element, and any bits are a `Pod`.
         let elements = unsafe {
-            std::slice::from_raw_parts_mut(buffer.data_ptr().cast(), bytes as usize / size_of::<T>())
+            std::slice::from_raw_parts_mut(
+                buffer.data_ptr().cast(),
+                bytes as usize / size_of::<T>(),
+            )
         };
         fill(elements, &mut self.rng)?;
         let shape: Vec<i64> = shape.iter().map(|&side| side as i64).collect();

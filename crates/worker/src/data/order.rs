@@ -19,7 +19,10 @@ impl Order {
     pub fn new(dataset: &dyn Dataset, batch_size: usize, seed: u64) -> Result<Self, Failure> {
         let (name, size) = (dataset.name(), dataset.size());
         if size == 0 {
-            return Err(Failure::config(format!("{name} is empty"), "give the job some samples"));
+            return Err(Failure::config(
+                format!("{name} is empty"),
+                "give the job some samples",
+            ));
         }
         if size < batch_size {
             return Err(Failure::new(
@@ -28,7 +31,11 @@ impl Order {
                 format!("use a batch of at most {size}, or more data"),
             ));
         }
-        Ok(Self { size: size as u64, batch_size: batch_size as u64, seed: mix(seed) })
+        Ok(Self {
+            size: size as u64,
+            batch_size: batch_size as u64,
+            seed: mix(seed),
+        })
     }
 
     pub fn epoch_batches(&self) -> u64 {
@@ -76,8 +83,14 @@ mod tests {
     use super::*;
 
     fn epoch(size: u64, seed: u64, number: u64) -> Vec<usize> {
-        let order = Order { size, batch_size: 1, seed: mix(seed) };
-        (number * size..(number + 1) * size).flat_map(|batch| order.indices(batch).unwrap()).collect()
+        let order = Order {
+            size,
+            batch_size: 1,
+            seed: mix(seed),
+        };
+        (number * size..(number + 1) * size)
+            .flat_map(|batch| order.indices(batch).unwrap())
+            .collect()
     }
 
     #[test]
@@ -93,7 +106,13 @@ mod tests {
     fn seeds_and_epochs_start_on_different_samples() {
         let first = &epoch(10_000, 1, 0)[..100];
         for other in [epoch(10_000, 2, 0), epoch(10_000, 1, 1)] {
-            assert!(other[..100].iter().filter(|index| first.contains(index)).count() < 10);
+            assert!(
+                other[..100]
+                    .iter()
+                    .filter(|index| first.contains(index))
+                    .count()
+                    < 10
+            );
         }
     }
 }

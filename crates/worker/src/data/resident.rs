@@ -15,16 +15,28 @@ pub struct Resident {
 
 impl Resident {
     fn new(setup: &Setup, batch: Batch) -> Self {
-        Self { batch: Mutex::new(batch), samples: generated_size(setup) }
+        Self {
+            batch: Mutex::new(batch),
+            samples: generated_size(setup),
+        }
     }
 
     pub fn images(setup: &Setup, size: u16, classes: u32) -> Self {
-        let (count, size, device) = (setup.batch_size as i64, i64::from(size), setup.vars.device());
-        let inputs = Tensor::randn([count, size, size, 3], (Kind::Float, device)).permute([0, 3, 1, 2]);
+        let (count, size, device) = (
+            setup.batch_size as i64,
+            i64::from(size),
+            setup.vars.device(),
+        );
+        let inputs =
+            Tensor::randn([count, size, size, 3], (Kind::Float, device)).permute([0, 3, 1, 2]);
         Self::new(
             setup,
             Batch {
-                inputs: if setup.settings.channels_last { inputs } else { inputs.contiguous() },
+                inputs: if setup.settings.channels_last {
+                    inputs
+                } else {
+                    inputs.contiguous()
+                },
                 targets: Tensor::randint(classes.into(), [count], (Kind::Int64, device)),
             },
         )
@@ -34,7 +46,13 @@ impl Resident {
         let shape = [setup.batch_size as i64, setup.settings.seq_len.get().into()];
         let vocab = setup.settings.vocab.get().into();
         let ids = || Tensor::randint(vocab, shape, (Kind::Int64, setup.vars.device()));
-        Self::new(setup, Batch { inputs: ids(), targets: ids() })
+        Self::new(
+            setup,
+            Batch {
+                inputs: ids(),
+                targets: ids(),
+            },
+        )
     }
 }
 
@@ -45,6 +63,9 @@ impl Dataset for Resident {
 
     fn load(&self, _: &[usize], _: &mut Loading) -> Result<Batch> {
         let batch = self.batch.lock().expect("cloning a handle does not panic");
-        Ok(Batch { inputs: batch.inputs.shallow_clone(), targets: batch.targets.shallow_clone() })
+        Ok(Batch {
+            inputs: batch.inputs.shallow_clone(),
+            targets: batch.targets.shallow_clone(),
+        })
     }
 }

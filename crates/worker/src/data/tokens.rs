@@ -39,7 +39,11 @@ impl TokenFile {
         let tokens = bytes / token_bytes;
         if tokens <= seq_len {
             Err(Failure::config(
-                format!("{} has {tokens} tokens, and one sequence needs {}", path.display(), seq_len + 1),
+                format!(
+                    "{} has {tokens} tokens, and one sequence needs {}",
+                    path.display(),
+                    seq_len + 1
+                ),
                 "use a longer file, or a lower seq_len",
             ))?;
         }
@@ -54,10 +58,17 @@ impl TokenFile {
     }
 
     fn id(&self, bytes: &[u8]) -> Result<i64, Failure> {
-        let id = bytes.iter().rev().fold(0, |id, &byte| (id << 8) | u32::from(byte));
+        let id = bytes
+            .iter()
+            .rev()
+            .fold(0, |id, &byte| (id << 8) | u32::from(byte));
         if id >= self.vocab {
             return Err(Failure::config(
-                format!("{} holds token {id}, but vocab is {}", self.path.display(), self.vocab),
+                format!(
+                    "{} holds token {id}, but vocab is {}",
+                    self.path.display(),
+                    self.vocab
+                ),
                 "raise vocab, or set token_bytes to the size of one id",
             ));
         }
@@ -136,7 +147,9 @@ fn next_token_batch(
 ) -> Result<Batch> {
     let both = loading.tensor(&[2, indices.len(), seq_len], |both: &mut [i64], _| {
         let (inputs, targets) = both.split_at_mut(indices.len() * seq_len);
-        let rows = inputs.chunks_exact_mut(seq_len).zip(targets.chunks_exact_mut(seq_len));
+        let rows = inputs
+            .chunks_exact_mut(seq_len)
+            .zip(targets.chunks_exact_mut(seq_len));
         let mut ids = vec![0; seq_len + 1];
         for (&index, (input, target)) in indices.iter().zip(rows) {
             read(index, &mut ids)?;
@@ -145,5 +158,8 @@ fn next_token_batch(
         }
         Ok(())
     })?;
-    Ok(Batch { inputs: both.get(0), targets: both.get(1) })
+    Ok(Batch {
+        inputs: both.get(0),
+        targets: both.get(1),
+    })
 }

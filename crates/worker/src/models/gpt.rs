@@ -7,7 +7,10 @@ use tch::nn::{self, Init, LayerNorm, Linear, LinearConfig, Module};
 use crate::failure::Failure;
 use crate::settings::Settings;
 
-const WEIGHTS: Init = Init::Randn { mean: 0.0, stdev: 0.02 };
+const WEIGHTS: Init = Init::Randn {
+    mean: 0.0,
+    stdev: 0.02,
+};
 
 #[derive(Debug)]
 pub struct Gpt {
@@ -19,7 +22,10 @@ pub struct Gpt {
 
 impl Gpt {
     pub fn new(vars: &nn::Path, settings: &Settings) -> Result<Self, Failure> {
-        let (width, heads) = (i64::from(settings.width.get()), i64::from(settings.heads.get()));
+        let (width, heads) = (
+            i64::from(settings.width.get()),
+            i64::from(settings.heads.get()),
+        );
         if width % heads != 0 {
             return Err(Failure::config(
                 format!("a width of {width} cannot be split among {heads} heads"),
@@ -28,7 +34,11 @@ impl Gpt {
         }
         Ok(Self {
             tokens: vars.var("tokens", &[settings.vocab.get().into(), width], WEIGHTS),
-            positions: vars.var("positions", &[settings.seq_len.get().into(), width], WEIGHTS),
+            positions: vars.var(
+                "positions",
+                &[settings.seq_len.get().into(), width],
+                WEIGHTS,
+            ),
             blocks: (0..settings.layers.get())
                 .map(|layer| Block::new(&(vars / layer), width, heads))
                 .collect(),
@@ -40,8 +50,13 @@ impl Gpt {
 impl Module for Gpt {
     fn forward(&self, ids: &Tensor) -> Tensor {
         let embedded = Tensor::embedding(&self.tokens, ids, -1, false, false) + &self.positions;
-        let hidden = self.blocks.iter().fold(embedded, |x, block| block.forward(&x));
-        hidden.apply(&self.norm).linear::<&Tensor>(&self.tokens, None)
+        let hidden = self
+            .blocks
+            .iter()
+            .fold(embedded, |x, block| block.forward(&x));
+        hidden
+            .apply(&self.norm)
+            .linear::<&Tensor>(&self.tokens, None)
     }
 }
 
@@ -58,7 +73,11 @@ struct Block {
 
 impl Block {
     fn new(vars: &nn::Path, width: i64, heads: i64) -> Self {
-        let config = LinearConfig { ws_init: WEIGHTS, bs_init: Some(Init::Const(0.0)), bias: true };
+        let config = LinearConfig {
+            ws_init: WEIGHTS,
+            bs_init: Some(Init::Const(0.0)),
+            bias: true,
+        };
         let linear = |name: &str, from, to| nn::linear(vars / name, from, to, config);
         let norm = |name: &str| nn::layer_norm(vars / name, vec![width], Default::default());
         Self {
@@ -74,7 +93,11 @@ impl Block {
 
     fn forward(&self, x: &Tensor) -> Tensor {
         let x = x + self.attend(&x.apply(&self.attention_norm));
-        &x + x.apply(&self.mlp_norm).apply(&self.up).gelu("none").apply(&self.down)
+        &x + x
+            .apply(&self.mlp_norm)
+            .apply(&self.up)
+            .gelu("none")
+            .apply(&self.down)
     }
 
     fn attend(&self, x: &Tensor) -> Tensor {

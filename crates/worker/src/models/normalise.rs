@@ -28,6 +28,10 @@ impl Normalise {
         rows *= &self.scale;
         rows += &self.shift;
         let images = rows.view_as(pixels).permute([0, 3, 1, 2]);
-        if self.channels_last { images } else { images.contiguous() }
+        if self.channels_last {
+            images
+        } else {
+            images.contiguous()
+        }
     }
 }

@@ -11,7 +11,10 @@ use crate::failure::{Cause, Failure};
 pub fn load(vars: &nn::Path, path: &Path) -> Result<Forward> {
     if !path.is_file() {
         Err(Failure::config(
-            format!("model `{}` is neither a built-in model nor a file", path.display()),
+            format!(
+                "model `{}` is neither a built-in model nor a file",
+                path.display()
+            ),
             "use convnet, resnet18, resnet50, gpt, none, or the path of a TorchScript file",
         ))?;
     }

@@ -16,7 +16,10 @@ pub struct Step {
     pub t: f64,
     pub samples: u64,
     pub wait: f64,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "number_or_name")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        serialize_with = "number_or_name"
+    )]
     pub loss: Option<f64>,
     pub batches: usize,
     pub ready: usize,
@@ -61,6 +64,8 @@ impl Events {
     pub fn write(&mut self, line: &impl Serialize) -> Result<()> {
         let mut bytes = serde_json::to_vec(line)?;
         bytes.push(b'\n');
-        self.0.write_all(&bytes).context("cannot append to the events file")
+        self.0
+            .write_all(&bytes)
+            .context("cannot append to the events file")
     }
 }

@@ -58,7 +58,9 @@ impl Reporter {
     }
 
     pub fn facts(&mut self, facts: Value) -> Result<()> {
-        self.events.as_mut().map_or(Ok(()), |events| events.event("facts", facts))
+        self.events
+            .as_mut()
+            .map_or(Ok(()), |events| events.event("facts", facts))
     }
 
     /// Ties the device's clock to the trial's.
@@ -77,7 +79,10 @@ impl Reporter {
             step.done.wait(POLL)?;
             // From the step before: CUDA gives a span as an f32, which is too coarse for a long one.
             let t = last.t + step.done.seconds_since(&last.mark)?;
-            let waits = step.stalls.iter().map(|stall| stall.until.seconds_since(&stall.from));
+            let waits = step
+                .stalls
+                .iter()
+                .map(|stall| stall.until.seconds_since(&stall.from));
             let line = Step {
                 t,
                 samples: self.batch_size * step.stalls.len() as u64,
@@ -94,7 +99,10 @@ impl Reporter {
                 None if number % PROGRESS_EVERY == 0 => {
                     let rate = (PROGRESS_EVERY * line.samples) as f64 / (t - last_progress);
                     let loss = line.loss.map(|loss| format!(", loss {loss:.4}"));
-                    say(&format!("step {number}: {rate:.1} samples/s{}", loss.unwrap_or_default()));
+                    say(&format!(
+                        "step {number}: {rate:.1} samples/s{}",
+                        loss.unwrap_or_default()
+                    ));
                     last_progress = t;
                 }
                 None => {}
@@ -145,7 +153,10 @@ fn say(line: &str) {
 
 /// CPU time of all this process's threads.
 fn cpu_seconds() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: it only writes to `time`, and every Linux has this clock.
     unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9

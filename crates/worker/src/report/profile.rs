@@ -32,15 +32,29 @@ pub struct Profiler {
 
 impl Profiler {
     pub fn if_asked(backend: Backend) -> Result<Option<Self>> {
-        let Ok(text) = std::env::var("ORCHESTRATE_PROFILE") else { return Ok(None) };
-        let orders = serde_json::from_str(&text)
-            .map_err(|error| Failure::config(format!("ORCHESTRATE_PROFILE: {error}"), "unset it"))?;
-        Ok(Events::open()?.map(|events| Self { orders, backend, events }))
+        let Ok(text) = std::env::var("ORCHESTRATE_PROFILE") else {
+            return Ok(None);
+        };
+        let orders = serde_json::from_str(&text).map_err(|error| {
+            Failure::config(format!("ORCHESTRATE_PROFILE: {error}"), "unset it")
+        })?;
+        Ok(Events::open()?.map(|events| Self {
+            orders,
+            backend,
+            events,
+        }))
     }
 
     /// Call it before each step, with the number of steps queued so far.
     pub fn at_step(&mut self, queued: u64) -> Result<()> {
-        let Orders { skip, steps, shapes, memory, stacks, .. } = self.orders;
+        let Orders {
+            skip,
+            steps,
+            shapes,
+            memory,
+            stacks,
+            ..
+        } = self.orders;
         if queued != skip && queued != skip.saturating_add(steps) {
             return Ok(());
         }
@@ -48,7 +62,8 @@ impl Profiler {
         if queued == skip {
             return profiler::start(self.backend.is_cuda(), shapes, memory, stacks);
         }
-        self.events.event("profile", summarise(profiler::stop()?, self.orders))
+        self.events
+            .event("profile", summarise(profiler::stop()?, self.orders))
     }
 }
 
@@ -69,16 +84,26 @@ fn own_costs(spans: &[Span]) -> Vec<Cost> {
     }
     let mut costs = vec![Cost::default(); spans.len()];
     let mut open: Vec<usize> = Vec::new();
-    for (index, span) in spans.iter().enumerate().filter(|(_, span)| span.kind != Kind::Kernel) {
-        open.retain(|&outer| spans[outer].thread == span.thread && spans[outer].end_ns > span.start_ns);
+    for (index, span) in spans
+        .iter()
+        .enumerate()
+        .filter(|(_, span)| span.kind != Kind::Kernel)
+    {
+        open.retain(|&outer| {
+            spans[outer].thread == span.thread && spans[outer].end_ns > span.start_ns
+        });
         let cpu_ns = span.end_ns.saturating_sub(span.start_ns);
         if let Some(&caller) = open.last() {
             costs[caller].cpu_ns = costs[caller].cpu_ns.saturating_sub(cpu_ns);
             costs[caller].bytes += span.bytes;
         }
         if span.kind == Kind::Operator {
-            costs[index] =
-                Cost { gpu_ns: launched.remove(&span.id).unwrap_or(0), cpu_ns, bytes: 0, calls: 1 };
+            costs[index] = Cost {
+                gpu_ns: launched.remove(&span.id).unwrap_or(0),
+                cpu_ns,
+                bytes: 0,
+                calls: 1,
+            };
             open.push(index);
         }
     }
@@ -88,8 +113,14 @@ fn own_costs(spans: &[Span]) -> Vec<Cost> {
 fn summarise(mut spans: Vec<Span>, orders: Orders) -> Value {
     spans.sort_by_key(|span| (span.thread, span.start_ns, Reverse(span.end_ns)));
     let mut groups: BTreeMap<[&str; 3], Cost> = BTreeMap::new();
-    for (span, cost) in spans.iter().zip(own_costs(&spans)).filter(|(_, cost)| cost.calls > 0) {
-        let sum = groups.entry([&span.name, &span.shapes, &span.stack]).or_default();
+    for (span, cost) in spans
+        .iter()
+        .zip(own_costs(&spans))
+        .filter(|(_, cost)| cost.calls > 0)
+    {
+        let sum = groups
+            .entry([&span.name, &span.shapes, &span.stack])
+            .or_default();
         sum.gpu_ns += cost.gpu_ns;
         sum.cpu_ns += cost.cpu_ns;
         sum.bytes += cost.bytes;
@@ -148,11 +179,23 @@ mod tests {
             span(Kind::Operator, "relu", 3, 10, 11),
             span(Kind::Kernel, "clamp", 3, 45, 50),
         ];
-        let profile = summarise(spans, Orders { top: 3, ..Orders::default() });
-        let row = |i: usize| ["name", "gpu_ms", "cpu_ms"].map(|key| profile["operations"][i][key].clone());
+        let profile = summarise(
+            spans,
+            Orders {
+                top: 3,
+                ..Orders::default()
+            },
+        );
+        let row = |i: usize| {
+            ["name", "gpu_ms", "cpu_ms"].map(|key| profile["operations"][i][key].clone())
+        };
         assert_eq!(
             json!([row(0), row(1), row(2)]),
-            json!([["addmm", 40.0, 6.0], ["relu", 5.0, 1.0], ["linear", 0.0, 4.0]])
+            json!([
+                ["addmm", 40.0, 6.0],
+                ["relu", 5.0, 1.0],
+                ["linear", 0.0, 4.0]
+            ])
         );
         assert_eq!(profile["gpu_ms"], 45.0);
     }

@@ -35,7 +35,12 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub fn new(args: &Args, tally: &Tally, memory: Option<Memory>, failure: Option<&'a Failure>) -> Self {
+    pub fn new(
+        args: &Args,
+        tally: &Tally,
+        memory: Option<Memory>,
+        failure: Option<&'a Failure>,
+    ) -> Self {
         let rates = tally.rates().filter(|_| failure.is_none());
         let rates = rates.as_ref();
         Self {
@@ -89,13 +94,20 @@ impl RecordFile {
 
     /// A new file to rename into place. None for a link, pipe or device, which a rename would replace.
     fn draft(&self) -> io::Result<Option<NamedTempFile>> {
-        if self.0.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        if self
+            .0
+            .symlink_metadata()
+            .is_ok_and(|found| !found.is_file())
+        {
             return Ok(None);
         }
         let folder = Path::new(".").join(self.0.parent().unwrap_or(Path::new("")));
         fs::create_dir_all(&folder)?;
         let umask_decides = Permissions::from_mode(0o666);
-        tempfile::Builder::new().permissions(umask_decides).tempfile_in(folder).map(Some)
+        tempfile::Builder::new()
+            .permissions(umask_decides)
+            .tempfile_in(folder)
+            .map(Some)
     }
 
     fn unwritable(&self, error: io::Error) -> Failure {

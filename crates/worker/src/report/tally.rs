@@ -29,7 +29,10 @@ pub struct Rates {
 
 impl Tally {
     pub fn new(planned_warmup: u64) -> Self {
-        Self { planned_warmup, ..Self::default() }
+        Self {
+            planned_warmup,
+            ..Self::default()
+        }
     }
 
     /// Opens the measured stretch. Each warm-up step opens it anew.

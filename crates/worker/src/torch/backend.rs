@@ -148,10 +148,18 @@ fn start_cuda(gpu: Gpu, settings: &Settings, libtorch: &Libtorch) -> Result<()> 
 /// Adds a cap to the user's own allocator options. libtorch reads them as its CUDA half loads.
 fn limit_allocator(fraction: f64) {
     let names = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
-    let own = names.iter().filter_map(|name| env::var(name).ok()).find(|own| !own.is_empty());
+    let own = names
+        .iter()
+        .filter_map(|name| env::var(name).ok())
+        .find(|own| !own.is_empty());
     let own = own.map(|own| own + ",").unwrap_or_default();
     // SAFETY: the worker has started no thread yet, and the driver's are idle once it has initialised.
-    unsafe { env::set_var(names[0], format!("{own}per_process_memory_fraction:{fraction:.8}")) };
+    unsafe {
+        env::set_var(
+            names[0],
+            format!("{own}per_process_memory_fraction:{fraction:.8}"),
+        )
+    };
 }
 
 /// On the CPU every activation comes from malloc, which would hand each large one back to the kernel and

@@ -30,19 +30,29 @@ pub fn visible_gpu() -> Result<Option<Gpu>> {
             code => check("cuInit", code)?,
         }
         let get = driver.get::<extern "C" fn(&mut c_int, c_int) -> c_int>(b"cuDeviceGet")?;
-        let total = driver.get::<extern "C" fn(&mut usize, c_int) -> c_int>(b"cuDeviceTotalMem_v2")?;
-        let attribute =
-            driver.get::<extern "C" fn(&mut c_int, c_int, c_int) -> c_int>(b"cuDeviceGetAttribute")?;
+        let total =
+            driver.get::<extern "C" fn(&mut usize, c_int) -> c_int>(b"cuDeviceTotalMem_v2")?;
+        let attribute = driver
+            .get::<extern "C" fn(&mut c_int, c_int, c_int) -> c_int>(b"cuDeviceGetAttribute")?;
 
         let (mut device, mut total_bytes, mut major) = (0, 0, 0);
         check("cuDeviceGet", get(&mut device, 0))?;
         check("cuDeviceTotalMem", total(&mut total_bytes, device))?;
-        check("cuDeviceGetAttribute", attribute(&mut major, COMPUTE_CAPABILITY_MAJOR, device))?;
-        Ok(Some(Gpu { total_bytes, has_bf16: major >= 8 }))
+        check(
+            "cuDeviceGetAttribute",
+            attribute(&mut major, COMPUTE_CAPABILITY_MAJOR, device),
+        )?;
+        Ok(Some(Gpu {
+            total_bytes,
+            has_bf16: major >= 8,
+        }))
     }
 }
 
 fn check(call: &str, code: c_int) -> Result<()> {
-    ensure!(code == 0, "the NVIDIA driver answered {call} with error {code}");
+    ensure!(
+        code == 0,
+        "the NVIDIA driver answered {call} with error {code}"
+    );
     Ok(())
 }

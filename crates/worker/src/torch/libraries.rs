@@ -31,8 +31,9 @@ impl Libtorch {
         };
         let process = Library::this();
         // SAFETY: this is the function's signature in every release that has it.
-        let abi_version = unsafe { process.get::<extern "C" fn() -> u64>(b"aoti_torch_abi_version") }
-            .map_err(|_| mismatch("an older one".to_owned()))?;
+        let abi_version =
+            unsafe { process.get::<extern "C" fn() -> u64>(b"aoti_torch_abi_version") }
+                .map_err(|_| mismatch("an older one".to_owned()))?;
         let [major, minor, patch, ..] = abi_version().to_be_bytes();
         let version = format!("{major}.{minor}.{patch}");
         let folder = folder_of(*abi_version as *const c_void).context("cannot locate libtorch")?;
@@ -59,7 +60,9 @@ impl Libtorch {
             .flat_map(|package| list(package.path().join("lib")))
             .filter(|file| {
                 let name = file.file_name();
-                names.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+                names
+                    .iter()
+                    .any(|start| name.as_bytes().starts_with(start.as_bytes()))
             })
             .map(|file| file.path())
             .collect()
@@ -83,5 +86,9 @@ fn folder_of(address: *const c_void) -> Option<PathBuf> {
         }
         CStr::from_ptr(info.dli_fname)
     };
-    Some(Path::new(OsStr::from_bytes(file.to_bytes())).parent()?.to_owned())
+    Some(
+        Path::new(OsStr::from_bytes(file.to_bytes()))
+            .parent()?
+            .to_owned(),
+    )
 }

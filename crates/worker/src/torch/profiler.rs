@@ -36,7 +36,12 @@ pub struct Span<Text = String> {
 type Take = unsafe extern "C" fn(*mut c_void, &Span<*const c_char>);
 
 unsafe extern "C" {
-    safe fn ow_profiler_start(cuda: bool, shapes: bool, memory: bool, stacks: bool) -> *const c_char;
+    safe fn ow_profiler_start(
+        cuda: bool,
+        shapes: bool,
+        memory: bool,
+        stacks: bool,
+    ) -> *const c_char;
     fn ow_profiler_stop(take: Take, spans: *mut c_void) -> *const c_char;
 }
 
@@ -47,12 +52,34 @@ pub fn start(cuda: bool, shapes: bool, memory: bool, stacks: bool) -> Result<()>
 pub fn stop() -> Result<Vec<Span>> {
     unsafe extern "C" fn take(spans: *mut c_void, span: &Span<*const c_char>) {
         // SAFETY: the texts live until this call returns.
-        let text = |text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned();
-        let Span { kind, thread, start_ns, end_ns, id, bytes, .. } = *span;
+        let text = |text| {
+            unsafe { CStr::from_ptr(text) }
+                .to_string_lossy()
+                .into_owned()
+        };
+        let Span {
+            kind,
+            thread,
+            start_ns,
+            end_ns,
+            id,
+            bytes,
+            ..
+        } = *span;
         let (name, shapes, stack) = (text(span.name), text(span.shapes), text(span.stack));
         // SAFETY: this is the vector that `stop` lent, and nothing else uses it meanwhile.
         let spans = unsafe { &mut *spans.cast::<Vec<Span>>() };
-        spans.push(Span { kind, name, shapes, stack, thread, start_ns, end_ns, id, bytes });
+        spans.push(Span {
+            kind,
+            name,
+            shapes,
+            stack,
+            thread,
+            start_ns,
+            end_ns,
+            id,
+            bytes,
+        });
     }
     let mut spans: Vec<Span> = Vec::new();
     // SAFETY: the shim hands the pointer to `take`, and does not keep it.

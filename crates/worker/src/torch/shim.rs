@@ -234,6 +234,16 @@ pub fn unscale(params: &TensorList, scale: &Tensor, overflowed: &mut Tensor) -> 
 }
 
 /// Halves `scale` after an overflow, and doubles it after 2,000 steps without one.
-pub fn update_scale(scale: &mut Tensor, good_steps: &mut Tensor, overflowed: &Tensor) -> Result<()> {
-    check(unsafe { ow_update_scale(scale.as_mut_ptr(), good_steps.as_mut_ptr(), overflowed.as_ptr()) })
+pub fn update_scale(
+    scale: &mut Tensor,
+    good_steps: &mut Tensor,
+    overflowed: &Tensor,
+) -> Result<()> {
+    check(unsafe {
+        ow_update_scale(
+            scale.as_mut_ptr(),
+            good_steps.as_mut_ptr(),
+            overflowed.as_ptr(),
+        )
+    })
 }

@@ -84,7 +84,13 @@ impl Trainer {
             Some(loss) => Some((loss, Optimizer::new(params, settings, backend)?)),
             None => None,
         };
-        Ok(Self { backend, loader, learner, accumulate: accumulate.get(), recent: VecDeque::new() })
+        Ok(Self {
+            backend,
+            loader,
+            learner,
+            accumulate: accumulate.get(),
+            recent: VecDeque::new(),
+        })
     }
 
     /// Queues a forward and a backward pass for each batch of the step, and then one update.
@@ -112,8 +118,15 @@ impl Trainer {
         if let Some((_, optimizer)) = &mut self.learner {
             optimizer.step()?;
         }
-        let loss = total.map(|total| self.backend.download(&total)).transpose()?;
-        Ok(QueuedStep { stalls, ready: first_ready.unwrap_or(0), loss, done: self.backend.mark()? })
+        let loss = total
+            .map(|total| self.backend.download(&total))
+            .transpose()?;
+        Ok(QueuedStep {
+            stalls,
+            ready: first_ready.unwrap_or(0),
+            loss,
+            done: self.backend.mark()?,
+        })
     }
 
     /// Keeps the host from running far ahead, while leaving the device work to do.
@@ -133,7 +146,10 @@ impl Trainer {
             inputs: self.backend.upload(batch.inputs)?,
             targets: self.backend.upload(batch.targets)?,
         };
-        let stall = Arc::new(Stall { from, until: self.backend.mark()? });
+        let stall = Arc::new(Stall {
+            from,
+            until: self.backend.mark()?,
+        });
         self.recent.push_back(Arc::clone(&stall));
         Ok((batch, stall))
     }
@@ -143,6 +159,9 @@ fn scalar(loss: Tensor) -> Result<Tensor, Failure> {
     if loss.dim() == 0 {
         return Ok(loss);
     }
-    let message = format!("the loss has shape {:?}, and must be one number", loss.size());
+    let message = format!(
+        "the loss has shape {:?}, and must be one number",
+        loss.size()
+    );
     Err(Failure::config(message, "return its mean over the batch"))
 }

@@ -42,7 +42,9 @@ impl Optimizer {
                 moments: [params.zeros_like(), params.zeros_like()],
                 updates: Tensor::zeros([0; 0], (Kind::Float, backend.device())),
             },
-            OptimizerChoice::Sgd => State::Sgd { velocities: params.zeros_like() },
+            OptimizerChoice::Sgd => State::Sgd {
+                velocities: params.zeros_like(),
+            },
         };
         Ok(Self {
             params,
@@ -64,8 +66,17 @@ impl Optimizer {
 
     /// Updates the parameters, and frees the gradients.
     pub fn step(&mut self) -> Result<()> {
-        let Self { params, lr, weight_decay, .. } = self;
-        let overflowed = self.scaler.as_mut().map(|scaler| scaler.unscale(params)).transpose()?;
+        let Self {
+            params,
+            lr,
+            weight_decay,
+            ..
+        } = self;
+        let overflowed = self
+            .scaler
+            .as_mut()
+            .map(|scaler| scaler.unscale(params))
+            .transpose()?;
         match &mut self.state {
             State::AdamW { moments, updates } => {
                 *updates += 1.0;
@@ -74,7 +85,9 @@ impl Optimizer {
                     *updates -= overflowed;
                 }
             }
-            State::Sgd { velocities } => shim::sgd(params, velocities, *lr, *weight_decay, overflowed)?,
+            State::Sgd { velocities } => {
+                shim::sgd(params, velocities, *lr, *weight_decay, overflowed)?
+            }
         }
         shim::drop_gradients(params)
     }

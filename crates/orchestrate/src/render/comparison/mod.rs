@@ -35,12 +35,26 @@ impl Side {
     /// All that could explain a change, by name.
     fn traits(&self) -> BTreeMap<String, String> {
         let plan = &self.report.plan;
-        let list = |values: &[u32]| values.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        let list = |values: &[u32]| {
+            values
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
         // The hardware is among the surroundings.
+        let job = self
+            .identity
+            .traits
+            .iter()
+            .filter(|(name, _)| !matches!(name.as_str(), "the GPU" | "the CPU"));
         let job =
-            self.identity.traits.iter().filter(|(name, _)| !matches!(name.as_str(), "the GPU" | "the CPU"));
-        let job = job.map(|(name, value)| (name.trim_start_matches("the ").to_owned(), value.clone()));
-        let files = self.identity.files.iter().filter(|(path, _)| !self.identity.outputs.contains(*path));
+            job.map(|(name, value)| (name.trim_start_matches("the ").to_owned(), value.clone()));
+        let files = self
+            .identity
+            .files
+            .iter()
+            .filter(|(path, _)| !self.identity.outputs.contains(*path));
         let ranges = [
             ("--batch".into(), list(&plan.space.batch)),
             ("--workers".into(), list(&plan.space.workers)),
@@ -48,7 +62,12 @@ impl Side {
         ];
         job.chain(files.map(|(path, digest)| (format!("contents of {path}"), digest.clone())))
             .chain(ranges)
-            .chain(plan.space.axes.iter().map(|(name, values)| (format!("--axis {name}"), values.join(","))))
+            .chain(
+                plan.space
+                    .axes
+                    .iter()
+                    .map(|(name, values)| (format!("--axis {name}"), values.join(","))),
+            )
             .chain(sheet::surroundings(&self.report))
             .collect()
     }
@@ -82,7 +101,9 @@ pub struct SideBySide<'a> {
 
 impl<'a> SideBySide<'a> {
     pub fn new(a: &'a Side, b: &'a Side, standards: Standards) -> Self {
-        let summary = |Side { run_dir, report, .. }: &'a Side| Summary {
+        let summary = |Side {
+                           run_dir, report, ..
+                       }: &'a Side| Summary {
             run_dir,
             best: report.best.as_ref(),
             cells_missing: report.cells_missing,
@@ -124,15 +145,31 @@ impl<'a> SideBySide<'a> {
 
     fn terminal(&self) -> String {
         let mut lines = vec![style(words::title(self)).bold().to_string()];
-        lines.extend(words::lead(self).iter().map(|words| format!("  {}", foreign::line(words))));
+        lines.extend(
+            words::lead(self)
+                .iter()
+                .map(|words| format!("  {}", foreign::line(words))),
+        );
         let cells = words::cells(&self.comparison, MOST_TERMINAL_ROWS);
         if !cells.rows.is_empty() {
-            let mut rows = vec![cells.columns.iter().map(|column| column.title.clone()).collect()];
+            let mut rows = vec![
+                cells
+                    .columns
+                    .iter()
+                    .map(|column| column.title.clone())
+                    .collect(),
+            ];
             rows.extend(
-                cells.rows.iter().map(|(_, row)| row.iter().map(|it| foreign::line(&it.words)).collect()),
+                cells
+                    .rows
+                    .iter()
+                    .map(|(_, row)| row.iter().map(|it| foreign::line(&it.words)).collect()),
             );
             lines.extend(
-                [String::new()].into_iter().chain(table::columns(&rows, "  ")).chain(cells.omission()),
+                [String::new()]
+                    .into_iter()
+                    .chain(table::columns(&rows, "  "))
+                    .chain(cells.omission()),
             );
         }
         lines.push(format!("\n{}", words::differences_title(self)));
@@ -141,9 +178,12 @@ impl<'a> SideBySide<'a> {
             lines.push(format!("  {}: {a} -> {b}", foreign::line(name)));
         }
         let more = self.differences.len().saturating_sub(MOST_TERMINAL_ROWS);
-        lines.extend(
-            (more > 0).then(|| format!("  and {}; --format json has them", text::count(more, "other"))),
-        );
+        lines.extend((more > 0).then(|| {
+            format!(
+                "  and {}; --format json has them",
+                text::count(more, "other")
+            )
+        }));
         lines.join("\n") + "\n"
     }
 
@@ -151,9 +191,17 @@ impl<'a> SideBySide<'a> {
         let figures = "verdict change change_low change_high assumed status_a status_b ips_a ips_b peak_vram_mb_a peak_vram_mb_b";
         let cells = &self.comparison.cells;
         let mut keys = vec!["batch_size".to_owned(), "num_workers".to_owned()];
-        keys.extend(csv::axis_keys(cells.iter().flat_map(|pair| pair.cell.axes.keys())));
+        keys.extend(csv::axis_keys(
+            cells.iter().flat_map(|pair| pair.cell.axes.keys()),
+        ));
         keys.extend(figures.split(' ').map(str::to_owned));
-        let object = |Pair { cell, verdict, change, a, b }: &Pair| {
+        let object = |Pair {
+                          cell,
+                          verdict,
+                          change,
+                          a,
+                          b,
+                      }: &Pair| {
             Ok(json!({
                 "batch_size": cell.batch_size, "num_workers": cell.num_workers, "axes": cell.axes,
                 "verdict": verdict, "change": change.map(|it| it.share), "assumed": change.map(|it| it.assumed),
@@ -174,13 +222,19 @@ impl<'a> SideBySide<'a> {
     }
 
     fn markdown(&self) -> String {
-        let lead = words::lead(self)
-            .into_iter()
-            .chain(self.findings.iter().map(|finding| format!("Warning: {}", finding.message)));
-        let lead: Vec<String> = lead.map(|words| format!("- {}", markdown::escape(&words))).collect();
+        let lead = words::lead(self).into_iter().chain(
+            self.findings
+                .iter()
+                .map(|finding| format!("Warning: {}", finding.message)),
+        );
+        let lead: Vec<String> = lead
+            .map(|words| format!("- {}", markdown::escape(&words)))
+            .collect();
         let mut parts = vec![format!("# {}", words::title(self)), lead.join("\n")];
-        for (title, sheet) in
-            self.sheets(markdown::MOST_ROWS).iter().filter(|(_, sheet)| !sheet.rows.is_empty())
+        for (title, sheet) in self
+            .sheets(markdown::MOST_ROWS)
+            .iter()
+            .filter(|(_, sheet)| !sheet.rows.is_empty())
         {
             parts.extend([format!("## {title}"), markdown::table(sheet)]);
         }

@@ -37,7 +37,12 @@ fn interval(change: &Change) -> String {
 }
 
 fn told(change: &Change) -> String {
-    format!("{}, {} ({})", name(change.verdict), signed(change.share), interval(change))
+    format!(
+        "{}, {} ({})",
+        name(change.verdict),
+        signed(change.share),
+        interval(change)
+    )
 }
 
 pub fn title(runs: &SideBySide) -> String {
@@ -57,7 +62,11 @@ pub fn title(runs: &SideBySide) -> String {
         Verdict::Noise => format!("B differs from A by {size}, which may be noise"),
         _ => "B is as fast as A".into(),
     };
-    if comparison.slowdown { title + " at its best, but worse elsewhere" } else { title }
+    if comparison.slowdown {
+        title + " at its best, but worse elsewhere"
+    } else {
+        title
+    }
 }
 
 pub fn lead(runs: &SideBySide) -> Vec<String> {
@@ -67,15 +76,31 @@ pub fn lead(runs: &SideBySide) -> Vec<String> {
         format!("{letter} ({}): {best}", shorten(run.run_dir))
     };
     let mut lines = vec![side("A", &runs.a), side("B", &runs.b)];
-    lines.extend(comparison.best.map(|change| format!("Best against best: {}", told(&change))));
-    let moved = |pair: &&Pair| runs.b.best.is_none_or(|best| best.outcome.cell() != pair.cell);
+    lines.extend(
+        comparison
+            .best
+            .map(|change| format!("Best against best: {}", told(&change))),
+    );
+    let moved = |pair: &&Pair| {
+        runs.b
+            .best
+            .is_none_or(|best| best.outcome.cell() != pair.cell)
+    };
     lines.extend(comparison.kept.as_ref().filter(moved).map(|pair| {
-        format!("At A's best cell: {}", pair.change.as_ref().map_or(name(pair.verdict).into(), told))
+        format!(
+            "At A's best cell: {}",
+            pair.change.as_ref().map_or(name(pair.verdict).into(), told)
+        )
     }));
-    lines.extend(comparison.overall.map(|change| format!("Over the shared cells: {}", told(&change))));
+    lines.extend(
+        comparison
+            .overall
+            .map(|change| format!("Over the shared cells: {}", told(&change))),
+    );
     let groups = comparison.cells.chunk_by(|x, y| x.verdict == y.verdict);
-    let mut tally: Vec<String> =
-        groups.map(|group| format!("{} {}", group.len(), name(group[0].verdict))).collect();
+    let mut tally: Vec<String> = groups
+        .map(|group| format!("{} {}", group.len(), name(group[0].verdict)))
+        .collect();
     for (letter, cells) in [("A", comparison.only_in_a), ("B", comparison.only_in_b)] {
         tally.extend((cells > 0).then(|| format!("{cells} only in {letter}")));
     }
@@ -93,18 +118,29 @@ pub fn findings(a: &Report, b: &Report, comparison: &Comparison) -> Vec<Finding>
                 format!("{letter} is unfinished, with {cells} to go. `orchestrate resume` goes on with it."),
             ));
         }
-        if let Some(why) = report.best.as_ref().and_then(|best| best.outcome.disturbed.as_ref()) {
+        if let Some(why) = report
+            .best
+            .as_ref()
+            .and_then(|best| best.outcome.disturbed.as_ref())
+        {
             said.push(warning(
                 "disturbed",
                 format!("{letter}'s best cell was disturbed ({why}). Measure it again on a quiet machine."),
             ));
         }
     }
-    if comparison.best.iter().chain(&comparison.overall).any(|change| change.assumed) {
+    if comparison
+        .best
+        .iter()
+        .chain(&comparison.overall)
+        .any(|change| change.assumed)
+    {
         let noise = text::figure(100.0 * comparison.standards.assumed_noise);
         said.push(warning(
             "noise_assumed",
-            format!("Some rates have no interval, so ±{noise}% is assumed for them. --noise sets it."),
+            format!(
+                "Some rates have no interval, so ±{noise}% is assumed for them. --noise sets it."
+            ),
         ));
     }
     said
@@ -125,13 +161,34 @@ pub fn cells(comparison: &Comparison, most: usize) -> Sheet {
             Entry::words(name(pair.verdict)),
         ]
     };
-    let titles =
-        ["Batch", "Workers", "Axes", "A", "B", "Change", "95% interval", "VRAM A", "VRAM B", "Verdict"];
-    let is_kept = |pair: &Pair| comparison.kept.as_ref().is_some_and(|kept| kept.cell == pair.cell);
-    let shown = comparison.cells.iter().enumerate().filter(|(place, pair)| *place < most || is_kept(pair));
+    let titles = [
+        "Batch",
+        "Workers",
+        "Axes",
+        "A",
+        "B",
+        "Change",
+        "95% interval",
+        "VRAM A",
+        "VRAM B",
+        "Verdict",
+    ];
+    let is_kept = |pair: &Pair| {
+        comparison
+            .kept
+            .as_ref()
+            .is_some_and(|kept| kept.cell == pair.cell)
+    };
+    let shown = comparison
+        .cells
+        .iter()
+        .enumerate()
+        .filter(|(place, pair)| *place < most || is_kept(pair));
     Sheet::new(
         &titles,
-        shown.map(|(_, pair)| (is_kept(pair), entries(pair))).collect(),
+        shown
+            .map(|(_, pair)| (is_kept(pair), entries(pair)))
+            .collect(),
         comparison.cells.len(),
     )
 }
@@ -146,9 +203,13 @@ pub fn differences_title(runs: &SideBySide) -> &'static str {
 
 pub fn differences(runs: &SideBySide) -> Sheet {
     let row = |Difference { name, a, b }: &Difference| {
-        let entries =
-            [Some(name), a.as_ref(), b.as_ref()].map(|it| Entry::words(it.map_or("none", String::as_str)));
+        let entries = [Some(name), a.as_ref(), b.as_ref()]
+            .map(|it| Entry::words(it.map_or("none", String::as_str)));
         (false, entries.into())
     };
-    Sheet::new(&["What", "A", "B"], runs.differences.iter().map(row).collect(), runs.differences.len())
+    Sheet::new(
+        &["What", "A", "B"],
+        runs.differences.iter().map(row).collect(),
+        runs.differences.len(),
+    )
 }

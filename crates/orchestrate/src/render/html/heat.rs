@@ -25,7 +25,11 @@ fn class(row: &Row, fastest: f64) -> String {
         (Status::Skipped, _) => "skipped".into(),
         (Status::Success, ips) => {
             let shade = (ips.unwrap_or(0.0) / fastest * SHADES as f64) as usize;
-            format!("shade{}{}", shade.min(SHADES - 1), if row.tied { " tied" } else { "" })
+            format!(
+                "shade{}{}",
+                shade.min(SHADES - 1),
+                if row.tied { " tied" } else { "" }
+            )
         }
         _ => "failed".into(),
     }
@@ -34,9 +38,14 @@ fn class(row: &Row, fastest: f64) -> String {
 pub fn chart(matrix: &Matrix, report: &Report) -> Markup {
     let fastest = fastest(report).unwrap_or(1.0);
     let width = 100.0 / matrix.workers.len().max(1) as f64;
-    let rows = matrix.batches.iter().flat_map(|&batch| matrix.workers.iter().map(move |&n| (batch, n)));
-    let widest =
-        rows.filter_map(|(batch, n)| matrix.get(batch, n)).map(|row| label(&row.outcome).len()).max();
+    let rows = matrix
+        .batches
+        .iter()
+        .flat_map(|&batch| matrix.workers.iter().map(move |&n| (batch, n)));
+    let widest = rows
+        .filter_map(|(batch, n)| matrix.get(batch, n))
+        .map(|row| label(&row.outcome).len())
+        .max();
     let size = format!(
         "--columns:{};--letters:{};--height:{}px",
         matrix.workers.len(),
@@ -44,7 +53,9 @@ pub fn chart(matrix: &Matrix, report: &Report) -> Markup {
         matrix.batches.len() * ROW_PIXELS
     );
     let tile = |row: Option<&Row>| {
-        let Some(row) = row else { return html! { text.tick.middle x="50%" y="25" { "·" } } };
+        let Some(row) = row else {
+            return html! { text.tick.middle x="50%" y="25" { "·" } };
+        };
         let best = if matrix.is_best(row) { " best" } else { "" };
         html! {
             g class={ "tile " (class(row, fastest)) (best) } {

@@ -79,25 +79,48 @@ pub fn finding(finding: &Finding) -> Markup {
 fn tooltip(row: &Row) -> Markup {
     let it = &row.outcome;
     let memory = figures::memory(it).map_or(String::new(), |memory| format!(", {memory}"));
-    let result = it.cause.map_or_else(|| figures::rate(it), |cause| cause.name().into());
+    let result = it
+        .cause
+        .map_or_else(|| figures::rate(it), |cause| cause.name().into());
     html! { title { (foreign::line(&format!("{}: {result}{memory}", it.cell()))) } }
 }
 
 fn key_figures(report: &Report, best: &Row) -> Markup {
     let it = &best.outcome;
-    let share = it.vram_pct.map_or(String::new(), |percent| format!(", {percent:.0}% of the GPU"));
-    let vram = it.peak_vram_mb.map(|mb| (text::memory(mb), format!("VRAM{share}")));
+    let share = it.vram_pct.map_or(String::new(), |percent| {
+        format!(", {percent:.0}% of the GPU")
+    });
+    let vram = it
+        .peak_vram_mb
+        .map(|mb| (text::memory(mb), format!("VRAM{share}")));
     let speedup = report.gain.as_ref().and_then(|gain| gain.speedup);
     let tiles = [
-        it.ips
-            .map(|ips| (text::figure(ips), format!("samples/s {}", figures::margin(it).unwrap_or_default()))),
-        speedup.map(|times| {
-            (format!("{times:.*}×", if times < 1.5 { 2 } else { 1 }), "your current setting".into())
+        it.ips.map(|ips| {
+            (
+                text::figure(ips),
+                format!("samples/s {}", figures::margin(it).unwrap_or_default()),
+            )
         }),
-        vram.or_else(|| it.peak_ram_mb.map(|mb| (text::memory(mb), "host RAM".into()))),
-        it.reader_ratio.map(|ratio| (figures::percent(Some(100.0 * ratio)), "waiting for data".into())),
-        it.avg_gpu_util.map(|percent| (figures::percent(Some(percent)), "GPU utilisation".into())),
-        it.samples_per_joule.map(|samples| (text::figure(samples), "samples per joule".into())),
+        speedup.map(|times| {
+            (
+                format!("{times:.*}×", if times < 1.5 { 2 } else { 1 }),
+                "your current setting".into(),
+            )
+        }),
+        vram.or_else(|| {
+            it.peak_ram_mb
+                .map(|mb| (text::memory(mb), "host RAM".into()))
+        }),
+        it.reader_ratio.map(|ratio| {
+            (
+                figures::percent(Some(100.0 * ratio)),
+                "waiting for data".into(),
+            )
+        }),
+        it.avg_gpu_util
+            .map(|percent| (figures::percent(Some(percent)), "GPU utilisation".into())),
+        it.samples_per_joule
+            .map(|samples| (text::figure(samples), "samples per joule".into())),
     ];
     html! { ul.figures { @for (value, name) in tiles.iter().flatten() { li { b { (value) } " " (name) } } } }
 }
@@ -119,15 +142,28 @@ fn lead(document: &Document, title: &str) -> Markup {
 
 fn machine(report: &Report) -> String {
     let hardware = &report.hardware;
-    if hardware.gpus.is_empty() { hardware.cpu_model() } else { hardware.gpu_model() }
+    if hardware.gpus.is_empty() {
+        hardware.cpu_model()
+    } else {
+        hardware.gpu_model()
+    }
 }
 
 /// The best cell's plane, then the others in the order of their fastest cells. Also how many there are.
 fn planes(report: &Report) -> (Vec<Matrix<'_>>, usize) {
     let mut seen = BTreeSet::new();
     let rows = report.best.iter().chain(&report.trials);
-    let all: Vec<_> = rows.map(|row| &row.outcome.axes).filter(|axes| seen.insert(*axes)).collect();
-    (all.iter().take(MOST_PLANES).map(|axes| Matrix::plane(report, axes)).collect(), all.len())
+    let all: Vec<_> = rows
+        .map(|row| &row.outcome.axes)
+        .filter(|axes| seen.insert(*axes))
+        .collect();
+    (
+        all.iter()
+            .take(MOST_PLANES)
+            .map(|axes| Matrix::plane(report, axes))
+            .collect(),
+        all.len(),
+    )
 }
 
 fn plane_title(matrix: &Matrix) -> Markup {
@@ -137,8 +173,12 @@ fn plane_title(matrix: &Matrix) -> Markup {
 fn charts(report: &Report) -> Markup {
     let (mut planes, all) = planes(report);
     let side = (MOST_TILES / planes.len().max(1)).isqrt().min(33);
-    let cropped = planes.iter_mut().fold(false, |any, plane| plane.crop(side, side) | any);
-    let Some(first) = planes.first() else { return html! {} };
+    let cropped = planes
+        .iter_mut()
+        .fold(false, |any, plane| plane.crop(side, side) | any);
+    let Some(first) = planes.first() else {
+        return html! {};
+    };
     let trade_off = trade_off::chart(first, report);
     html! {
         section #heat {
@@ -205,8 +245,9 @@ fn hardware(document: &Document) -> Markup {
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
-    let title =
-        report.best.as_ref().map_or(prose::NO_BEST.into(), |best| format!("Use {}", prose::setting(best)));
+    let title = report.best.as_ref().map_or(prose::NO_BEST.into(), |best| {
+        format!("Use {}", prose::setting(best))
+    });
     page(
         &title,
         &[

@@ -31,16 +31,26 @@ impl Axis {
     pub fn up_to(title: &'static str, most: f64) -> Self {
         let most = if most.is_normal() { most } else { 1.0 };
         let power = 10f64.powf((most / 5.0).log10().floor());
-        let step = [1.0, 2.0, 2.5, 5.0].map(|n| n * power).into_iter().find(|step| most / step <= 6.0);
+        let step = [1.0, 2.0, 2.5, 5.0]
+            .map(|n| n * power)
+            .into_iter()
+            .find(|step| most / step <= 6.0);
         let step = step.unwrap_or(10.0 * power);
         let last = (most / step).ceil();
         let show = |value: f64| match value {
             _ if step.fract() == 0.0 => text::whole(value),
             _ => ((value * 1e9).round() / 1e9).to_string(),
         };
-        let ticks =
-            (0..=last as u32).map(|n| f64::from(n) * step).map(|value| (value, show(value))).collect();
-        Self { title, from: 0.0, to: last * step, ticks }
+        let ticks = (0..=last as u32)
+            .map(|n| f64::from(n) * step)
+            .map(|value| (value, show(value)))
+            .collect();
+        Self {
+            title,
+            from: 0.0,
+            to: last * step,
+            ticks,
+        }
     }
 
     fn place(&self, value: f64) -> f64 {
@@ -70,8 +80,10 @@ impl Plot {
     }
 
     pub fn line(&self, class: &str, points: impl Iterator<Item = (f64, f64)>) -> Markup {
-        let points: Vec<String> =
-            points.map(|point| self.place(point)).map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
+        let points: Vec<String> = points
+            .map(|point| self.place(point))
+            .map(|(x, y)| format!("{x:.1},{y:.1}"))
+            .collect();
         html! { svg viewBox="0 0 100 100" preserveAspectRatio="none" { polyline class=(class) points=(points.join(" ")) {} } }
     }
 
@@ -115,8 +127,17 @@ mod tests {
 
     #[test]
     fn an_axis_covers_its_values_in_a_few_round_steps() {
-        let labels = |most| Axis::up_to("", most).ticks.into_iter().map(|tick| tick.1).collect::<Vec<_>>();
-        assert_eq!(labels(1272.0), ["0", "250", "500", "750", "1,000", "1,250", "1,500"]);
+        let labels = |most| {
+            Axis::up_to("", most)
+                .ticks
+                .into_iter()
+                .map(|tick| tick.1)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            labels(1272.0),
+            ["0", "250", "500", "750", "1,000", "1,250", "1,500"]
+        );
         assert_eq!(labels(0.35), ["0", "0.1", "0.2", "0.3", "0.4"]);
         for most in [0.0, 1e-7, 1.0, 59.0, 1e300, f64::INFINITY] {
             assert!((3..=8).contains(&labels(most).len()), "{most}");

@@ -29,10 +29,14 @@ struct Steps {
 
 /// Reads up to `most` steps, and takes the bytes that it read from `allowance`.
 fn read(path: &Path, most: u64, allowance: &mut u64) -> Option<Steps> {
-    let mut lines =
-        BufReader::new(File::open(Some(path).filter(|path| path.is_file())?).ok()?).take(*allowance);
+    let mut lines = BufReader::new(File::open(Some(path).filter(|path| path.is_file())?).ok()?)
+        .take(*allowance);
     let (mut line, mut times, mut clock) = (Vec::new(), Vec::new(), 0.0);
-    while (times.len() as u64) < most && lines.read_until(b'\n', &mut line).is_ok_and(|bytes| bytes > 0) {
+    while (times.len() as u64) < most
+        && lines
+            .read_until(b'\n', &mut line)
+            .is_ok_and(|bytes| bytes > 0)
+    {
         if let Some(Event::Step(step)) = Event::parse(&line)
             && step.rank.unwrap_or(0.0) == 0.0
         {
@@ -43,7 +47,10 @@ fn read(path: &Path, most: u64, allowance: &mut u64) -> Option<Steps> {
         line.clear();
     }
     *allowance = lines.limit();
-    (times.len() > 1).then_some(Steps { times, is_cut: *allowance == 0 })
+    (times.len() > 1).then_some(Steps {
+        times,
+        is_cut: *allowance == 0,
+    })
 }
 
 fn step_time(seconds: f64) -> String {
@@ -60,20 +67,35 @@ fn chart(trial: &Trial, Steps { times, is_cut }: &Steps) -> Markup {
     // The first step holds the start-up, and would flatten all the others.
     let scaled = &times[warmup.clamp(1, times.len() - 1)..];
     let usual = mean(scaled.iter().copied()).unwrap_or(0.0);
-    let top =
-        (1.1 * largest(scaled.iter().copied()).unwrap_or(0.0)).min(10.0 * usual).max(1.6 * usual).max(1e-9);
-    let axis = |to| Axis { title: "", from: 0.0, to, ticks: Vec::new() };
-    let plot = Plot { x: axis(times.len() as f64), y: axis(top) };
+    let top = (1.1 * largest(scaled.iter().copied()).unwrap_or(0.0))
+        .min(10.0 * usual)
+        .max(1.6 * usual)
+        .max(1e-9);
+    let axis = |to| Axis {
+        title: "",
+        from: 0.0,
+        to,
+        ticks: Vec::new(),
+    };
+    let plot = Plot {
+        x: axis(times.len() as f64),
+        y: axis(top),
+    };
     let each = times.len().div_ceil(MOST_POINTS);
     let outline = |of: fn(&[f64]) -> f64| {
         let middle = move |at: usize, chunk: &[f64]| (at * each) as f64 + chunk.len() as f64 / 2.0;
-        times.chunks(each).enumerate().map(move |(at, chunk)| (middle(at, chunk), of(chunk)))
+        times
+            .chunks(each)
+            .enumerate()
+            .map(move |(at, chunk)| (middle(at, chunk), of(chunk)))
     };
     let (shortest, longest) = (
         outline(|chunk| chunk.iter().copied().fold(f64::MAX, f64::min)),
         outline(|chunk| chunk.iter().copied().fold(0.0, f64::max)),
     );
-    let result = it.cause.map_or_else(|| figures::rate(it), |cause| cause.name().into());
+    let result = it
+        .cause
+        .map_or_else(|| figures::rate(it), |cause| cause.name().into());
     html! {
         figure {
             figcaption { b { (foreign::line(&it.ran().to_string())) } span { (trial.purpose.name()) ", " (result) } }
@@ -97,20 +119,39 @@ pub fn section(document: &Document) -> Markup {
     let report = &document.report;
     // After the recommendation come the cells in their ranking's order.
     let best = report.best.as_ref().map(|best| best.outcome.cell());
-    let others =
-        report.trials.iter().map(|row| row.outcome.cell()).filter(|cell| Some(cell) != best.as_ref());
-    let standings = best.clone().into_iter().chain(others).filter_map(|cell| document.results.get(&cell));
-    let trials: Vec<&Trial> = standings.flat_map(|standing| &standing.trials).take(MOST_TRIALS).collect();
+    let others = report
+        .trials
+        .iter()
+        .map(|row| row.outcome.cell())
+        .filter(|cell| Some(cell) != best.as_ref());
+    let standings = best
+        .clone()
+        .into_iter()
+        .chain(others)
+        .filter_map(|cell| document.results.get(&cell));
+    let trials: Vec<&Trial> = standings
+        .flat_map(|standing| &standing.trials)
+        .take(MOST_TRIALS)
+        .collect();
     let mut left = MOST_BYTES;
     let mut charts = Vec::new();
     for (done, trial) in trials.iter().enumerate() {
         // Most trials need far less than an even share, so each may take two.
         let share = (2 * left / (trials.len() - done + 1) as u64).min(MOST_BYTES_A_TRIAL);
-        let counted =
-            trial.outcome.warmup_steps.zip(trial.outcome.measure_steps).filter(|_| trial.outcome.succeeded());
-        let most = counted.map_or(u64::MAX, |(warmup, measured)| warmup.saturating_add(measured));
+        let counted = trial
+            .outcome
+            .warmup_steps
+            .zip(trial.outcome.measure_steps)
+            .filter(|_| trial.outcome.succeeded());
+        let most = counted.map_or(u64::MAX, |(warmup, measured)| {
+            warmup.saturating_add(measured)
+        });
         let mut unused = share;
-        let steps = read(&document.folder.trial_path(&trial.id, "events.jsonl"), most, &mut unused);
+        let steps = read(
+            &document.folder.trial_path(&trial.id, "events.jsonl"),
+            most,
+            &mut unused,
+        );
         left -= share - unused;
         charts.extend(steps.map(|steps| chart(trial, &steps)));
     }

@@ -27,7 +27,9 @@ fn split(mut points: Vec<Point>) -> (Vec<Point>, Vec<Point>) {
 }
 
 fn thinned<'a, 'b>(points: &'a [Point<'b>]) -> impl Iterator<Item = &'a Point<'b>> {
-    points.iter().step_by(points.len().div_ceil(MOST_POINTS).max(1))
+    points
+        .iter()
+        .step_by(points.len().div_ceil(MOST_POINTS).max(1))
 }
 
 fn thriftiest(report: &Report) -> Option<String> {
@@ -43,14 +45,25 @@ fn thriftiest(report: &Report) -> Option<String> {
 
 pub fn chart(matrix: &Matrix, report: &Report) -> Markup {
     let place = |row: &Row| matrix.memory_of(&row.outcome).zip(row.outcome.ips);
-    let points: Vec<Point> = report.trials.iter().filter_map(|row| Some((place(row)?, row))).collect();
+    let points: Vec<Point> = report
+        .trials
+        .iter()
+        .filter_map(|row| Some((place(row)?, row)))
+        .collect();
     let Some((most_mb, most_ips)) =
         largest(points.iter().map(|it| it.0.0)).zip(largest(points.iter().map(|it| it.0.1)))
     else {
         return html! { p.aside { "No trial's memory could be measured." } };
     };
-    let total = report.trials.iter().find_map(|row| row.outcome.total_vram_mb);
-    let limit = if matrix.shows_vram { report.plan.max_vram.of(total) } else { report.plan.max_ram_mb };
+    let total = report
+        .trials
+        .iter()
+        .find_map(|row| row.outcome.total_vram_mb);
+    let limit = if matrix.shows_vram {
+        report.plan.max_vram.of(total)
+    } else {
+        report.plan.max_ram_mb
+    };
     // A far limit would squeeze the cells into a corner.
     let limit = limit.filter(|&mb| mb < 1.5 * most_mb);
     let (unit, title) = match (most_mb >= 2048.0, matrix.shows_vram) {

@@ -23,18 +23,27 @@ fn series<'a>(matrix: &Matrix<'a>, batch: u32) -> Vec<((f64, f64), &'a Row)> {
 
 /// Leaves in `matrix` only the batch sizes that are drawn.
 pub fn chart(matrix: &mut Matrix, report: &Report, explains: bool) -> Markup {
-    matrix.batches =
-        matrix.batches.iter().copied().filter(|&batch| !series(matrix, batch).is_empty()).collect();
+    matrix.batches = matrix
+        .batches
+        .iter()
+        .copied()
+        .filter(|&batch| !series(matrix, batch).is_empty())
+        .collect();
     let cropped = matrix.crop(MOST_SERIES, usize::MAX);
-    let (Some(&first), Some(&last), false) =
-        (matrix.workers.first(), matrix.workers.last(), matrix.batches.is_empty())
-    else {
+    let (Some(&first), Some(&last), false) = (
+        matrix.workers.first(),
+        matrix.workers.last(),
+        matrix.batches.is_empty(),
+    ) else {
         return html! {};
     };
     let (first, last) = (f64::from(first), f64::from(last));
     let mut ticks: Vec<(f64, String)> = Vec::new();
     for &workers in &matrix.workers {
-        if ticks.last().is_none_or(|tick| f64::from(workers) - tick.0 >= (last - first) / MOST_TICKS as f64) {
+        if ticks
+            .last()
+            .is_none_or(|tick| f64::from(workers) - tick.0 >= (last - first) / MOST_TICKS as f64)
+        {
             ticks.push((workers.into(), workers.to_string()));
         }
     }
@@ -42,8 +51,16 @@ pub fn chart(matrix: &mut Matrix, report: &Report, explains: bool) -> Markup {
     let top = |row: &Row| Some(row.outcome.ips_bounds()?.1.min(1.25 * row.outcome.ips?));
     let margin = ((last - first) * 0.04).max(0.2);
     let plot = Plot {
-        x: Axis { title: "workers", from: first - margin, to: last + margin, ticks },
-        y: Axis::up_to("samples/s", largest(report.trials.iter().filter_map(top)).unwrap_or(1.0)),
+        x: Axis {
+            title: "workers",
+            from: first - margin,
+            to: last + margin,
+            ticks,
+        },
+        y: Axis::up_to(
+            "samples/s",
+            largest(report.trials.iter().filter_map(top)).unwrap_or(1.0),
+        ),
     };
     let content = html! {
         @for (number, &batch) in matrix.batches.iter().enumerate() {

@@ -18,13 +18,23 @@ pub fn verdict(row: &BatchRow) -> String {
         Verdict::OtherBatch => "ran another batch".into(),
         Verdict::Failed => format!("{} ({cause})", row.status.name()),
     };
-    if row.in_full && row.verdict != Verdict::Fits { words + " in the full run" } else { words }
+    if row.in_full && row.verdict != Verdict::Fits {
+        words + " in the full run"
+    } else {
+        words
+    }
 }
 
 pub fn table(rows: &[BatchRow]) -> Vec<String> {
-    let on_gpu = rows.iter().any(|row| row.peak_reserved_mb.or(row.peak_process_mb).is_some());
+    let on_gpu = rows
+        .iter()
+        .any(|row| row.peak_reserved_mb.or(row.peak_process_mb).is_some());
     let line = |batch: String, gpu: [String; 4], host: String| {
-        [batch].into_iter().chain(gpu.into_iter().filter(|_| on_gpu)).chain([host]).collect::<Vec<_>>()
+        [batch]
+            .into_iter()
+            .chain(gpu.into_iter().filter(|_| on_gpu))
+            .chain([host])
+            .collect::<Vec<_>>()
     };
     let mut cells = vec![line(
         "batch".into(),
@@ -41,8 +51,16 @@ pub fn table(rows: &[BatchRow]) -> Vec<String> {
         cells.push(line(row.batch_size.to_string(), gpu, mib(row.peak_ram_mb)));
     }
     let mut lines = columns(&cells, "  ");
-    for (line, row) in lines[1..].iter_mut().zip(rows).filter(|(_, row)| row.verdict != Verdict::Fits) {
-        let peak = if row.verdict == Verdict::OutOfMemory { "; the peak before it" } else { "" };
+    for (line, row) in lines[1..]
+        .iter_mut()
+        .zip(rows)
+        .filter(|(_, row)| row.verdict != Verdict::Fits)
+    {
+        let peak = if row.verdict == Verdict::OutOfMemory {
+            "; the peak before it"
+        } else {
+            ""
+        };
         *line += &format!("  {}{peak}", style(verdict(row)).red());
     }
     lines
@@ -50,14 +68,28 @@ pub fn table(rows: &[BatchRow]) -> Vec<String> {
 
 /// The first batch of each kind that did not fit, with its next step.
 pub fn troubles(rows: &[BatchRow], folder: &Folder) -> Vec<String> {
-    let mut rows: Vec<&BatchRow> = rows.iter().filter(|row| row.verdict != Verdict::Fits).collect();
+    let mut rows: Vec<&BatchRow> = rows
+        .iter()
+        .filter(|row| row.verdict != Verdict::Fits)
+        .collect();
     rows.dedup_by_key(|row| (row.verdict, row.cause));
     let mut lines = Vec::new();
     for row in rows {
-        lines.push(style(format!("Batch {}: {}", row.batch_size, verdict(row))).red().to_string());
-        lines.extend(row.error.iter().map(|error| page::wrap(&console::truncate_str(error, 180, "…"), "  ")));
+        lines.push(
+            style(format!("Batch {}: {}", row.batch_size, verdict(row)))
+                .red()
+                .to_string(),
+        );
+        lines.extend(
+            row.error
+                .iter()
+                .map(|error| page::wrap(&console::truncate_str(error, 180, "…"), "  ")),
+        );
         if let Some(advice) = row.advice {
-            lines.push(format!("  log: {}", text::plain(&shorten(&folder.trial_path(&row.trial_id, "log")))));
+            lines.push(format!(
+                "  log: {}",
+                text::plain(&shorten(&folder.trial_path(&row.trial_id, "log")))
+            ));
             lines.push(page::wrap(advice, "  hint: "));
         }
     }

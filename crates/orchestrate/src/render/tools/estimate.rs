@@ -33,16 +33,28 @@ const PARTS: [Column; 8] = [
     ("activations", |p| Some(p.breakdown?.activations_mb)),
     ("overhead", |p| Some(p.breakdown?.overhead_mb)),
     ("allocated", |p| p.allocated_mb),
-    ("reserved", |p| p.reserved_mb.filter(|_| p.breakdown.is_none())),
+    ("reserved", |p| {
+        p.reserved_mb.filter(|_| p.breakdown.is_none())
+    }),
 ];
 
 impl ToolReport for EstimateReport {
     fn blocks(&self) -> Vec<Vec<String>> {
-        let Estimate { figure, parameters, measured_batches, predictions, room, largest_batch, .. } =
-            &self.estimate;
+        let Estimate {
+            figure,
+            parameters,
+            measured_batches,
+            predictions,
+            room,
+            largest_batch,
+            ..
+        } = &self.estimate;
         let mut lead = vec![title(&format!("Estimated peak {}, in MiB", figure.name()))];
         lead.extend(
-            self.job.clone().or(self.settings.as_ref().map(describe_axes)).map(|job| page::wrap(&job, "  ")),
+            self.job
+                .clone()
+                .or(self.settings.as_ref().map(describe_axes))
+                .map(|job| page::wrap(&job, "  ")),
         );
         lead.extend(parameters.map(|count| format!("  Parameters: {}", text::whole(count as f64))));
         lead.extend(
@@ -50,8 +62,10 @@ impl ToolReport for EstimateReport {
                 .then(|| page::wrap(&list(measured_batches), "  From the measured batches ")),
         );
 
-        let parts: Vec<&Column> =
-            PARTS.iter().filter(|(_, of)| predictions.iter().any(|p| of(p).is_some())).collect();
+        let parts: Vec<&Column> = PARTS
+            .iter()
+            .filter(|(_, of)| predictions.iter().any(|p| of(p).is_some()))
+            .collect();
         let mut rows: Vec<Vec<String>> = vec![
             ["batch"]
                 .into_iter()
@@ -66,7 +80,12 @@ impl ToolReport for EstimateReport {
                 .iter()
                 .map(|(_, of)| mib(of(prediction)))
                 .chain([mib(Some(prediction.peak_mb)), or_dash(here)]);
-            rows.push([prediction.batch_size.to_string()].into_iter().chain(figures).collect());
+            rows.push(
+                [prediction.batch_size.to_string()]
+                    .into_iter()
+                    .chain(figures)
+                    .collect(),
+            );
         }
 
         let mut fits = Vec::new();
@@ -79,20 +98,31 @@ impl ToolReport for EstimateReport {
             } else {
                 last.gpus_that_fit.join(", ")
             };
-            fits.push(page::wrap(&format!("Batch {} stays under 90% of: {gpus}", last.batch_size), ""));
+            fits.push(page::wrap(
+                &format!("Batch {} stays under 90% of: {gpus}", last.batch_size),
+                "",
+            ));
         }
         fits.push(title(&match room {
             None => "There is no GPU here to hold it against.".into(),
             Some(room) => {
-                let fitting = predictions.iter().filter(|prediction| prediction.fits == Some(true)).count();
+                let fitting = predictions
+                    .iter()
+                    .filter(|prediction| prediction.fits == Some(true))
+                    .count();
                 let verdict = match fitting {
                     0 => "It does not fit",
                     _ if fitting == predictions.len() => "It fits",
                     _ => "The smaller batches fit",
                 };
-                let largest = largest_batch
-                    .map_or(String::new(), |batch| format!(" Up to batch {batch} stays under 90%."));
-                format!("{verdict} here, on {} ({}).{largest}", room.name, text::memory(room.total_mb))
+                let largest = largest_batch.map_or(String::new(), |batch| {
+                    format!(" Up to batch {batch} stays under 90%.")
+                });
+                format!(
+                    "{verdict} here, on {} ({}).{largest}",
+                    room.name,
+                    text::memory(room.total_mb)
+                )
             }
         }));
         vec![lead, columns(&rows, "  "), fits]

@@ -41,8 +41,12 @@ pub trait ToolReport: Serialize + Sized {
 
     fn text(&self, json: bool) -> String {
         if json {
-            let versioned = Versioned { format_version: FORMAT_VERSION, report: self };
-            return serde_json::to_string_pretty(&versioned).expect("a report is plain values") + "\n";
+            let versioned = Versioned {
+                format_version: FORMAT_VERSION,
+                report: self,
+            };
+            return serde_json::to_string_pretty(&versioned).expect("a report is plain values")
+                + "\n";
         }
         let mut blocks = self.blocks();
         blocks.push(self.findings().iter().map(page::finding).collect());
@@ -83,10 +87,20 @@ impl<'a, T> Stored<'a, T> {
 }
 
 /// Prints a run of `vram` or `validate`, and returns its exit code.
-pub fn print_run(folder: &Folder, manifest: &Manifest, results: &Results, format: Format) -> Result<u8> {
+pub fn print_run(
+    folder: &Folder,
+    manifest: &Manifest,
+    results: &Results,
+    format: Format,
+) -> Result<u8> {
     let (json, Manifest { plan, hardware, .. }) = (is_json(format)?, manifest);
     let has_answer = if plan.mode == Mode::Vram {
-        let stored = Stored::new(folder, manifest, results, MemoryTable::new(results, plan, hardware));
+        let stored = Stored::new(
+            folder,
+            manifest,
+            results,
+            MemoryTable::new(results, plan, hardware),
+        );
         stored.print(json)?;
         stored.report.largest_batch.is_some()
     } else {
@@ -114,11 +128,17 @@ fn memory(mb: Option<f64>) -> String {
 }
 
 fn list(batches: &[u32]) -> String {
-    batches.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")
+    batches
+        .iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Names on the left, and their values beside them.
 fn labelled(rows: &[(String, String)]) -> Vec<String> {
     let width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
-    rows.iter().map(|(name, value)| format!("{name:width$}  {}", text::plain(value))).collect()
+    rows.iter()
+        .map(|(name, value)| format!("{name:width$}  {}", text::plain(value)))
+        .collect()
 }

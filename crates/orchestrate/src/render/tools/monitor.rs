@@ -33,31 +33,56 @@ pub struct MonitorReport {
 }
 
 fn gauges(log: &MachineLog) -> impl Iterator<Item = (String, &Gauge)> {
-    let gpus = log.gpus.iter().enumerate().map(|(index, gpu)| (format!("GPU {index}"), &gpu.memory));
+    let gpus = log
+        .gpus
+        .iter()
+        .enumerate()
+        .map(|(index, gpu)| (format!("GPU {index}"), &gpu.memory));
     gpus.chain([("Host".into(), &log.host)])
 }
 
 fn alarm(name: &str, gauge: &Gauge) -> Option<Finding> {
-    let code = if gauge.pressure == Pressure::High { "over_75" } else { "over_90" };
+    let code = if gauge.pressure == Pressure::High {
+        "over_75"
+    } else {
+        "over_90"
+    };
     Some(warning(
         code,
-        format!("{name} memory reached {}: {}.", figures::percent(gauge.peak_pct), gauge.pressure.warning()?),
+        format!(
+            "{name} memory reached {}: {}.",
+            figures::percent(gauge.peak_pct),
+            gauge.pressure.warning()?
+        ),
     ))
 }
 
 fn process(tenant: &Tenant, mb: Option<f64>) -> String {
-    format!("    {} (pid {}): {}", tenant.name.as_deref().unwrap_or("a process"), tenant.pid, memory(mb))
+    format!(
+        "    {} (pid {}): {}",
+        tenant.name.as_deref().unwrap_or("a process"),
+        tenant.pid,
+        memory(mb)
+    )
 }
 
 impl MonitorReport {
     pub fn new(log: MachineLog, why_no_gpu: Option<&str>, command: Option<Watched>) -> Self {
-        let mut findings: Vec<Finding> =
-            gauges(&log).filter_map(|(name, gauge)| alarm(&name, gauge)).collect();
+        let mut findings: Vec<Finding> = gauges(&log)
+            .filter_map(|(name, gauge)| alarm(&name, gauge))
+            .collect();
         findings.extend(why_no_gpu.map(|why| note("no_gpu", format!("No GPU found ({why})."))));
-        if command.as_ref().is_some_and(|command| command.share.vram_source == Some(VramSource::Device)) {
+        if command
+            .as_ref()
+            .is_some_and(|command| command.share.vram_source == Some(VramSource::Device))
+        {
             findings.push(note("vram_device_wide", "The command's GPU memory is the growth of the whole GPU's: NVML cannot tell processes apart here."));
         }
-        Self { log, command, findings }
+        Self {
+            log,
+            command,
+            findings,
+        }
     }
 }
 
@@ -71,7 +96,10 @@ impl ToolReport for MonitorReport {
                 figures::percent(gauge.peak_pct)
             )
         };
-        let mut lines = vec![title(&format!("Peaks over {}", text::duration(self.log.seconds)))];
+        let mut lines = vec![title(&format!(
+            "Peaks over {}",
+            text::duration(self.log.seconds)
+        ))];
         for (index, gpu) in self.log.gpus.iter().enumerate() {
             let [most, mean] = [gpu.peak_gpu_util, gpu.avg_gpu_util].map(figures::percent);
             lines.push(format!(
@@ -80,18 +108,31 @@ impl ToolReport for MonitorReport {
                 peak(&gpu.memory)
             ));
             let mut tenants: Vec<&Tenant> = gpu.processes.iter().collect();
-            tenants.sort_by(|a, b| b.peak_mb.unwrap_or(0.0).total_cmp(&a.peak_mb.unwrap_or(0.0)));
+            tenants.sort_by(|a, b| {
+                b.peak_mb
+                    .unwrap_or(0.0)
+                    .total_cmp(&a.peak_mb.unwrap_or(0.0))
+            });
             lines.extend(
-                tenants.into_iter().take(MOST_PROCESSES).map(|tenant| process(tenant, tenant.peak_mb)),
+                tenants
+                    .into_iter()
+                    .take(MOST_PROCESSES)
+                    .map(|tenant| process(tenant, tenant.peak_mb)),
             );
         }
         lines.push(format!("Host: {}", peak(&self.log.host)));
-        if let Some(Watched { exit_code, share, .. }) = &self.command {
+        if let Some(Watched {
+            exit_code, share, ..
+        }) = &self.command
+        {
             let took = [(share.peak_vram_mb, "GPU"), (share.peak_ram_mb, "host")].into_iter();
             let took: String = took
                 .filter_map(|(mb, kind)| Some(format!(", {} of {kind} memory", text::memory(mb?))))
                 .collect();
-            lines.push(page::wrap(&format!("The command: exit code {exit_code}{took}"), ""));
+            lines.push(page::wrap(
+                &format!("The command: exit code {exit_code}{took}"),
+                "",
+            ));
         }
         vec![lines]
     }
@@ -111,7 +152,10 @@ pub struct LiveView {
 impl LiveView {
     pub fn new(has_screen: bool) -> Self {
         let style = ProgressStyle::with_template("{msg}").expect("the template is fixed");
-        Self { screen: has_screen.then(|| ProgressBar::no_length().with_style(style)), warned: Vec::new() }
+        Self {
+            screen: has_screen.then(|| ProgressBar::no_length().with_style(style)),
+            warned: Vec::new(),
+        }
     }
 
     pub fn show(&mut self, log: &MachineLog) {
@@ -120,21 +164,34 @@ impl LiveView {
             if let Some(alarm) = alarm(&name, gauge).filter(|_| gauge.pressure > *warned) {
                 *warned = gauge.pressure;
                 let warn = || say::warning(&alarm.message);
-                self.screen.as_ref().map_or_else(warn, |screen| screen.suspend(warn));
+                self.screen
+                    .as_ref()
+                    .map_or_else(warn, |screen| screen.suspend(warn));
             }
         }
         let Some(screen) = &self.screen else { return };
         let mut lines = Vec::new();
         for (index, (name, gauge)) in gauges(log).enumerate() {
             let gpu = log.gpus.get(index);
-            let busy = gpu.map_or(String::new(), |gpu| format!(", {} busy", figures::percent(gpu.gpu_util)));
+            let busy = gpu.map_or(String::new(), |gpu| {
+                format!(", {} busy", figures::percent(gpu.gpu_util))
+            });
             lines.push(format!("{name:5} {}{busy}", level(gauge)));
-            let present = gpu.iter().flat_map(|gpu| &gpu.processes).filter(|tenant| tenant.present);
-            lines.extend(present.take(MOST_PROCESSES).map(|tenant| process(tenant, tenant.used_mb)));
+            let present = gpu
+                .iter()
+                .flat_map(|gpu| &gpu.processes)
+                .filter(|tenant| tenant.present);
+            lines.extend(
+                present
+                    .take(MOST_PROCESSES)
+                    .map(|tenant| process(tenant, tenant.used_mb)),
+            );
         }
         if screen.is_hidden() {
-            let stamped: Vec<String> =
-                lines.iter().map(|line| format!("{:7.1} s  {line}", log.seconds)).collect();
+            let stamped: Vec<String> = lines
+                .iter()
+                .map(|line| format!("{:7.1} s  {line}", log.seconds))
+                .collect();
             let _ = Term::stderr().write_line(&stamped.join("\n"));
         } else {
             screen.set_message(lines.join("\n") + "\nCtrl-C gives the peaks.");
@@ -152,7 +209,11 @@ fn level(gauge: &Gauge) -> String {
         Pressure::Critical => bar.red(),
     };
     let (used, total) = (memory(gauge.used_mb), memory(gauge.total_mb));
-    format!("{bar}{} {used} of {total} ({})", "─".repeat(BAR - filled), figures::percent(gauge.percent()))
+    format!(
+        "{bar}{} {used} of {total} ({})",
+        "─".repeat(BAR - filled),
+        figures::percent(gauge.percent())
+    )
 }
 
 impl Drop for LiveView {
