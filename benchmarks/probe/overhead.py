@@ -27,7 +27,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets, models, transforms
 
-PROBE = Path(__file__).resolve().parents[2] / "crates/orchestrate/python"
+PROBE = Path(__file__).resolve().parents[2] / "python/probe"
 BLOCK_SECONDS = 0.2
 PAIRS = 2
 

@@ -38,6 +38,6 @@ fn carry(list: &str, folder: &str, endings: &[&str]) -> io::Result<()> {
 }
 
 fn main() -> io::Result<()> {
-    carry("probe.rs", "python", &["py"])?;
+    carry("probe.rs", "../../python/probe", &["py"])?;
     carry("worker.rs", "../worker", &["rs", "cpp", "h", "toml"])
 }

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-PROBE = Path(__file__).resolve().parents[2] / "crates/orchestrate/python"
+PROBE = Path(__file__).resolve().parents[2] / "python/probe"
 SCRIPTS = Path(__file__).parent / "scripts"
 # Further interpreters to check, separated by colons. They need no packages.
 PYTHONS = [sys.executable, *filter(None, os.environ.get("GUARD_TEST_PYTHONS", "").split(":"))]

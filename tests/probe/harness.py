@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-PROBE = ROOT / "crates/orchestrate/python"
+PROBE = ROOT / "python/probe"
 SCRIPTS = Path(__file__).parent / "scripts"
 PATIENCE = 300
 

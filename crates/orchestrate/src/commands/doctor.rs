@@ -17,7 +17,7 @@ use crate::settings::DoctorArgs;
 
 /// Importing torch from a network disk can take a minute.
 const PATIENCE: Duration = Duration::from_secs(120);
-const EXAMINATION: &str = include_str!("../../python/orchestrate_probe/versions.py");
+const EXAMINATION: &str = include_str!("../../../../python/probe/orchestrate_probe/versions.py");
 
 pub async fn run(args: &DoctorArgs) -> Result<u8> {
     let gpus = Gpus::open();

@@ -1,5 +1,5 @@
 //! Talks to the interpreter that has already imported torch, and forks a trial on request.
-//! `python/orchestrate_probe/forkserver` is the other end.
+//! `python/probe/orchestrate_probe/forkserver` is the other end.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
