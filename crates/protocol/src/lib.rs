@@ -1,0 +1,10 @@
+//! What a trial and `orchestrate` say to each other. `docs/protocol.md` is the specification.
+
+pub mod events;
+pub mod exit_code;
+pub mod facts;
+mod json;
+pub mod profile;
+pub mod record;
+pub mod status;
+pub mod variables;
