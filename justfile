@@ -12,6 +12,14 @@ setup:
 test *arguments:
     scripts/test "$@"
 
+# Rewrite the snapshots of what the user sees; then read `git diff`
+snapshots:
+    scripts/test tests/snapshots --update-snapshots
+
+# The tests that need an NVIDIA GPU
+gpu *arguments:
+    scripts/test tests/gpu "$@"
+
 # rustfmt, clippy, ruff and mypy
 lint:
     scripts/lint

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BINARY = Path(os.environ.get("ORCHESTRATE_BINARY", ROOT / "target/release/orchestrate"))
+BINARY = Path(os.environ.get("ORCHESTRATE_BINARY", ROOT / "target/release/orchestrate")).absolute()
 FAKE_TRIAL = Path(__file__).with_name("fake_trial.py")
 
 
@@ -47,6 +47,7 @@ class Workplace:
         self.path = path
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.env.update(XDG_CACHE_HOME=str(cache), CUDA_VISIBLE_DEVICES="")
+        self.env["PATH"] = f"{Path(sys.executable).parent}:{self.env['PATH']}"
         self.started = []
 
     def start(self, *args, wrapper=(), **options):

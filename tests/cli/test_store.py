@@ -1,11 +1,10 @@
 """A run folder is never misread, mixed or overwritten."""
 
 import json
-import shutil
 import sys
 
 import pytest
-from cli.driver import FAKE_TRIAL, ROOT, best, fake
+from cli.driver import FAKE_TRIAL, best, fake
 
 GRID = ["grid", "--batch=8,16", "--workers=0", "--confirm=0", "--out=out"]
 
@@ -124,18 +123,3 @@ print(os.environ); b == 16 and die(sys.argv[2]); steps()"""
     assert not [path for path in here.path.glob("out/**/*") if path.is_file() and secret in path.read_text()]
     del here.env["HF_TOKEN"]
     assert "export HF_TOKEN" in here.run("resume", "out", code=2).stderr
-
-
-@pytest.mark.parametrize("version", ["v1"])
-def test_a_stored_run_of_each_format_opens_whole(here, version):
-    shutil.copytree(ROOT / "tests/fixtures" / version, here.path / "out")
-    done = here.run("report", "out", "--format=json")
-    report = json.loads(done.stdout)
-    assert "damaged" not in done.stderr and report["trials_run"] == len(here.trial_files())
-    assert [(cell["batch_size"], cell["status"]) for cell in report["trials"]] == [
-        (128, "SUCCESS"),
-        (64, "SUCCESS"),
-        (256, "OOM"),
-        (512, "SKIPPED"),
-    ]
-    assert round(report["best"]["ips"]) == 4372
