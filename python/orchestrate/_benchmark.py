@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import _gpu, _hardware, _steps
+from . import _hardware, _steps
+from ._shared import gpu
 from ._summary import Epoch, Summary, describe, summarise
 
 
@@ -26,11 +27,11 @@ class Benchmark:
         self.name = name
         switch = os.environ.get("ORCHESTRATE_BENCHMARK", "").lower()
         self._enabled = enabled and switch not in ("0", "false", "off")
-        self._synchronize = synchronize or _gpu.synchronize
+        self._synchronize = synchronize or gpu.synchronize
         self._epochs: list[Epoch] = []
         self._began: float | None = None
         self._batches = self._samples = 0
-        self._memory = _gpu.Memory()
+        self._peaks = gpu.Peaks()
         self._steps: _steps.Steps | None = None
 
     def start_epoch(self) -> None:
@@ -41,7 +42,7 @@ class Benchmark:
             raise RuntimeError("an epoch is already under way: call end_epoch() before start_epoch()")
         self._steps = _steps.claim(self.name)
         self._synchronize()
-        self._memory.read()
+        self._peaks.read()
         self._batches = self._samples = 0
         self._began = time.monotonic()
         if self._steps:
@@ -72,7 +73,7 @@ class Benchmark:
         ended = time.monotonic()
         self._epochs.append(Epoch(seconds=ended - self._began, batches=self._batches, samples=self._samples))
         self._began = None
-        self._memory.read()
+        self._peaks.read()
         if self._steps:
             self._steps.end_epoch(ended)
 
@@ -80,7 +81,9 @@ class Benchmark:
         """The figures of the epochs that have ended, or None if the benchmark is off."""
         if not self._enabled:
             return None
-        return summarise(self.name, self._epochs, self._memory.read(), _hardware.read())
+        return summarise(
+            self.name, self._epochs, {**self._peaks.read(), **gpu.memory_now()}, _hardware.read()
+        )
 
     def print_summary(self) -> None:
         """Prints the summary on stdout."""

@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from . import _gpu
+from ._shared.gpu import MIB, cuda
 
 
 def read() -> dict[str, Any]:
@@ -34,7 +34,7 @@ def read() -> dict[str, Any]:
         "logical_cores": len(values("processor")) or os.cpu_count(),
         "usable_cores": _usable_cores(),
         "ram_mb": _ram_mb(),
-        "shm_mb": round(shutil.disk_usage("/dev/shm").total / _gpu.MIB) if has_shm else None,
+        "shm_mb": round(shutil.disk_usage("/dev/shm").total / MIB) if has_shm else None,
         "open_files": int(open_files[1]) if open_files else None,
     }
 
@@ -77,23 +77,23 @@ def _ram_mb() -> int | None:
     sizes = [1024 * int(kb) for kb in re.findall(r"MemTotal:\s*(\d+)", _text("/proc/meminfo"))]
     sizes += [limit[0] for limit in _limits("memory", "memory.max", "memory.limit_in_bytes")]
     by_core = [mb * cores for mb in _granted("SLURM_MEM_PER_CPU") for cores in _granted("SLURM_CPUS_ON_NODE")]
-    sizes += [mb * _gpu.MIB for mb in _granted("SLURM_MEM_PER_NODE") or by_core]
-    return round(min(sizes) / _gpu.MIB) if sizes else None
+    sizes += [mb * MIB for mb in _granted("SLURM_MEM_PER_NODE") or by_core]
+    return round(min(sizes) / MIB) if sizes else None
 
 
 def _gpus() -> list[dict[str, Any]]:
-    cuda = _gpu.cuda()
+    module = cuda()
     return [
         {
             "name": gpu.name,
             "uuid": f"GPU-{gpu.uuid}" if hasattr(gpu, "uuid") else None,
             "compute_capability": f"{gpu.major}.{gpu.minor}",
-            "total_mb": round(gpu.total_memory / _gpu.MIB),
+            "total_mb": round(gpu.total_memory / MIB),
             # Asking torch would open a context on each GPU.
             "used_mb": None,
             "free_mb": None,
         }
-        for gpu in (map(cuda.get_device_properties, range(cuda.device_count())) if cuda else ())
+        for gpu in (map(module.get_device_properties, range(module.device_count())) if module else ())
     ]
 
 
@@ -102,10 +102,10 @@ def _driver() -> tuple[str | None, str | None]:
     with contextlib.suppress(OSError, AttributeError):
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
         if nvml.nvmlInit_v2() == 0:
-            version, cuda = ctypes.create_string_buffer(96), ctypes.c_int()
+            version, number = ctypes.create_string_buffer(96), ctypes.c_int()
             nvml.nvmlSystemGetDriverVersion(version, len(version))
-            nvml.nvmlSystemGetCudaDriverVersion(ctypes.byref(cuda))
+            nvml.nvmlSystemGetCudaDriverVersion(ctypes.byref(number))
             nvml.nvmlShutdown()
-            newest = f"{cuda.value // 1000}.{cuda.value % 1000 // 10}" if cuda.value else None
+            newest = f"{number.value // 1000}.{number.value % 1000 // 10}" if number.value else None
             return version.value.decode() or None, newest
     return None, None

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import json
 import os
 import sys
 import time
@@ -16,13 +15,12 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from . import _gpu
-from ._clock import Clock, Mark
+from ._shared import gpu, protocol
+from ._shared.clock import Clock, Mark
 
 _WRITE_EVERY = 0.05
 # The probe hands a step over from a thread of its own, within this time.
 _PROBE_LAG = 0.15
-_MEMORY_KEYS = ("peak_vram_mb", "peak_allocated_mb", "total_vram_mb")
 
 _claimed: tuple[str, Steps] | None = None
 
@@ -30,23 +28,16 @@ _claimed: tuple[str, Steps] | None = None
 def claim(name: str) -> Steps | None:
     """The process's steps, for benchmarks with the name of the first that started an epoch."""
     global _claimed
-    path = os.environ.get("ORCHESTRATE_EVENTS")
-    if path and _claimed is None:
-        _claimed = name, Steps(path)
+    if os.environ.get(protocol.EVENTS) and _claimed is None:
+        _claimed = name, Steps()
     return _claimed[1] if _claimed and _claimed[0] == name else None
 
 
-def _whole_number(variable: str) -> int:
-    value = os.environ.get(variable, "")
-    return int(value) if value.isdecimal() else 0
-
-
 class Steps:
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._clock, self._memory = Clock(), _gpu.Memory()
-        self._origin = float(os.environ.get("ORCHESTRATE_PROBE_ORIGIN", time.monotonic()))
-        self._rank = _whole_number("RANK")
+    def __init__(self) -> None:
+        self._clock, self._peaks = Clock(), gpu.Peaks()
+        self._origin = float(os.environ.get(protocol.ORIGIN, time.monotonic()))
+        self._rank = protocol.whole_number("RANK") or 0
         self._queue: deque[tuple[Mark, dict[str, Any]]] = deque()
         self._seen_by_probe: deque[Mapping[str, Any]] = deque(maxlen=100_000)
         self._epoch = -1
@@ -57,8 +48,8 @@ class Steps:
         if probe:
             probe.step_taker = self._seen_by_probe.append
         self._lag = _PROBE_LAG if probe and "torch" in sys.modules else 0.0
-        if (ranks := _whole_number("WORLD_SIZE")) > 1:
-            self._append([{"event": "facts", "world_size": ranks}])
+        if (ranks := protocol.whole_number("WORLD_SIZE") or 1) > 1:
+            protocol.append([{"event": "facts", "world_size": ranks}])
         atexit.register(self._finish)
 
     def start_epoch(self, now: float) -> None:
@@ -71,7 +62,9 @@ class Steps:
             step["paused"], self._paused = self._paused, 0.0
         if loss is not None:
             step["loss"] = loss
-        mark = self._clock.mark()
+        if self._clock.device is None and (device := gpu.fullest()) is not None:
+            self._clock.follow(device)
+        mark = self._clock.mark(exact=True)
         self._queue.append((mark, step))
         if mark.host - self._written >= _WRITE_EVERY:
             self._write(self._lag)
@@ -83,24 +76,22 @@ class Steps:
     def _finish(self) -> None:
         # After a CUDA error, the program's own traceback is the one to read.
         with contextlib.suppress(RuntimeError):
-            _gpu.synchronize()
+            gpu.synchronize()
             self._write(0.0)
 
     def _write(self, lag: float) -> None:
         self._written = time.monotonic()
+        self._clock.settle()
         lines = []
         while self._queue:
             mark, step = self._queue[0]
-            if "t" not in step and (reached := self._clock.reached(mark)) is not None:
-                step["t"] = reached - self._origin
-            if "t" not in step or (lag and self._origin + step["t"] > self._written - lag):
+            if mark.done is None or (lag and mark.done > self._written - lag):
                 break
             self._queue.popleft()
-            lines.append(self._completed(step))
+            lines.append(self._completed({"t": mark.done - self._origin, **step}))
         if lines:
-            memory = self._memory.read()
-            peaks = {key: memory[key] for key in _MEMORY_KEYS if key in memory}
-            self._append([{**line, **peaks} for line in lines])
+            peaks = self._peaks.read()
+            protocol.append({**line, **peaks} for line in lines)
 
     def _completed(self, step: dict[str, Any]) -> dict[str, Any]:
         """Adds what the probe saw up to the end of this step."""
@@ -121,8 +112,3 @@ class Steps:
         step["paused"] = max(step.get("paused", 0.0), known.get("paused", 0.0))
         # A launcher that sets no RANK leaves it to the probe to know.
         return {**known, **step, "rank": known.get("rank", self._rank)}
-
-    def _append(self, lines: list[dict[str, Any]]) -> None:
-        """One write, so that the lines of several ranks never mix. Training goes on if it fails."""
-        with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as file:
-            file.write("".join(json.dumps(line) + "\n" for line in lines).encode())

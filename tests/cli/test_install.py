@@ -1,6 +1,7 @@
 """`setup-worker`, with stand-ins for pip, cargo and the worker. scripts/check-install uses real ones."""
 
 import fcntl
+import glob
 import json
 import shutil
 import subprocess
@@ -220,7 +221,8 @@ def test_help_fits_a_screen_and_has_an_example(machine):
 
 def test_the_binary_carries_every_source_of_the_probe_and_no_bytecode(here):
     def files(folder, pattern):
-        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob(pattern)}
+        names = glob.glob(f"**/{pattern}", root_dir=folder, recursive=True)
+        return {name: (folder / name).read_bytes() for name in names}
 
     here.env["XDG_CACHE_HOME"] = str(here.path / "cache")
     here.run(*GRID, "--", "true", code=1)

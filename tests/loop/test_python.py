@@ -6,7 +6,8 @@ import types
 
 import pytest
 
-from orchestrate import Benchmark, _benchmark, _clock, _steps
+from orchestrate import Benchmark, _benchmark, _steps
+from orchestrate._shared import clock
 
 MIB = 1 << 20
 
@@ -27,8 +28,8 @@ class Cuda:
         self.now, self.waits = max(self.now, self.busy_until), self.waits + 1
 
     def Event(self, enable_timing):
-        event = types.SimpleNamespace(at=max(self.now, self.busy_until), synchronize=self.synchronize)
-        event.record = lambda stream: None
+        event = types.SimpleNamespace(synchronize=self.synchronize)
+        event.record = lambda stream: setattr(event, "at", max(self.now, self.busy_until))
         event.query = lambda: event.at <= self.now
         event.elapsed_time = lambda later: 1000 * (later.at - event.at)
         return event
@@ -36,10 +37,14 @@ class Cuda:
     def get_device_properties(self, device):
         return types.SimpleNamespace(name="Pretend", uuid="aa", major=9, minor=0, total_memory=1000 * MIB)
 
+    def memory_stats_as_nested_dict(self, device):
+        peaks = {"reserved_bytes": self.peak, "allocated_bytes": 200}
+        return {name: {"all": {"peak": peak * MIB * device}} for name, peak in peaks.items()}
+
     def __getattr__(self, name):
         values = {"is_initialized": True, "device_count": 2, "current_stream": "stream"}
         sizes = {"max_memory_reserved": self.peak, "memory_reserved": 250, "memory_allocated": 50}
-        return lambda device=0: values.get(name) or sizes.get(name, 200) * MIB * device
+        return lambda device=0: values.get(name) or sizes[name] * MIB * device
 
 
 @pytest.fixture
@@ -47,7 +52,7 @@ def cuda(monkeypatch):
     cuda = Cuda()
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
     monkeypatch.delitem(sys.modules, "orchestrate_probe.events", raising=False)
-    for module in (_benchmark, _clock, _steps):
+    for module in (_benchmark, clock, _steps):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: cuda.now))
     monkeypatch.setattr(_steps, "_claimed", None)
     monkeypatch.setattr(_steps, "atexit", types.SimpleNamespace(register=lambda finish: None))

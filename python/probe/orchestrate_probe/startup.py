@@ -8,28 +8,26 @@ import sys
 import time
 
 from . import events, hooks
-
-# The first interpreter of a trial sets this, so that all its ranks count time from the same moment.
-_ORIGIN = "ORCHESTRATE_PROBE_ORIGIN"
+from .shared import protocol
 
 
 def start() -> None:
     """Acts on `ORCHESTRATE_PROBE`. Ends the process rather than let it run without promised protection."""
     try:
-        orders = json.loads(os.environ["ORCHESTRATE_PROBE"])
+        orders = json.loads(os.environ[protocol.PROBE])
         protect, self_reporting = orders.get("protect", True), orders.get("self_reporting", False)
         if protect:
             from . import guard
 
             guard.install(
-                scratch=os.environ["ORCHESTRATE_SCRATCH"],
+                scratch=os.environ[protocol.SCRATCH],
                 run_dir=orders["run_dir"],
                 self_reporting=self_reporting,
             )
     except Exception as error:
         print(f"orchestrate: the probe cannot protect your files: {error!r}", file=sys.stderr, flush=True)
         os._exit(1)
-    origin = float(os.environ.setdefault(_ORIGIN, repr(time.monotonic())))
+    origin = float(os.environ.setdefault(protocol.ORIGIN, repr(time.monotonic())))
 
     def measure(_torch: object) -> None:
         try:

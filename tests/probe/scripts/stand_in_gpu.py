@@ -5,7 +5,8 @@ import os
 import types
 
 import torch
-from orchestrate_probe.measure import clock, reporter
+from orchestrate_probe.measure import reporter
+from orchestrate_probe.shared import clock
 
 MIB = 1 << 20
 
@@ -37,6 +38,7 @@ class Gpu:
                 return (later.at - self.at) * 1000
 
         torch.cuda.Event = Event
+        torch.cuda.is_initialized = lambda: True
         torch.cuda.current_stream = lambda device: "stream"
         torch.cuda.get_device_properties = lambda device: types.SimpleNamespace(total_memory=1000 * MIB)
         torch.cuda.memory_stats_as_nested_dict = lambda device: {
@@ -48,7 +50,7 @@ class Gpu:
         self.reporter = reporter.Reporter(origin=100.0)
         # The test flushes, in place of the thread.
         self.reporter._started = True
-        self.reporter.clock.follow(torch.device("cuda", 0))
+        self.reporter.clock.follow(0)
 
     def step(self, waits, launches, computes, loss=None):
         """The host waits for data and queues the work; the GPU takes `computes` seconds over it."""
@@ -66,7 +68,7 @@ class Gpu:
         gpu = self
 
         class Loss:
-            is_cpu, device = False, torch.device("cuda", 0)
+            is_cpu, is_cuda, device = False, True, torch.device("cuda", 0)
 
             def to(self, device, non_blocking):
                 assert non_blocking

@@ -75,9 +75,10 @@ def _rehearse() -> None:
     if child == 0:
         try:
             signal.alarm(_REHEARSAL_SECONDS)
-            torch = sys.modules["torch"]
-            torch.ones(1 << 20).exp().sum()
-            os._exit(int(torch.cuda._is_in_bad_fork()))
+            from ..torch_internals import cuda_is_lost_to_fork
+
+            sys.modules["torch"].ones(1 << 20).exp().sum()
+            os._exit(int(cuda_is_lost_to_fork()))
         finally:
             os._exit(1)
     if os.waitpid(child, 0)[1] != 0:

@@ -40,7 +40,8 @@ def install(scratch: str, run_dir: str, self_reporting: bool) -> None:
     def start(_module: object = None) -> None:
         if overlay.active is None or overlay.active.given_scratch != scratch:
             overlay.active = overlay.Overlay(scratch, run_dir)
-            when_imported("torch", script_caches.keep_when_training_begins)
+            notes = overlay.active.notes
+            when_imported("torch", lambda torch: script_caches.keep_when_training_begins(notes, torch))
 
     if self_reporting:
         for framework in ("torch", "jax", "tensorflow"):

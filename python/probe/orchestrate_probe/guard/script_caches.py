@@ -95,7 +95,7 @@ class Notes:
             _keep(self._view, choose(changes, sought, unfinished, os.getcwd()))
 
 
-def keep_when_training_begins(torch: Any) -> None:
+def keep_when_training_begins(notes: Notes, torch: Any) -> None:
     backward = torch.autograd.backward
     waiting = True
 
@@ -107,18 +107,15 @@ def keep_when_training_begins(torch: Any) -> None:
                 torch.autograd.backward = backward
             # Under torch.compile, the work of keeping files must not be traced.
             dynamo = sys.modules.get("torch._dynamo")
-            (dynamo.disable(_end_set_up) if dynamo else _end_set_up)()
+            (dynamo.disable(_end_set_up) if dynamo else _end_set_up)(notes)
         return backward(*args, **keys)
 
     torch.autograd.backward = disguise(first_backward, backward)
 
 
-def _end_set_up() -> None:
-    from .overlay import active
-
+def _end_set_up(notes: Notes) -> None:
     try:
-        if active is not None:
-            active.notes.end_set_up()
+        notes.end_set_up()
     except OSError as failure:
         emit("warning", message=f"the cache that the script built could not be kept: {failure}")
 

@@ -1,5 +1,8 @@
 """Turns what a PyTorch script does into step events. Imported only once the script has imported torch.
 
-`instrument` patches torch and tells `tracker` what happens. That decides what a step is, and hands each
-to `reporter`, which writes it once `clock` knows when the GPU finished it.
+instrument        patches torch, and tells the tracker what the script does
+tracker           decides where a step ends, from `updates` (the optimizers) and `feed` (the batches)
+timer, pauses     account for the step's time
+reporter          writes the step once the GPU has finished it
+loaders, guess    find the training loader, and set its `options`
 """

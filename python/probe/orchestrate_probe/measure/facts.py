@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from ..shared import gpu, protocol
 from ..versions import cudnn
-from . import batches, memory
+from . import batches
 from .passes import Pass
 from .reporter import Reporter
 from .shield import warn
@@ -21,7 +21,7 @@ class Facts:
 
     def __init__(self, reporter: Reporter, forced: Mapping[str, Any]) -> None:
         self.rank = 0
-        self.asked_batch = int(os.environ.get("ORCHESTRATE_BATCH") or 1)
+        self.asked_batch = protocol.whole_number(protocol.BATCH) or 1
         self._reporter = reporter
         self._forced = forced
         self._known: dict[str, Any] = {}
@@ -30,7 +30,7 @@ class Facts:
 
     def model_loaded(self) -> None:
         if "model_vram_mb" not in self._known:
-            self._tell(model_vram_mb=memory.allocated_mb())
+            self._tell(model_vram_mb=gpu.memory_now().get("allocated_mb"))
 
     def model_called(self, model: Any, inputs: Any) -> None:
         """The first forward pass of training is about to run, and may not survive."""
@@ -38,18 +38,18 @@ class Facts:
         self.model_loaded()
         self._count(model.parameters())
 
-    def optimizer(self, parameters: list[Any], device: Any) -> None:
+    def optimizer(self, parameters: list[Any], device: str) -> None:
         """An optimizer has taken its first step."""
-        world_size = int(os.environ.get("WORLD_SIZE") or 1)
-        self.rank = int(os.environ.get("RANK") or 0) if world_size > 1 else 0
+        world_size = protocol.whole_number("WORLD_SIZE") or 1
+        self.rank = (protocol.whole_number("RANK") or 0) if world_size > 1 else 0
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             self.rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
-        if device.type == "cuda":
+        if device == "cuda":
             found = {"cuda": torch.version.cuda, "cudnn": _cudnn_version()}
             versions.update({name: str(version) for name, version in found.items() if version})
         self._count(parameters)
-        self._tell(world_size=world_size, device=device.type, versions=versions)
+        self._tell(world_size=world_size, device=device, versions=versions)
 
     def loader(self, source: Pass, batch_size: int) -> None:
         """The training loader has delivered `batch_size` samples at once."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -11,14 +10,16 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, get_worker_info
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from .. import hooks
+from .. import torch_internals
+from ..torch_internals import LoaderIterator
 from . import options
+from .feed import Feed
 from .loaders import Loaders
 from .passes import Pass
 from .shield import leave_uncompiled, replace, shielded
 from .tracker import Tracker
+from .updates import Updates
 
 _PASS = "_orchestrate_pass"
 
@@ -26,7 +27,14 @@ _PASS = "_orchestrate_pass"
 def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[], float]) -> None:
     """Starts measuring, with the `forced` options on the training loader and times counted from `origin`."""
     tracker = Tracker(Loaders(forced), origin, saving_seconds)
-    os.register_at_fork(after_in_child=tracker.forked)
+    inherited = []
+
+    def start_afresh() -> None:
+        """A child has none of the parent's threads, and may not free its CUDA events."""
+        inherited.append(dict(vars(tracker)))
+        Tracker.__init__(tracker, tracker.loaders, origin, saving_seconds)
+
+    os.register_at_fork(after_in_child=start_afresh)
     capture = _watch_cuda_graphs(tracker)
     _watch_loaders(tracker)
     _watch_backward(tracker, capture)
@@ -38,11 +46,11 @@ def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[
 
 def _watch_loaders(tracker: Tracker) -> None:
     construct, iterate = DataLoader.__init__, DataLoader.__iter__
-    fetch, next_index = _BaseDataLoaderIter.__next__, _BaseDataLoaderIter._next_index
+    fetch, next_index = LoaderIterator.__next__, getattr(LoaderIterator, torch_internals.DRAWS_INDICES)
     legal_arguments, built = shielded(options.legal_arguments), shielded(tracker.loaders.built)
-    pass_starts, pass_started = shielded(tracker.pass_starts), shielded(tracker.pass_started)
-    fetch_starts, fetched = shielded(tracker.fetch_starts), shielded(tracker.fetched)
-    pass_ends, ask = shielded(tracker.pass_ends), shielded(Pass.ask)
+    pass_starts, pass_started = shielded(tracker.pass_starts), shielded(Feed.pass_started)
+    fetch_starts, fetched = shielded(Feed.fetch_starts), shielded(Feed.fetched)
+    pass_ends, ask = shielded(Feed.pass_ends), shielded(Pass.ask)
     # An iterator asks for its first indices while it is being built or reset, before it is returned.
     starting: dict[int, Pass | None] = {}
 
@@ -61,43 +69,43 @@ def _watch_loaders(tracker: Tracker) -> None:
         finally:
             starting.pop(id(self), None)
         if source is not None:
-            pass_started(source)
+            pass_started(tracker.feed, source)
         return iterator
 
     def attach_in(method: str) -> None:
-        original = getattr(_BaseDataLoaderIter, method)
+        original = getattr(LoaderIterator, method)
 
-        @replace(_BaseDataLoaderIter, method)
+        @replace(LoaderIterator, method)
         def _attach(self: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
             vars(self)[_PASS] = starting.get(id(loader))
             original(self, loader, *args, **kwargs)
 
-    attach_in("__init__")
-    attach_in("_reset")
+    for method in torch_internals.STARTS_PASS:
+        attach_in(method)
 
-    @replace(_BaseDataLoaderIter, "_next_index")
+    @replace(LoaderIterator, torch_internals.DRAWS_INDICES)
     def _next_index(self: Any) -> Any:
         indices = next_index(self)
         source = vars(self).get(_PASS)
         return indices if source is None or (chosen := ask(source, indices)) is None else chosen
 
-    @replace(_BaseDataLoaderIter, "__next__")
+    @replace(LoaderIterator, "__next__")
     def _fetch(self: Any) -> Any:
         source = vars(self).get(_PASS)
         if source is None:
             return fetch(self)
-        if source.superseded is not None:
-            if source.successor is None:
-                getattr(self, "_shutdown_workers", tuple)()
-                source.successor = _iterate(source.superseded)
-            return next(source.successor)
-        start = fetch_starts(source, self)
+        if source.restart_on is not None:
+            if source.restarted is None:
+                torch_internals.stop_workers(self)
+                source.restarted = _iterate(source.restart_on)
+            return next(source.restarted)
+        start = fetch_starts(tracker.feed, source, self)
         try:
             batch = fetch(self)
         except StopIteration:
-            pass_ends(source, start)
+            pass_ends(tracker.feed, source, start)
             raise
-        fetched(source, batch, start)
+        fetched(tracker.feed, source, batch, start)
         return batch
 
 
@@ -119,7 +127,7 @@ def _watch_cuda_graphs(tracker: Tracker) -> _Capture:
     def replayed(optimizers: list[Any]) -> None:
         tracker.backward(None)
         for optimizer in optimizers:
-            tracker.update_starts()
+            tracker.updates.starts()
             tracker.update_ends(optimizer)
 
     def release() -> None:
@@ -179,7 +187,7 @@ def _watch_optimizers(tracker: Tracker, capture: _Capture) -> None:
     @shielded
     def before_step(*_: Any) -> None:
         if not capture.active:
-            tracker.update_starts()
+            tracker.updates.starts()
 
     @shielded
     def after_step(optimizer: Any, *_: Any) -> None:
@@ -201,23 +209,16 @@ def _watch_optimizers(tracker: Tracker, capture: _Capture) -> None:
             after_step(self)
             return result
 
+    def wrap_steps() -> None:
+        for owner in vars(torch.optim).values():
+            if isinstance(owner, type) and issubclass(owner, torch.optim.Optimizer):
+                wrap_step(owner)
+
     @shielded
-    def outlast_compiler(dynamo: Any) -> None:
-        patcher = dynamo.eval_frame.TorchPatcher
-        patch = patcher.patch
+    def outlast_compiler() -> None:
+        torch_internals.after_optimizer_hooks_are_stripped(wrap_steps)
 
-        @functools.cache
-        def patch_then_wrap() -> None:
-            patch()
-            for owner in vars(torch.optim).values():
-                if isinstance(owner, type) and issubclass(owner, torch.optim.Optimizer):
-                    wrap_step(owner)
-
-        patcher.patch = staticmethod(patch_then_wrap)
-
-    # In early releases, compiling anything strips the hooks from all of torch's optimizers.
-    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
-        hooks.when_imported("torch._dynamo", outlast_compiler)
+    torch_internals.when_compiler_loads(outlast_compiler)
     _watch_scaler(tracker, capture, before_step, after_step)
 
 
@@ -225,12 +226,12 @@ def _watch_scaler(
     tracker: Tracker, capture: _Capture, before_step: Callable[..., Any], after_step: Callable[..., Any]
 ) -> None:
     scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
-    scale, step, loss_scaled = scaler.scale, scaler.step, shielded(tracker.loss_scaled)
+    scale, step, loss_scaled = scaler.scale, scaler.step, shielded(Updates.loss_scaled)
 
     @replace(scaler, "scale")
     def _scale(self: Any, outputs: Any) -> Any:
         if not capture.active:
-            loss_scaled(outputs)
+            loss_scaled(tracker.updates, outputs)
         return scale(self, outputs)
 
     @replace(scaler, "step")
@@ -256,8 +257,8 @@ def _watch_first_forward(tracker: Tracker) -> None:
     handle = torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
 
     @shielded
-    def remove_before_compiling(dynamo: Any) -> None:
-        context = dynamo.eval_frame.OptimizeContext
+    def remove_before_compiling() -> None:
+        context = torch_internals.compile_context()
         construct = context.__init__
 
         @replace(context, "__init__")
@@ -265,14 +266,14 @@ def _watch_first_forward(tracker: Tracker) -> None:
             handle.remove()
             construct(*args, **kwargs)
 
-    hooks.when_imported("torch._dynamo", remove_before_compiling)
+    torch_internals.when_compiler_loads(remove_before_compiling)
 
 
 def _watch_eval_mode(tracker: Tracker) -> None:
     """`model.eval()` shows an evaluation that has no loader, or that turns gradients off batch by batch."""
     module = torch.nn.Module
     set_to_eval, train = module.eval, module.train
-    set_to_train = shielded(tracker.model_set_to_train)
+    set_to_train = shielded(lambda: tracker.timer.pauses.end(tracker.timer.step))
     compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
     @shielded

@@ -23,10 +23,8 @@ class Role:
         self.site = site
         # An optimizer has stepped on its batches.
         self.proven = False
-        # It was read to its end, and nothing was learnt from it.
-        self.idled = False
-        # One rank reads the batches of all.
-        self.dispatched = False
+        self.read_without_training = False
+        self.reads_for_all_ranks = False
 
 
 class Loaders:
@@ -109,7 +107,7 @@ class Loaders:
                 role = self._roles.get(vars(original).get("base_dataloader", original))
                 if role is not None:
                     builder = type(stack[0].variables.get("self"))
-                    role.dispatched = builder.__name__ == "DataLoaderDispatcher"
+                    role.reads_for_all_ranks = builder.__name__ == "DataLoaderDispatcher"
                     if "_orchestrate_own" in vars(original):
                         vars(loader)["_orchestrate_own"] = role.own
                     return role
@@ -123,7 +121,7 @@ class Loaders:
     def _trains(self, role: Role) -> bool:
         if role.proven or role.score >= guess.CONFIDENT:
             return True
-        if role.score < 0 or (role.idled and self.any_proven):
+        if role.score < 0 or (role.read_without_training and self.any_proven):
             return False
         if role.score > 0 or role.site in self._training_sites:
             return True

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.utils import data
 
+from .. import torch_internals
 from .shield import warn
 
-_CONTEXT = "_DataLoader__multiprocessing_context"
 # The options that need workers, and what they must be without any.
-_WITHOUT_WORKERS = {"prefetch_factor": None, "persistent_workers": False, "timeout": 0, _CONTEXT: None}
+_WITHOUT_WORKERS = {
+    "prefetch_factor": None,
+    "persistent_workers": False,
+    "timeout": 0,
+    torch_internals.WORKER_CONTEXT: None,
+}
 _WHOLE_DATASET = {"RandomSampler", "SeedableRandomSampler", "SequentialSampler", "DistributedSampler"}
 _PLAIN_BATCHING = {"BatchSampler", "BatchSamplerShard", "_RepeatSampler"}
 
@@ -48,7 +53,7 @@ def write(loader: Any, options: Mapping[str, Any]) -> bool:
         if attributes["batch_size"] is not None and not _sampler_batches(loader):
             attributes["batch_size"] = options["batch_size"]
     # Persistent workers belong to the old options.
-    attributes["_iterator"] = None
+    torch_internals.drop_persistent_workers(loader)
     return True
 
 
@@ -78,19 +83,15 @@ def streams(loader: Any) -> bool:
     return isinstance(loader.dataset, data.IterableDataset)
 
 
-def length(sized: Any) -> int | None:
+def length(sized: Any, measure: Callable[[Any], int] = len) -> int | None:
     try:
-        return len(sized)
+        return measure(sized)
     except (TypeError, NotImplementedError):
         return None
 
 
 def epoch_batches(loader: Any) -> int | None:
-    """`len(loader)`, without arming the warning that torch ties to it for a streamed dataset."""
-    armed = vars(loader).get("_IterableDataset_len_called")
-    batches = length(loader)
-    vars(loader)["_IterableDataset_len_called"] = armed
-    return batches
+    return length(loader, torch_internals.loader_length)
 
 
 def rank_samples(loader: Any) -> int | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import time
 import weakref
 from collections import deque
 from typing import Any, NamedTuple
 
+from ..shared import protocol
+from ..shared.clock import Mark
 from . import batches, options
-from .clock import Mark
 from .loaders import Role
 from .shield import warn
 
@@ -41,14 +41,14 @@ class Pass:
         self.reads_ahead: int | None = None
         self.exhausted = False
         self.with_gradients = True
-        # Set when it turns out to train with the wrong options; `successor` then delivers in its place.
-        self.superseded: Any = None
-        self.successor: Any = None
+        # The loader, once this turns out to train with the wrong options. `restarted` then delivers instead.
+        self.restart_on: Any = None
+        self.restarted: Any = None
         self._streamed = options.streams(loader)
         self._asked: deque[int | None] = deque()
         self._first: list[float] = []
-        seed = os.environ.get("ORCHESTRATE_SEED", "")
-        self._rotation = options.rotation(loader, int(seed)) if trains and seed.isdigit() else None
+        seed = protocol.whole_number(protocol.SEED)
+        self._rotation = options.rotation(loader, seed) if trains and seed is not None else None
 
     def ask(self, indices: Any) -> Any:
         """Notes the indices of a batch to come, and returns those to load."""
@@ -82,15 +82,3 @@ class Pass:
                 "split it by torch.utils.data.get_worker_info() before you use more than one worker"
             )
         self._first = fingerprint
-
-
-def ready_batches(iterator: Any) -> int | None:
-    """The batches that the workers have finished and the script has not taken. None without workers."""
-    queue = getattr(iterator, "_data_queue", None)
-    if queue is None:
-        return None
-    try:
-        out_of_turn = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
-        return max(0, int(out_of_turn + queue.qsize()))
-    except (AttributeError, NotImplementedError):
-        return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from .clock import Mark
+from ..shared.clock import Mark
 from .reporter import Reporter, Step
 
 _SIGN_OF_LIFE_EVERY = 1.0

@@ -6,13 +6,13 @@ import atexit
 import json
 import os
 import re
-import sys
 from collections import defaultdict
 from typing import Any
 
 import torch
 
-from .. import events
+from .. import events, torch_internals
+from ..shared import protocol
 from .shield import shielded, warn
 
 # Annotations, calls into CUDA and the profiler's own overhead are in the trace too.
@@ -24,12 +24,12 @@ class Profiler:
     """Does nothing unless the trial is there to be profiled."""
 
     def __init__(self) -> None:
-        self._orders: dict[str, Any] = json.loads(os.environ.get("ORCHESTRATE_PROFILE") or "{}")
+        self._orders: dict[str, Any] = json.loads(os.environ.get(protocol.PROFILE) or "{}")
         self._running: Any = None
         self._steps = 0
         self._compiled_before = 0
 
-    def step_ended(self, number: int, rank: int, gpu: Any) -> None:
+    def step_ended(self, number: int, rank: int, gpu: int | None) -> None:
         if not self._orders or rank:
             return
         if number == self._orders["skip"]:
@@ -39,7 +39,7 @@ class Profiler:
             if self._steps == self._orders["steps"]:
                 self._stop()
 
-    def _start(self, gpu: Any) -> None:
+    def _start(self, gpu: int | None) -> None:
         kinds = torch.profiler.ProfilerActivity
         if gpu is not None:
             torch.cuda.synchronize(gpu)
@@ -48,18 +48,17 @@ class Profiler:
             record_shapes=self._orders["shapes"],
             profile_memory=self._orders["memory"],
             with_stack=self._orders["stacks"],
-            # Without this, operators come without their stacks.
-            experimental_config=torch._C._profiler._ExperimentalConfig(verbose=self._orders["stacks"]),
+            experimental_config=torch_internals.profiler_config(self._orders["stacks"]),
         )
         profile.start()
-        self._running, self._compiled_before = profile, _compiled_graphs()
+        self._running, self._compiled_before = profile, torch_internals.compiled_graphs()
         atexit.register(shielded(self._stop))
 
     def _stop(self) -> None:
         profile, self._running = self._running, None
         if profile is not None:
             profile.stop()
-            if _compiled_graphs() > self._compiled_before:
+            if torch_internals.compiled_graphs() > self._compiled_before:
                 warn("torch.compile was at work in the profiled steps, so their CPU times are not typical")
             if self._steps:
                 events.emit("profile", steps=self._steps, **summarise(profile.events(), self._orders))
@@ -95,11 +94,6 @@ def summarise(trace: Any, orders: dict[str, Any]) -> dict[str, Any]:
     return {"gpu_ms": gpu_ms or None, "cpu_ms": cpu_ms, "operations": top}
 
 
-def _compiled_graphs() -> int:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
-
-
 def _on_gpu(event: Any, figure: str) -> float:
     # Before torch 2.4 these were named for CUDA.
     value = getattr(event, f"self_device_{figure}", None)
@@ -108,5 +102,5 @@ def _on_gpu(event: Any, figure: str) -> float:
 
 def _frames(stack: Any) -> tuple[str, ...]:
     """The innermost frames that are neither torch's nor the probe's."""
-    foreign = re.compile(r"<|nn\.Module|(.*/)?(torch|orchestrate_probe)/")
-    return tuple([frame[-200:] for frame in stack if not foreign.match(frame)][:_MOST_FRAMES])
+    not_the_scripts = re.compile(r"<|nn\.Module|(.*/)?(torch|orchestrate_probe)/")
+    return tuple([frame[-200:] for frame in stack if not not_the_scripts.match(frame)][:_MOST_FRAMES])

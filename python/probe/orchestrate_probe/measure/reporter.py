@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from .. import events
-from .clock import Clock, Mark
-from .memory import Peaks, current_gpu
+from ..shared.clock import Clock, Mark
+from ..shared.gpu import Peaks
 from .shield import shielded
 
 _FLUSH_EVERY = 0.05
@@ -44,7 +44,7 @@ class Reporter:
 
     def __init__(self, origin: float) -> None:
         self.clock = Clock()
-        self.peaks = Peaks()
+        self._peaks = Peaks()
         # Held while writing. Whoever else holds it keeps this thread away from CUDA.
         self.lock = threading.RLock()
         self._origin = self._previous = origin
@@ -62,7 +62,7 @@ class Reporter:
         copying = False
         if loss is not None and loss.is_cpu:
             step.loss = loss.item()
-        elif loss is not None and due and loss.device == self.clock.device:
+        elif loss is not None and due and loss.is_cuda and loss.device.index == self.clock.device:
             # The copy is queued like a kernel, and is read only after the mark behind it has passed.
             step.loss, self._loss_read, copying = loss.to("cpu", non_blocking=True), now, True
         step.end = self.clock.mark(exact=copying)
@@ -72,13 +72,21 @@ class Reporter:
         """Queues an event behind the steps before it."""
         self._add({"event": event, **keys})
 
+    def reset_peaks(self) -> None:
+        """Starts the memory keys again, after steps at another batch size."""
+        with self.lock:
+            if self.clock.device is not None:
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats(self.clock.device)
+            self._peaks = Peaks()
+
     def finish(self, failed: bool = False) -> None:
         """Writes all that is left, and a last reading of the memory."""
         with self.lock:
             try:
                 self._flush(wait=True)
             finally:
-                memory = self.peaks.read(self.clock.device or current_gpu())
+                memory = self._peaks.read(self.clock.device)
                 if memory or failed:
                     events.emit("memory", **memory)
 
@@ -127,7 +135,7 @@ class Reporter:
         due = self._steps <= _EARLY_STEPS or now - self._memory_read > _MEMORY_EVERY
         if lines and (due or any("event" in line for line in lines)):
             self._memory_read = now
-            memory = self.peaks.read(self.clock.device or current_gpu())
+            memory = self._peaks.read(self.clock.device)
             for line in lines:
                 line.update(memory)
         events.append(lines)

@@ -6,13 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from .. import events, hooks
+from .. import events, torch_internals
+from ..torch_internals import set_compiler
 
 _said: set[str] = set()
 _uncompiled: set[object] = set()
-_set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
 
 
 def warn(message: str) -> None:
@@ -27,16 +25,16 @@ def shielded(observer: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any) -> Any:
         # What `torch.compiler.disable` does, at a fraction of its cost and without importing the compiler.
-        compiler = _set_compiler(None)
+        compiler = set_compiler(None)
         try:
             return observer(*args)
         except Exception as error:
             warn(f"the probe failed in {observer.__name__}, so figures may be missing: {error!r}")
             return None
         finally:
-            _set_compiler(compiler)
+            set_compiler(compiler)
 
-    vars(call)["_torchdynamo_disable"] = True
+    torch_internals.never_trace(call)
     leave_uncompiled(call)
     return call
 
@@ -55,12 +53,12 @@ def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], Any]:
 def leave_uncompiled(function: Callable[..., Any]) -> None:
     """Skips this one frame. What it calls is compiled as it would have been."""
 
-    def skip(dynamo: Any) -> None:
+    def skip() -> None:
         try:
-            dynamo.eval_frame.skip_code(function.__code__)
+            torch_internals.skip_frame(function)
         except Exception as error:
             warn(f"the probe cannot hide from torch.compile, which may recompile: {error!r}")
 
     if function.__code__ not in _uncompiled:
         _uncompiled.add(function.__code__)
-        hooks.when_imported("torch._dynamo", skip)
+        torch_internals.when_compiler_loads(skip)

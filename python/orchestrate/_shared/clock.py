@@ -6,7 +6,7 @@ import time
 from collections import deque
 from typing import Any
 
-import torch
+from .gpu import cuda
 
 # A GPU this close behind the host is waiting for it, and the host's own time will do...
 _CLOSE_BEHIND = 0.001
@@ -26,10 +26,10 @@ class Mark:
 
 
 class Clock:
-    """Makes marks on the training thread, and settles them on the reporter's."""
+    """Makes marks on the training thread. Another thread may settle them."""
 
     def __init__(self) -> None:
-        self.device: Any = None
+        self.device: int | None = None
         self._unsettled: deque[Mark] = deque()
         self._spare: list[Any] = []
         self._reference: Any = None
@@ -37,10 +37,10 @@ class Clock:
         self._last_recorded = 0.0
         self._lag = 0.0
 
-    def follow(self, device: Any) -> None:
+    def follow(self, device: int) -> None:
         """Times marks on this GPU from now on. Waits for it this once, to line the two clocks up."""
-        event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(device))
+        event = cuda().Event(enable_timing=True)
+        event.record(cuda().current_stream(device))
         event.synchronize()
         self._reference, self._reference_time = event, time.monotonic()
         self._lag = 1.0
@@ -54,8 +54,8 @@ class Clock:
         if not exact and self._lag < _CLOSE_BEHIND and mark.host - self._last_recorded < _CHECK_EVERY:
             return mark
         mark.done = None
-        mark.event = self._spare.pop() if self._spare else torch.cuda.Event(enable_timing=True)
-        mark.event.record(torch.cuda.current_stream(self.device))
+        mark.event = self._spare.pop() if self._spare else cuda().Event(enable_timing=True)
+        mark.event.record(cuda().current_stream(self.device))
         self._last_recorded = mark.host
         self._unsettled.append(mark)
         return mark

@@ -1,0 +1,103 @@
+"""Every private name of torch that the probe uses. Import it only once the script has imported torch.
+
+tests/probe/test_torch_internals.py tries each on the oldest and the newest torch.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import hooks
+
+# The compiler
+
+# Sets the function that compiles frames, or None, and returns the one before.
+set_compiler = torch._C._dynamo.eval_frame.set_eval_frame
+
+
+def when_compiler_loads(callback: Callable[[], object]) -> None:
+    hooks.when_imported("torch._dynamo", lambda _: callback())
+
+
+def never_trace(function: Callable[..., Any]) -> None:
+    """Makes the compiler end its graph at a call of `function`. torch 2.0 does so only at `set_compiler`."""
+    vars(function)["_torchdynamo_disable"] = True
+
+
+def skip_frame(function: Callable[..., Any]) -> None:
+    torch._dynamo.eval_frame.skip_code(function.__code__)
+
+
+def compile_context() -> Any:
+    """The class of which `torch.compile` makes an instance, before anything is traced."""
+    return torch._dynamo.eval_frame.OptimizeContext
+
+
+def after_optimizer_hooks_are_stripped(callback: Callable[[], object]) -> None:
+    """Before torch 2.4, compiling anything strips the hooks from all of torch's optimizers."""
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 4):
+        patcher = torch._dynamo.eval_frame.TorchPatcher
+        patch = patcher.patch
+        patcher.patch = staticmethod(functools.cache(lambda: (patch(), callback())))
+
+
+def compiled_graphs() -> int:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
+
+
+# Loaders
+
+LoaderIterator = torch.utils.data.dataloader._BaseDataLoaderIter
+# Its methods that take the loader and start a pass, and the one that draws a batch's indices.
+STARTS_PASS = ("__init__", "_reset")
+DRAWS_INDICES = "_next_index"
+# Where a loader keeps its `multiprocessing_context`.
+WORKER_CONTEXT = "_DataLoader__multiprocessing_context"
+
+
+def stop_workers(iterator: Any) -> None:
+    if hasattr(iterator, "_shutdown_workers"):
+        iterator._shutdown_workers()
+
+
+def drop_persistent_workers(loader: Any) -> None:
+    vars(loader)["_iterator"] = None
+
+
+def loader_length(loader: Any) -> int:
+    """`len(loader)`, without arming the warning that torch ties to it for a streamed dataset."""
+    armed = vars(loader).get("_IterableDataset_len_called")
+    try:
+        return len(loader)
+    finally:
+        vars(loader)["_IterableDataset_len_called"] = armed
+
+
+def ready_batches(iterator: Any) -> int | None:
+    """The batches that the workers have finished and the script has not taken. None without workers."""
+    queue = getattr(iterator, "_data_queue", None)
+    if queue is None:
+        return None
+    try:
+        out_of_turn = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
+        return max(0, int(out_of_turn + queue.qsize()))
+    except (AttributeError, NotImplementedError):
+        return None
+
+
+# The rest
+
+
+def profiler_config(stacks: bool) -> Any:
+    """Without this, operators come without their stacks."""
+    return torch._C._profiler._ExperimentalConfig(verbose=stacks)
+
+
+def cuda_is_lost_to_fork() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
