@@ -148,7 +148,9 @@ def test_a_missing_worker_is_built_once_from_sources_that_cargo_accepts(machine)
     assert machine.calls() == [{"tool": "cargo", "libtorch": torch}]
     assert machine.libtorch_of_a_grid() == Path(torch) and not (machine.home / "build").exists()
     metadata = ["cargo", "metadata", "--no-deps", "--offline", "--format-version=1"]
-    (package,) = json.loads(subprocess.check_output(metadata, cwd=machine.path / "calls.sources"))["packages"]
+    found = json.loads(subprocess.check_output(metadata, cwd=machine.path / "calls.sources"))["packages"]
+    protocol, package = sorted(found, key=lambda package: package["name"])
+    assert protocol["name"] == "orchestrate-protocol"
     assert package["name"] == "orchestrate-worker"
     assert [needed["name"] for needed in package["dependencies"] if "path" in needed] == []
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// Values of the axes beyond batch and workers, by name.
@@ -44,7 +45,6 @@ impl Cell {
 pub fn describe_axes(axes: &Axes) -> String {
     axes.iter()
         .map(|(name, value)| format!("{name}={value}"))
-        .collect::<Vec<_>>()
         .join(", ")
 }
 

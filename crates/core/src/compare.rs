@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 
+use orchestrate_protocol::status::Status;
 use serde::Serialize;
 
 use crate::cell::Cell;
+use crate::outcome::Outcome;
 use crate::rank::{Report, Row};
 use crate::stats::mean;
-use crate::trial::{Outcome, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Standards {
@@ -59,7 +60,7 @@ impl Shift {
         let own = |side: &Outcome| Some(side.ips_width()? / 2.0);
         let margin = |side: &Outcome| own(side).unwrap_or(standards.assumed_noise);
         Some(Self {
-            size: (b.ips? / a.ips?).ln(),
+            size: (b.ips()? / a.ips()?).ln(),
             margin: margin(a).hypot(margin(b)),
             assumed: own(a).is_none() || own(b).is_none(),
         })
@@ -129,7 +130,7 @@ pub struct Comparison<'a> {
 fn ran(report: &Report) -> BTreeMap<Cell, &Outcome> {
     let outcomes = report.trials.iter().map(|row| &row.outcome);
     outcomes
-        .filter(|it| it.status != Status::Skipped)
+        .filter(|it| it.status() != Status::Skipped)
         .map(|outcome| (outcome.cell(), outcome))
         .collect()
 }
@@ -207,11 +208,14 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::failure::{Failure, Reason};
     use crate::hardware::Hardware;
+    use crate::outcome::Speed;
     use crate::plan::Plan;
     use crate::rank::Scope;
     use crate::results::Results;
-    use crate::trial::{Cause, Trial};
+    use crate::trial::Trial;
+    use orchestrate_protocol::status::Cause;
 
     const USUAL: Standards = Standards {
         tolerance: 0.02,
@@ -221,17 +225,12 @@ mod tests {
     /// Cells as (batch, rate, half the interval). A rate of 0 is an OOM.
     fn report(cells: &[(u32, f64, Option<f64>)]) -> Report {
         let trials = cells.iter().map(|&(batch, ips, margin)| {
-            let mut outcome = Outcome {
-                ips: Some(ips),
-                ..Outcome::of(&Cell::new(batch, 0))
+            let result = match ips {
+                0.0 => Err(Failure::new(Cause::GpuOom, Reason::WorkerOutOfMemory)),
+                _ => Ok(Speed::of(ips, margin)),
             };
-            (outcome.ips_low, outcome.ips_high) =
-                (margin.map(|m| ips - m), margin.map(|m| ips + m));
-            if ips == 0.0 {
-                outcome.fail(Cause::GpuOom, "out of memory".into());
-            }
             Trial {
-                outcome,
+                outcome: Outcome::new(&Cell::new(batch, 0), result),
                 ..Trial::default()
             }
         });

@@ -1,15 +1,16 @@
 //! What a run sets out to measure, and the limits by which its cells are judged.
 
+use orchestrate_protocol::profile::Profiling;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::cell::{Cell, Space};
-use crate::measure::Task;
+use crate::outcome::Outcome;
 use crate::parse::Amount;
-use crate::profile::Profiling;
-use crate::trial::Outcome;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Mode {
     /// Measure every cell.
     #[default]
@@ -23,13 +24,14 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// The command's name, unless it is a search for the fastest cell.
-    pub fn tool(self) -> Option<&'static str> {
-        match self {
-            Self::Grid | Self::Tune => None,
-            Self::Vram => Some("vram"),
-            Self::Validate => Some("validate"),
-        }
+    /// Whether the run looks for the fastest cell.
+    pub fn ranks_cells(self) -> bool {
+        matches!(self, Self::Grid | Self::Tune)
+    }
+
+    /// Whether a cell that has not run is missing, and not just passed over.
+    pub fn wants_every_cell(self) -> bool {
+        self != Self::Tune
     }
 }
 
@@ -84,29 +86,14 @@ impl Plan {
     /// Memory that is unknown passes.
     pub fn exceeds_vram(&self, outcome: &Outcome) -> bool {
         match self.max_vram {
-            Amount::Percent(limit) => outcome.vram_pct > Some(limit),
-            Amount::Mb(limit) => outcome.peak_vram_mb > Some(limit),
+            Amount::Percent(limit) => outcome.memory.vram_pct.is_some_and(|pct| pct > limit),
+            Amount::Mb(limit) => outcome.memory.peak_vram_mb.is_some_and(|mb| mb > limit),
         }
     }
 
     pub fn within_limits(&self, outcome: &Outcome) -> bool {
-        !self.exceeds_vram(outcome)
-            && self
-                .max_ram_mb
-                .is_none_or(|limit| outcome.peak_ram_mb <= Some(limit))
-    }
-
-    /// Whether a trial with this task made the profile that the plan asks for.
-    pub fn is_profiled_by(&self, task: Task) -> bool {
-        let Task::Profile(done) = task else {
-            return false;
-        };
-        self.profiling.is_some_and(|asked| {
-            Profiling {
-                skip: done.skip,
-                ..asked
-            } == done
-        })
+        let ram = outcome.memory.peak_ram_mb.zip(self.max_ram_mb);
+        !self.exceeds_vram(outcome) && ram.is_none_or(|(mb, limit)| mb <= limit)
     }
 
     /// Batches per optimizer step.

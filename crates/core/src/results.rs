@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use orchestrate_protocol::facts::Facts;
+use orchestrate_protocol::status::Cause;
+
 use crate::cell::{Axes, Cell};
+use crate::outcome::{Outcome, Speed};
 use crate::stats::{largest, mean, scatter, t95};
-use crate::trial::{Cause, Facts, Outcome, Purpose, Trial, VramSource};
+use crate::trial::{Purpose, Trial};
 
 /// What is known about one cell.
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct CellResult {
     pub cell: Cell,
     /// In the order in which they ran.
     pub trials: Vec<Trial>,
@@ -17,7 +21,7 @@ pub struct Standing {
 
 #[derive(Clone, Debug, Default)]
 pub struct Results {
-    cells: BTreeMap<Cell, Box<Standing>>,
+    cells: BTreeMap<Cell, Box<CellResult>>,
     /// The cells of trials that no longer count.
     set_aside: BTreeSet<Cell>,
     /// For each plane, the cell with the smallest batch that ran out of GPU memory.
@@ -48,7 +52,7 @@ impl Results {
         self.ooms.clear();
         for trial in std::mem::take(&mut self.cells)
             .into_values()
-            .flat_map(|standing| standing.trials)
+            .flat_map(|result| result.trials)
         {
             if unwanted(&trial) {
                 self.set_aside.insert(trial.outcome.cell());
@@ -61,34 +65,34 @@ impl Results {
     pub fn add(&mut self, trial: Trial) {
         let cell = trial.outcome.cell();
         let smallest = self.ruled_out_by(&cell).is_none();
-        if trial.outcome.cause == Some(Cause::GpuOom)
+        if trial.outcome.cause() == Some(Cause::GpuOom)
             && trial.outcome.disturbed.is_none()
             && smallest
         {
             self.ooms.insert(cell.axes.clone(), cell.clone());
         }
         let empty = || {
-            Box::new(Standing {
+            Box::new(CellResult {
                 cell: cell.clone(),
                 trials: Vec::with_capacity(1),
                 outcome: Outcome::default(),
             })
         };
-        let standing = self.cells.entry(cell.clone()).or_insert_with(empty);
-        standing.trials.push(trial);
-        standing.outcome = summarise(&standing.trials);
+        let result = self.cells.entry(cell.clone()).or_insert_with(empty);
+        result.trials.push(trial);
+        result.outcome = summarise(&result.trials);
     }
 
-    pub fn get(&self, cell: &Cell) -> Option<&Standing> {
+    pub fn get(&self, cell: &Cell) -> Option<&CellResult> {
         self.cells.get(cell).map(Box::as_ref)
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = &Standing> {
+    pub fn cells(&self) -> impl Iterator<Item = &CellResult> {
         self.cells.values().map(Box::as_ref)
     }
 
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
-        self.standings().flat_map(|standing| &standing.trials)
+        self.cells().flat_map(|result| &result.trials)
     }
 
     pub fn has_success(&self) -> bool {
@@ -115,7 +119,7 @@ impl Results {
     }
 }
 
-impl Standing {
+impl CellResult {
     pub fn count(&self, purpose: Purpose) -> usize {
         self.trials
             .iter()
@@ -137,7 +141,7 @@ impl Standing {
             .take_while(|trial| trial.purpose != Purpose::Confirmation);
         unconfirmed
             .map(|trial| &trial.outcome)
-            .filter(|run| run.ips.is_some())
+            .filter(|run| run.ips().is_some())
             .last()
             .unwrap_or(&self.outcome)
     }
@@ -145,7 +149,7 @@ impl Standing {
     /// Whether later runs have moved the rate by more than the first one's noise explains.
     pub fn left_first_interval(&self) -> bool {
         self.outcome
-            .ips
+            .ips()
             .is_some_and(|now| self.first_run().contradicts(now))
     }
 
@@ -153,7 +157,7 @@ impl Standing {
     /// the rate does not rest on still show how far apart this machine's runs can be.
     pub fn reported(&self) -> Outcome {
         let mut out = self.outcome.clone();
-        let Some((ips, high)) = out.ips.zip(out.ips_high) else {
+        let Some((ips, (_, high))) = out.ips().zip(out.interval()) else {
             return out;
         };
         let runs = self
@@ -163,9 +167,12 @@ impl Standing {
             .filter(|run| run.disturbed.is_none());
         let gaps = runs
             .filter(|run| run.contradicts(ips))
-            .filter_map(|run| Some((run.ips? - ips).abs()));
-        if let Some(margin) = largest(gaps).filter(|&gap| gap > high - ips) {
-            out.set_interval(Some(margin));
+            .filter_map(|run| Some((run.ips()? - ips).abs()));
+        if let Some(gap) = largest(gaps)
+            && gap > high - ips
+            && let Ok(speed) = &mut out.result
+        {
+            speed.set_interval(Some(gap));
         }
         out
     }
@@ -175,7 +182,7 @@ impl Standing {
         self.trials
             .iter()
             .skip_while(|trial| !trial.outcome.succeeded())
-            .find(|trial| trial.outcome.cause == Some(Cause::BadConfig))
+            .find(|trial| trial.outcome.cause() == Some(Cause::BadConfig))
     }
 }
 
@@ -193,7 +200,7 @@ fn summarise(trials: &[Trial]) -> Outcome {
         trial.outcome.disturbed.is_none()
     });
     let trials = prefer(trials, |trial| {
-        trial.outcome.cause != Some(Cause::BadConfig)
+        trial.outcome.cause() != Some(Cause::BadConfig)
     });
     // One failure is enough: the real run would meet it too.
     if let Some(failed) = trials.iter().rfind(|trial| !trial.outcome.succeeded()) {
@@ -206,7 +213,7 @@ fn summarise(trials: &[Trial]) -> Outcome {
     let rated = prefer(rated, |trial| {
         !matches!(trial.purpose, Purpose::Check | Purpose::Soak)
     });
-    let rated: Vec<&Outcome> = prefer(rated, |trial| !trial.outcome.stopped_early)
+    let rated: Vec<&Outcome> = prefer(rated, |trial| !trial.outcome.stopped_early())
         .iter()
         .map(|trial| &trial.outcome)
         .collect();
@@ -215,50 +222,38 @@ fn summarise(trials: &[Trial]) -> Outcome {
         pool_rates(&mut out, &rated);
     }
     for Trial { outcome: other, .. } in &trials {
-        out.saw_vram(
-            other.peak_vram_mb,
-            other.vram_source.unwrap_or(VramSource::Trial),
-        );
-        out.peak_allocated_mb = largest(
-            out.peak_allocated_mb
-                .into_iter()
-                .chain(other.peak_allocated_mb),
-        );
-        out.peak_reserved_mb = largest(
-            out.peak_reserved_mb
-                .into_iter()
-                .chain(other.peak_reserved_mb),
-        );
-        out.peak_ram_mb = largest(out.peak_ram_mb.into_iter().chain(other.peak_ram_mb));
-        out.alloc_retries = out.alloc_retries.max(other.alloc_retries);
+        out.memory.include(&other.memory);
         out.evaluated |= other.evaluated;
         out.batches_vary |= other.batches_vary;
     }
     if let Some(soak) = trials.iter().rfind(|trial| trial.purpose == Purpose::Soak) {
-        out.vram_growth_mb_per_min = soak.outcome.vram_growth_mb_per_min;
-        out.ram_growth_mb_per_min = soak.outcome.ram_growth_mb_per_min;
+        out.memory.vram_growth_mb_per_min = soak.outcome.memory.vram_growth_mb_per_min;
+        out.memory.ram_growth_mb_per_min = soak.outcome.memory.ram_growth_mb_per_min;
     }
     out
 }
 
 fn pool_rates(out: &mut Outcome, runs: &[&Outcome]) {
     let average = |of: fn(&Outcome) -> Option<f64>| mean(runs.iter().filter_map(|run| of(run)));
-    out.ips = average(|run| run.ips);
-    out.avg_reader_cost = average(|run| run.avg_reader_cost);
-    out.avg_batch_cost = average(|run| run.avg_batch_cost);
-    out.reader_ratio = average(|run| run.reader_ratio);
-    out.avg_gpu_util = average(|run| run.avg_gpu_util);
-    out.avg_cpu_pct = average(|run| run.avg_cpu_pct);
-    out.samples_per_joule = average(|run| run.samples_per_joule);
-
-    let rates: Vec<f64> = runs.iter().filter_map(|run| run.ips).collect();
-    if rates.len() < 2 {
-        return;
+    out.usage.avg_gpu_util = average(|run| run.usage.avg_gpu_util);
+    out.usage.avg_cpu_pct = average(|run| run.usage.avg_cpu_pct);
+    let Ok(last) = out.result else { return };
+    let mut speed = Speed {
+        ips: average(Outcome::ips),
+        avg_reader_cost: average(|run| run.speed()?.avg_reader_cost),
+        avg_batch_cost: average(|run| run.speed()?.avg_batch_cost),
+        reader_ratio: average(Outcome::reader_ratio),
+        samples_per_joule: average(|run| run.speed()?.samples_per_joule),
+        ..last
+    };
+    let rates: Vec<f64> = runs.iter().filter_map(|run| run.ips()).collect();
+    if rates.len() > 1 {
+        let n = rates.len() as f64;
+        // The runs' own intervals cannot see what differs between processes, and two or three runs
+        // show that poorly. So both count, and the former vouch for two more degrees of freedom.
+        let within = average(|run| Some((run.interval()?.1 - run.ips()?).powi(2))).unwrap_or(0.0);
+        let between = t95(rates.len() + 1).powi(2) * scatter(&rates) / (n - 1.0);
+        speed.set_interval(Some(((within + between) / n).sqrt()));
     }
-    let n = rates.len() as f64;
-    // The runs' own intervals cannot see what differs between processes, and two or three runs
-    // show that poorly. So both count, and the former vouch for two more degrees of freedom.
-    let within = average(|run| Some((run.ips_high? - run.ips?).powi(2))).unwrap_or(0.0);
-    let between = t95(rates.len() + 1).powi(2) * scatter(&rates) / (n - 1.0);
-    out.set_interval(Some(((within + between) / n).sqrt()));
+    out.result = Ok(speed);
 }

@@ -11,6 +11,13 @@ pub fn largest(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     values.into_iter().reduce(f64::max)
 }
 
+/// The higher of two figures, or the one that is known.
+pub fn higher<T: PartialOrd>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter()
+        .chain(b)
+        .reduce(|a, b| if b > a { b } else { a })
+}
+
 /// The lower median, so that a slow half does not pass for typical.
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();

@@ -1,6 +1,8 @@
-//! Numbers and foreign text, made fit to show to a person.
+//! Numbers and other programs' text, made fit to show to a person.
 
 use std::fmt::Display;
+
+use itertools::Itertools;
 
 /// `1 worker`, `4 workers`.
 pub fn count(n: impl Display, noun: &str) -> String {
@@ -49,32 +51,42 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// One line of foreign text, without escape sequences or control characters, and of bounded length.
+/// Whether a terminal would obey the character, or it would reorder the text around it.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of another program's text, without escape sequences or control characters, and of bounded length.
 pub fn plain(text: &str) -> String {
     const LONGEST: usize = 600;
+    let bare = strip_ansi_escapes::strip_str(text.replace(['\n', '\r', '\t'], " "));
     let mut out = String::new();
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
-        match c {
-            '\x1b' if chars.next_if_eq(&'[').is_some() => {
-                _ = chars.find(|c| ('@'..='~').contains(c))
-            }
-            '\x1b' if chars.next_if_eq(&']').is_some() => {
-                chars.find(|c| matches!(c, '\x07' | '\x1b'));
-                chars.next_if_eq(&'\\');
-            }
-            '\n' | '\r' | '\t' => out.push(' '),
-            // These reorder the text around them.
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
-            c if c.is_control() => {}
-            c => out.push(c),
-        }
+    for c in bare.chars().filter(|&c| !is_unsafe(c)) {
+        out.push(c);
         if out.len() >= LONGEST {
             out.push('…');
             break;
         }
     }
     out.trim_end().to_owned()
+}
+
+/// Words as one line for a shell, quoted only where they must be.
+pub fn shell_line(words: &[String]) -> String {
+    let is_plain = |word: &str| {
+        !word.is_empty()
+            && word.chars().all(|c| {
+                c.is_alphanumeric() || "-_=./:+@%{}".contains(c) || c == ',' && !word.contains('{')
+            })
+    };
+    let quote = |word: &String| {
+        if is_plain(word) {
+            word.clone()
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
+    };
+    words.iter().map(quote).join(" ")
 }
 
 #[cfg(test)]

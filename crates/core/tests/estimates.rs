@@ -3,8 +3,9 @@
 use orchestrate_core::cell::Cell;
 use orchestrate_core::estimate::{Estimate, Images, Network, Precision, Recipe, Transformer};
 use orchestrate_core::hardware::Hardware;
+use orchestrate_core::outcome::{Outcome, VramSource};
 use orchestrate_core::results::Results;
-use orchestrate_core::trial::{Outcome, Trial, VramSource};
+use orchestrate_core::trial::Trial;
 
 /// The batch, and then the allocated, the reserved and the whole process's MiB.
 type Peaks = [(u32, f64, f64, f64); 5];
@@ -93,9 +94,11 @@ fn a_run_predicts_other_batches_within_3_percent_or_a_few_segments() {
         let mut results = Results::default();
         for (batch, allocated, reserved, process) in [a, b, c] {
             let mut outcome = Outcome::of(&Cell::new(batch, 0));
-            (outcome.peak_allocated_mb, outcome.peak_reserved_mb) =
-                (Some(allocated), Some(reserved));
-            outcome.saw_vram(Some(process), VramSource::Process);
+            (
+                outcome.memory.peak_allocated_mb,
+                outcome.memory.peak_reserved_mb,
+            ) = (Some(allocated), Some(reserved));
+            outcome.memory.saw_vram(Some(process), VramSource::Process);
             results.add(Trial {
                 outcome,
                 ..Trial::default()

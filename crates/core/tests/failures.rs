@@ -1,11 +1,13 @@
 //! Each kind of failure, in other words than the patterns' own, and the traps beside it.
 
-use orchestrate_core::failure::{End, Evidence, Patience, Pulse, classify};
-use orchestrate_core::record::Record;
-use orchestrate_core::trial::Cause;
+use orchestrate_core::failure::{
+    Activity, Failure, ProcessEnd, Reason, Remedy, StallLimits, Symptoms, classify,
+};
+use orchestrate_protocol::record::Record;
+use orchestrate_protocol::status::Cause;
 
-fn evidence(end: End, output: &str) -> Evidence<'_> {
-    Evidence {
+fn symptoms(end: ProcessEnd, output: &str) -> Symptoms<'_> {
+    Symptoms {
         end,
         output,
         record: None,
@@ -18,8 +20,8 @@ fn evidence(end: End, output: &str) -> Evidence<'_> {
     }
 }
 
-fn cause(evidence: &Evidence) -> Option<Cause> {
-    classify(evidence).map(|(cause, _)| cause)
+fn cause(symptoms: &Symptoms) -> Option<Cause> {
+    classify(symptoms).map(|failure| failure.cause)
 }
 
 /// Cases are set apart by `== cause` lines. `>> ` marks the line that must be shown.
@@ -33,10 +35,11 @@ fn output_decides_the_cause_and_the_line() {
             .find_map(|line| line.strip_prefix(">> "))
             .unwrap()
             .trim();
-        let (cause, line) =
-            classify(&evidence(End::Exited(1), &marked.replace(">> ", ""))).unwrap();
-        if cause.name() != expected || !shown.ends_with(&line) {
-            wrong.push(format!("{} for {expected}: {line}", cause.name()));
+        let failure =
+            classify(&symptoms(ProcessEnd::Exited(1), &marked.replace(">> ", ""))).unwrap();
+        let (cause, line) = (failure.cause, failure.line().unwrap());
+        if cause.to_string() != expected || !shown.ends_with(line) {
+            wrong.push(format!("{cause} for {expected}: {line}"));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
@@ -44,31 +47,34 @@ fn output_decides_the_cause_and_the_line() {
 
 #[test]
 fn exit_codes_alone_prove_little() {
-    let bare = |end| evidence(end, "epoch 1\n");
-    assert_eq!(cause(&bare(End::Exited(137))), Some(Cause::Killed));
-    assert_eq!(cause(&bare(End::Signalled(9))), Some(Cause::Killed));
-    assert_eq!(cause(&bare(End::Exited(138))), Some(Cause::Crash));
-    assert_eq!(cause(&bare(End::Signalled(11))), Some(Cause::Crash));
-    assert_eq!(cause(&bare(End::Exited(127))), Some(Cause::BadConfig));
-    assert_eq!(cause(&bare(End::Exited(0))), Some(Cause::BadConfig));
+    let bare = |end| symptoms(end, "epoch 1\n");
+    assert_eq!(cause(&bare(ProcessEnd::Exited(137))), Some(Cause::Killed));
+    assert_eq!(cause(&bare(ProcessEnd::Signalled(9))), Some(Cause::Killed));
+    assert_eq!(cause(&bare(ProcessEnd::Exited(138))), Some(Cause::Crash));
+    assert_eq!(cause(&bare(ProcessEnd::Signalled(11))), Some(Cause::Crash));
     assert_eq!(
-        cause(&Evidence {
+        cause(&bare(ProcessEnd::Exited(127))),
+        Some(Cause::BadConfig)
+    );
+    assert_eq!(cause(&bare(ProcessEnd::Exited(0))), Some(Cause::BadConfig));
+    assert_eq!(
+        cause(&Symptoms {
             is_worker: true,
-            ..bare(End::Exited(137))
+            ..bare(ProcessEnd::Exited(137))
         }),
         Some(Cause::GpuOom)
     );
     assert_eq!(
-        cause(&Evidence {
+        cause(&Symptoms {
             is_worker: true,
-            ..bare(End::Exited(138))
+            ..bare(ProcessEnd::Exited(138))
         }),
         Some(Cause::Nan)
     );
     assert_eq!(
-        cause(&Evidence {
+        cause(&Symptoms {
             is_worker: true,
-            ..bare(End::Signalled(9))
+            ..bare(ProcessEnd::Signalled(9))
         }),
         Some(Cause::Killed)
     );
@@ -77,17 +83,20 @@ fn exit_codes_alone_prove_little() {
 #[test]
 fn the_kernels_counter_explains_a_sigkill_and_nothing_else() {
     let struck = |end, output| {
-        cause(&Evidence {
+        cause(&Symptoms {
             oom_killed: true,
-            ..evidence(end, output)
+            ..symptoms(end, output)
         })
     };
-    assert_eq!(struck(End::Signalled(9), ""), Some(Cause::HostOom));
+    assert_eq!(struck(ProcessEnd::Signalled(9), ""), Some(Cause::HostOom));
     assert_eq!(
-        struck(End::Exited(1), "  exitcode  : -9 (pid: 7)"),
+        struck(ProcessEnd::Exited(1), "  exitcode  : -9 (pid: 7)"),
         Some(Cause::HostOom)
     );
-    assert_eq!(struck(End::Exited(1), "KeyError: 'x'"), Some(Cause::Crash));
+    assert_eq!(
+        struck(ProcessEnd::Exited(1), "KeyError: 'x'"),
+        Some(Cause::Crash)
+    );
 }
 
 #[test]
@@ -128,9 +137,9 @@ fn a_record_is_believed_unless_its_own_error_says_otherwise() {
     for (json, code, expected) in cases {
         let record = Record::parse(json.as_bytes()).unwrap();
         assert_eq!(
-            cause(&Evidence {
+            cause(&Symptoms {
                 record: Some(&record),
-                ..evidence(End::Exited(code), "")
+                ..symptoms(ProcessEnd::Exited(code), "")
             }),
             expected,
             "{json}"
@@ -140,13 +149,13 @@ fn a_record_is_believed_unless_its_own_error_says_otherwise() {
 
 #[test]
 fn a_measured_trial_succeeds_whatever_it_printed_unless_its_loss_is_gone() {
-    let measured = Evidence {
+    let measured = Symptoms {
         measured: true,
-        ..evidence(End::Measured, "RuntimeError: CUDA out of memory")
+        ..symptoms(ProcessEnd::Measured, "RuntimeError: CUDA out of memory")
     };
     assert_eq!(cause(&measured), None);
     assert_eq!(
-        cause(&Evidence {
+        cause(&Symptoms {
             non_finite_since: Some(3),
             ..measured
         }),
@@ -157,8 +166,8 @@ fn a_measured_trial_succeeds_whatever_it_printed_unless_its_loss_is_gone() {
 #[test]
 fn output_still_decides_after_a_hang() {
     let hung = |output| {
-        cause(&evidence(
-            End::Stopped(Cause::Hang, "no step".into()),
+        cause(&symptoms(
+            ProcessEnd::Stopped(Failure::new(Cause::Hang, Reason::NoSteps)),
             output,
         ))
     };
@@ -174,39 +183,39 @@ fn output_still_decides_after_a_hang() {
 
 #[test]
 fn a_sleeper_is_ended_and_a_compiler_is_left_alone() {
-    let hung = |pulse: Pulse| pulse.hang(&Patience::default()).is_some();
-    let stepping = Pulse {
+    let hung = |activity: Activity| activity.hang(&StallLimits::default()).is_some();
+    let stepping = Activity {
         has_stepped: true,
         longest_gap: 0.1,
-        ..Pulse::default()
+        ..Activity::default()
     };
-    assert!(hung(Pulse {
+    assert!(hung(Activity {
         since_progress: 70.0,
         idle: 70.0,
         ..stepping
     }));
-    assert!(hung(Pulse {
+    assert!(hung(Activity {
         since_progress: 15.0,
         idle: 15.0,
         printed_fatal_error: true,
         ..stepping
     }));
     assert!(
-        hung(Pulse {
+        hung(Activity {
             since_progress: 1500.0,
             ..stepping
         }),
         "one that spins is ended too"
     );
     assert!(
-        !hung(Pulse {
+        !hung(Activity {
             since_progress: 600.0,
             ..stepping
         }),
         "a recompile"
     );
     assert!(
-        !hung(Pulse {
+        !hung(Activity {
             since_progress: 70.0,
             idle: 70.0,
             longest_gap: 30.0,
@@ -215,18 +224,42 @@ fn a_sleeper_is_ended_and_a_compiler_is_left_alone() {
         "slow steps"
     );
     assert!(
-        !hung(Pulse {
+        !hung(Activity {
             since_progress: 1800.0,
-            ..Pulse::default()
+            ..Activity::default()
         }),
         "a first compile"
     );
     assert!(
-        !hung(Pulse {
+        !hung(Activity {
             since_progress: 300.0,
             idle: 300.0,
-            ..Pulse::default()
+            ..Activity::default()
         }),
         "an import from a slow disk"
+    );
+}
+
+#[test]
+fn a_name_in_the_error_line_does_not_choose_the_remedy() {
+    let remedy = |line| {
+        classify(&symptoms(ProcessEnd::Exited(2), line))
+            .unwrap()
+            .remedy
+    };
+    for line in [
+        "python: can't open file 'linear_probe.py': [Errno 2] No such file or directory",
+        "train.py: error: unrecognized arguments: --num_workers 2",
+        "FileNotFoundError: no DataLoader.json",
+    ] {
+        assert_eq!(remedy(line), None, "{line}");
+    }
+    assert_eq!(
+        remedy("ModuleNotFoundError: No module named 'probe'"),
+        Some(Remedy::InstallModule)
+    );
+    assert_eq!(
+        remedy("ValueError: persistent_workers option needs num_workers > 0"),
+        Some(Remedy::UseWorkers)
     );
 }

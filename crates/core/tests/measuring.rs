@@ -4,9 +4,10 @@ mod support;
 
 use fastrand::Rng;
 use orchestrate_core::cell::Cell;
-use orchestrate_core::events::{Event, Line};
 use orchestrate_core::measure::{Effort, Meter, Rule};
-use orchestrate_core::trial::Outcome;
+use orchestrate_core::outcome::Outcome;
+use orchestrate_protocol::events::{Event, Line};
+
 use support::{Job, measure, step_at};
 
 /// Steps of 10 samples, the `i`th of which takes `seconds(i)`.
@@ -37,7 +38,7 @@ fn fixed(warmup: u64, steps: u64) -> Rule {
 #[track_caller]
 fn assert_rate(outcome: &Outcome, rate: f64, within: f64) {
     assert!(
-        (outcome.ips.unwrap() / rate - 1.0).abs() <= within,
+        (outcome.ips().unwrap() / rate - 1.0).abs() <= within,
         "not {rate}: {outcome:?}"
     );
 }
@@ -54,7 +55,7 @@ fn fixed_counts_run_from_the_last_warm_up_step_to_the_last_step() {
         (Some(2), Some(3))
     );
     assert_rate(&outcome, 60.0, 1e-9);
-    assert!((outcome.reader_ratio.unwrap() - 0.3).abs() < 1e-9);
+    assert!((outcome.reader_ratio().unwrap() - 0.3).abs() < 1e-9);
 }
 
 #[test]
@@ -165,9 +166,9 @@ fn a_loser_stops_early_with_a_wide_interval_and_a_contender_does_not() {
     };
     let ((loser, lost_at), (contender, ended_at)) = (against(1000.0), against(510.0));
     assert!(
-        loser.stopped_early
-            && loser.ips_high > Some(540.0)
-            && !contender.stopped_early
+        loser.stopped_early()
+            && loser.interval().unwrap().1 > 540.0
+            && !contender.stopped_early()
             && 2.0 * lost_at < ended_at
     );
 }
@@ -187,7 +188,7 @@ fn ranks_add_up_and_the_worst_gives_the_memory() {
     let mut outcome = Outcome::default();
     assert!(meter.is_over() && meter.fill(&mut outcome));
     assert_rate(&outcome, 150.0, 1e-9);
-    assert_eq!(outcome.peak_vram_mb, Some(101.0));
+    assert_eq!(outcome.memory.peak_vram_mb, Some(101.0));
 }
 
 #[test]
@@ -215,6 +216,7 @@ fn memory_that_creeps_is_told_from_memory_that_settles() {
                 ..step
             }),
         )
+        .memory
         .vram_growth_mb_per_min
     };
     assert_eq!(with(|t| 1000.0 + 100.0 * t).map(f64::round), Some(6000.0));
@@ -250,7 +252,7 @@ fn one_pause_of_the_workers_makes_no_loser() {
         ..Rule::adaptive(Effort::SEARCH)
     };
     let outcome = measure(&Cell::new(10, 16), rule, steps).0;
-    assert!(!outcome.stopped_early, "{outcome:?}");
+    assert!(!outcome.stopped_early(), "{outcome:?}");
     assert_rate(&outcome, 1000.0, 0.01);
 }
 
@@ -287,7 +289,7 @@ fn the_restart_in_a_short_epoch_is_not_taken_for_noise() {
     assert!(meter.fill(&mut outcome) && outcome.measure_steps == Some(100));
     assert_rate(&outcome, 1000.0 / 3.0, 1e-6);
     assert!(
-        (350.0..370.0).contains(&outcome.ips_high.unwrap()),
+        (350.0..370.0).contains(&outcome.interval().unwrap().1),
         "{outcome:?}"
     );
 }

@@ -1,8 +1,9 @@
 //! Options and event lines as people and programs write them.
 
-use orchestrate_core::events::Event;
+use itertools::Itertools;
 use orchestrate_core::parse::{self, Amount};
-use orchestrate_core::record::Record;
+use orchestrate_protocol::events::Event;
+use orchestrate_protocol::record::Record;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -119,7 +120,7 @@ proptest! {
         values in prop::collection::vec(1u32..100_000, 1..20),
         separator in prop::sample::select(vec![",", ", ", " ", " ; ", "\t", ",\r\n"]),
     ) {
-        let typed = values.iter().chain(&values).map(u32::to_string).collect::<Vec<_>>().join(separator);
+        let typed = values.iter().chain(&values).map(u32::to_string).join(separator);
         let mut clean = values;
         clean.sort_unstable();
         clean.dedup();

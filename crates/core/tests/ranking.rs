@@ -4,20 +4,23 @@ mod support;
 
 use orchestrate_core::cell::Cell;
 use orchestrate_core::hardware::Hardware;
+use orchestrate_core::outcome::{Outcome, Speed};
 use orchestrate_core::plan::{Mode, Plan};
-use orchestrate_core::rank::{Report, Scope};
+use orchestrate_core::rank::{Finding, Rationale, Report, Scope, WhyBest};
 use orchestrate_core::results::Results;
 use orchestrate_core::search::{Assignment, forks_disagree};
-use orchestrate_core::trial::{Cause, Outcome, Purpose, Trial};
-use support::{plan, search};
+use orchestrate_core::trial::{Purpose, Trial};
+
+use support::{out_of_memory, plan, search};
 
 fn trial(assignment: &Assignment, ips: f64) -> Trial {
+    trial_at(&assignment.cell, assignment.purpose, Speed::of(ips, None))
+}
+
+fn trial_at(cell: &Cell, purpose: Purpose, speed: Speed) -> Trial {
     Trial {
-        purpose: assignment.purpose,
-        outcome: Outcome {
-            ips: Some(ips),
-            ..Outcome::of(&assignment.cell)
-        },
+        purpose,
+        outcome: Outcome::new(cell, Ok(speed)),
         ..Trial::default()
     }
 }
@@ -38,17 +41,10 @@ fn best_of(cells: &[(u32, u32, f64, Option<f64>)]) -> Option<Cell> {
     let mut results = Results::default();
     for &(batch, workers, ips, vram_pct) in cells {
         // The slower a cell, the wider its interval.
-        let outcome = Outcome {
-            ips: Some(ips),
-            ips_low: Some(ips - 1.0),
-            ips_high: Some(300.0 - ips),
-            vram_pct,
-            ..Outcome::of(&Cell::new(batch, workers))
-        };
-        results.add(Trial {
-            outcome,
-            ..Trial::default()
-        });
+        let speed = Speed::of(ips, Some(300.0 - 2.0 * ips));
+        let mut trial = trial_at(&Cell::new(batch, workers), Purpose::Search, speed);
+        trial.outcome.memory.vram_pct = vram_pct;
+        results.add(trial);
     }
     report(&results, &plan(Mode::Grid, 256, 8))
         .best
@@ -113,7 +109,7 @@ fn finalists_take_turns_and_a_lucky_first_run_does_not_win() {
     assert_eq!(
         (
             report.best.unwrap().outcome.batch_size,
-            report.trials[1].outcome.ips
+            report.trials[1].outcome.ips()
         ),
         (32, Some(90.0))
     );
@@ -129,12 +125,11 @@ fn nine_cells(speed: impl Fn(&Assignment) -> f64) -> Report {
     )
 }
 
-fn drift_warning(report: &Report) -> Option<&str> {
-    report
-        .findings
-        .iter()
-        .find(|finding| finding.code == "drift")
-        .map(|finding| finding.message.as_str())
+fn drift_warning(report: &Report) -> Option<f64> {
+    report.findings.iter().find_map(|finding| match finding {
+        Finding::Drift(change) => Some(*change),
+        _ => None,
+    })
 }
 
 #[test]
@@ -151,7 +146,7 @@ fn a_machine_that_slows_down_is_named_and_does_not_change_the_answer() {
         slowed.best.as_ref().unwrap().outcome.cell(),
         steady.best.as_ref().unwrap().outcome.cell()
     );
-    assert!(drift_warning(&slowed).unwrap().contains("about 25% slower"));
+    assert_eq!(drift_warning(&slowed), Some(-0.25));
     assert_eq!(drift_warning(&steady), None);
 }
 
@@ -181,15 +176,12 @@ fn tune_tries_no_batch_above_one_that_waits_for_a_slow_loader() {
         } else {
             (2900.0, 0.35)
         };
-        let mut trial = trial(assignment, ips);
-        trial.outcome.reader_ratio = Some(waits);
-        trial
+        let mut speed = Speed::of(ips, None);
+        speed.reader_ratio = Some(waits);
+        trial_at(&assignment.cell, assignment.purpose, speed)
     });
     assert_eq!(
-        results
-            .standings()
-            .map(|standing| standing.cell.batch_size)
-            .max(),
+        results.cells().map(|result| result.cell.batch_size).max(),
         Some(512)
     );
 }
@@ -202,9 +194,8 @@ fn a_confirmation_reopens_the_search_only_if_it_leaves_the_first_interval() {
                 (128, Purpose::Confirmation) => 114.0,
                 (batch, _) => f64::from(batch.min(128)),
             };
-            let mut trial = trial(assignment, ips);
-            trial.outcome.ips_low = Some(ips * (1.0 - margin));
-            trial
+            let speed = Speed::of(ips, Some(ips * margin));
+            trial_at(&assignment.cell, assignment.purpose, speed)
         });
         results.get(&Cell::new(1024, 0)).is_some()
     };
@@ -212,47 +203,36 @@ fn a_confirmation_reopens_the_search_only_if_it_leaves_the_first_interval() {
 }
 
 /// The reason for a confirmed batch 32 with 2 workers at 100 samples/s, beside a rival that ran once.
-fn reason_beside(rival: Cell, rate: f64) -> String {
+fn reason_beside(rival: Cell, rate: f64) -> WhyBest {
     let mut results = Results::default();
     for (cell, ips, purpose) in [
         (Cell::new(32, 2), 100.0, Purpose::Confirmation),
         (rival, rate, Purpose::Search),
     ] {
-        let (ips, ips_low, ips_high) = (Some(ips), Some(ips - 5.0), Some(ips + 5.0));
-        let outcome = Outcome {
-            ips,
-            ips_low,
-            ips_high,
-            ..Outcome::of(&cell)
-        };
-        results.add(Trial {
-            purpose,
-            outcome,
-            ..Trial::default()
-        });
+        results.add(trial_at(&cell, purpose, Speed::of(ips, Some(5.0))));
     }
-    report(&results, &plan(Mode::Grid, 64, 2)).reason
+    match report(&results, &plan(Mode::Grid, 64, 2)).rationale {
+        Rationale::Best(why) => why,
+        other => panic!("{other:?}"),
+    }
 }
 
 #[test]
 fn a_leaner_tie_that_was_not_confirmed_is_named() {
-    let reason = |batch, workers, rate| reason_beside(Cell::new(batch, workers), rate);
-    assert!(reason(64, 1, 99.0).contains("One tie has fewer workers (batch 64, 1 worker), but no"));
-    assert!(
-        reason(16, 2, 99.0).contains("One tie has a smaller batch (batch 16, 2 workers), but no")
-    );
-    assert!(!reason(64, 2, 99.0).contains("One tie") && !reason(64, 1, 97.0).contains("One tie"));
+    let named = |batch, workers, rate| {
+        let tie = reason_beside(Cell::new(batch, workers), rate).passed_over?;
+        Some((tie.cell, tie.differs_in_workers))
+    };
+    assert_eq!(named(64, 1, 99.0), Some((Cell::new(64, 1), true)));
+    assert_eq!(named(16, 2, 99.0), Some((Cell::new(16, 2), false)));
+    assert_eq!([named(64, 2, 99.0), named(64, 1, 97.0)], [None, None]);
 }
 
 #[test]
 fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
     let reason = |rate| reason_beside(Cell::new(16, 2), rate);
-    assert!(reason(101.0).starts_with("It is the fastest confirmed cell,"));
-    assert!(reason(101.0).ends_with("unconfirmed, and within the noise."));
-    assert!(
-        reason(99.0).starts_with("It is the fastest cell,")
-            && !reason(99.0).contains("unconfirmed")
-    );
+    assert!(reason(101.0).faster_unconfirmed && reason(101.0).fastest_is_confirmed);
+    assert!(!reason(99.0).faster_unconfirmed);
 }
 
 #[test]
@@ -263,23 +243,15 @@ fn a_reported_interval_reaches_any_run_that_contradicts_the_rate() {
             (purpose, rate, margin, disturbed),
             (Purpose::Confirmation, 100.0, 5.0, None),
         ] {
-            let mut outcome = Outcome {
-                ips: Some(ips),
-                ..Outcome::of(&Cell::new(8, 0))
-            };
-            (outcome.ips_low, outcome.ips_high) = (Some(ips - margin), Some(ips + margin));
-            outcome.disturbed = disturbed.map(Into::into);
-            results.add(Trial {
-                purpose,
-                outcome,
-                ..Trial::default()
-            });
+            let mut trial = trial_at(&Cell::new(8, 0), purpose, Speed::of(ips, Some(margin)));
+            trial.outcome.disturbed = disturbed.map(Into::into);
+            results.add(trial);
         }
         let best = report(&results, &plan(Mode::Grid, 8, 0))
             .best
             .unwrap()
             .outcome;
-        assert_eq!(best.ips, Some(100.0));
+        assert_eq!(best.ips(), Some(100.0));
         best.ips_bounds().unwrap()
     };
     for purpose in [Purpose::Search, Purpose::Check, Purpose::Soak] {
@@ -361,14 +333,12 @@ fn tune_does_not_try_worker_counts_that_noise_would_hide() {
     let counts_tried = |doubt: f64| {
         let results = search(&plan(Mode::Tune, 8, 16), |assignment| {
             let ips = 100.0 * f64::from(assignment.cell.num_workers.max(1)).powf(0.3);
-            let mut trial = trial(assignment, ips);
-            (trial.outcome.ips_low, trial.outcome.ips_high) =
-                (Some(ips - doubt), Some(ips + doubt));
-            trial
+            let speed = Speed::of(ips, Some(doubt));
+            trial_at(&assignment.cell, assignment.purpose, speed)
         });
         results
-            .standings()
-            .map(|standing| standing.cell.num_workers)
+            .cells()
+            .map(|result| result.cell.num_workers)
             .collect::<Vec<_>>()
     };
     assert!(counts_tried(0.0).contains(&15));
@@ -381,7 +351,7 @@ fn more_workers_are_suggested_only_while_cores_are_free() {
         let plan = plan(Mode::Grid, 8, 3);
         let results = search(&plan, |assignment| {
             let mut trial = trial(assignment, f64::from(1 + assignment.cell.num_workers));
-            trial.outcome.avg_cpu_pct = Some(cpu_pct);
+            trial.outcome.usage.avg_cpu_pct = Some(cpu_pct);
             trial
         });
         let hardware = Hardware {
@@ -390,9 +360,13 @@ fn more_workers_are_suggested_only_while_cores_are_free() {
         };
         let findings = Report::new(&results, &plan, &hardware, Scope::default()).findings;
         assert_eq!(
-            findings
-                .iter()
-                .any(|finding| finding.message.contains("--workers 0..6")),
+            findings.iter().any(|finding| matches!(
+                finding,
+                Finding::Edge {
+                    workers: Some((0, 6)),
+                    ..
+                }
+            )),
             suggested
         );
     }
@@ -407,9 +381,7 @@ fn a_winner_that_fails_its_soak_takes_its_whole_batch_down() {
     let results = search(&plan, |assignment| {
         let mut trial = trial(assignment, f64::from(assignment.cell.batch_size));
         if assignment.purpose == Purpose::Soak && assignment.cell.batch_size == 32 {
-            trial
-                .outcome
-                .fail(Cause::GpuOom, "CUDA out of memory".into());
+            trial.outcome.result = Err(out_of_memory());
         }
         trial
     });
@@ -435,8 +407,8 @@ fn the_page_cache_is_a_worry_only_for_a_dataset_that_does_not_fit() {
         let results = search(&plan, |assignment| {
             let mut trial = trial(assignment, 10.0);
             (
-                trial.outcome.read_bytes_per_sample,
-                trial.outcome.storage_bytes_per_sample,
+                trial.outcome.usage.read_bytes_per_sample,
+                trial.outcome.usage.storage_bytes_per_sample,
             ) = (Some(1e5), Some(from_storage));
             trial.facts.dataset_size = Some(dataset_size);
             trial
@@ -445,7 +417,7 @@ fn the_page_cache_is_a_worry_only_for_a_dataset_that_does_not_fit() {
             report(&results, &plan)
                 .findings
                 .iter()
-                .any(|finding| finding.code == "page_cache"),
+                .any(|finding| matches!(finding, Finding::PageCache { .. })),
             warned
         );
     }

@@ -6,14 +6,17 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use orchestrate_core::cell::Cell;
-use orchestrate_core::events::{Event, Line};
+use orchestrate_core::failure::{Failure, Reason};
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::measure::{Effort, Meter, Rule};
+use orchestrate_core::outcome::Outcome;
 use orchestrate_core::plan::Plan;
 use orchestrate_core::rank::{Report, Scope};
 use orchestrate_core::search::Assignment;
 use orchestrate_core::stats::{mean, scatter};
-use orchestrate_core::trial::{Cause, Outcome, Trial};
+use orchestrate_core::trial::Trial;
+use orchestrate_protocol::events::{Event, Line};
+use orchestrate_protocol::status::Cause;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -65,7 +68,7 @@ impl Recording {
         if trial.outcome.succeeded() {
             assert!(meter.fill(&mut trial.outcome));
         }
-        (meter.is_over() || !self.trial.outcome.stopped_early).then_some(trial)
+        (meter.is_over() || !self.trial.outcome.stopped_early()).then_some(trial)
     }
 }
 
@@ -143,7 +146,10 @@ impl Job {
             .cycle();
         let trial = replays.nth(turn).unwrap_or_else(|| {
             let mut outcome = Outcome::of(cell);
-            outcome.fail(Cause::TooSlow, "not recorded".into());
+            outcome.result = Err(Failure::new(
+                Cause::TooSlow,
+                Reason::Line("not recorded".into()),
+            ));
             Trial {
                 outcome,
                 ..Trial::default()
@@ -244,7 +250,7 @@ fn a_lucky_confirmation_is_not_reported_as_surer_than_it_is() {
         best.ips_bounds().unwrap(),
     );
     assert!(
-        best.ips.unwrap() > 1.25 * truth && (low..=high).contains(&truth),
+        best.ips().unwrap() > 1.25 * truth && (low..=high).contains(&truth),
         "{truth}: {low} to {high}"
     );
 }
@@ -255,7 +261,11 @@ fn a_lucky_confirmation_is_not_reported_as_surer_than_it_is() {
 fn on_a_drifting_machine_the_grid_warns_and_tune_does_not_chase_the_noise() {
     let job = Job::read("drifting/loader-bound");
     let [grid, tune] = [0, 1].map(|plan| job.search(&job.head.plans[plan]).0);
-    assert!(grid.findings.iter().any(|finding| finding.code == "drift"));
+    assert!(
+        grid.findings
+            .iter()
+            .any(|finding| matches!(finding, orchestrate_core::rank::Finding::Drift(_)))
+    );
     assert_eq!(
         tune.trials.iter().map(|row| row.outcome.batch_size).max(),
         Some(512)

@@ -8,6 +8,7 @@ use orchestrate_core::hardware::Hardware;
 use orchestrate_core::measure::{Effort, Rule};
 use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_core::rank::{Report, Scope};
+
 use support::{Job, TOTAL_MB, measure, plan, search};
 
 fn report(job: &Job, plan: &Plan, rng: &mut Rng) -> Report {
@@ -101,10 +102,10 @@ fn a_grid_measures_a_losing_baseline_once_and_in_full() {
     });
     let [baseline, faster] = [2, 3].map(|workers| results.get(&Cell::new(32, workers)).unwrap());
     assert_eq!(
-        (baseline.trials.len(), baseline.outcome.stopped_early),
+        (baseline.trials.len(), baseline.outcome.stopped_early()),
         (1, false)
     );
-    assert!(faster.outcome.stopped_early);
+    assert!(faster.outcome.stopped_early());
 }
 
 #[test]

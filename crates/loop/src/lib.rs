@@ -18,8 +18,9 @@ use std::time::Instant;
 use std::{fmt, io};
 
 use memory::Memory;
-pub use orchestrate_core::hardware::{Gpu, Hardware};
 use steps::Steps;
+
+pub use orchestrate_core::hardware::{Gpu, Hardware};
 pub use summary::{Epoch, Summary};
 
 /// A call out of order.

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use orchestrate_core::tools::{Footprint, Levels, Pressure};
-use orchestrate_core::trial::VramSource;
+use orchestrate_core::memory::Pressure;
+use orchestrate_core::outcome::VramSource;
+use orchestrate_core::trial::{Footprint, Levels};
 use serde::Serialize;
 
 use crate::gpu::{Gpus, Reading, Watch};
@@ -215,7 +216,7 @@ impl<'a> Monitor<'a> {
         let shown = watches().any(Watch::holds_our_processes);
         let peaks = watches()
             .filter(|watch| !shown || watch.holds_our_processes())
-            .filter_map(|watch| watch.findings().peak);
+            .filter_map(|watch| watch.gpu_use().peak);
         let (peak_vram_mb, vram_source) = peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unzip();
         Share {
             peak_vram_mb,

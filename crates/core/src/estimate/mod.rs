@@ -5,17 +5,37 @@ mod recipe;
 
 use std::collections::BTreeMap;
 
-pub use network::{Images, Network, Transformer};
-pub use recipe::{Breakdown, Precision, Recipe};
+use orchestrate_protocol::status::Cause;
 use serde::Serialize;
 
-use crate::cell::{Axes, describe_axes};
-use crate::finding::{Finding, note, warning};
+use crate::cell::Axes;
 use crate::hardware::Hardware;
+use crate::memory::{Curve, Figure, Pressure, largest_batch};
+use crate::outcome::Outcome;
 use crate::results::Results;
-use crate::text;
-use crate::tools::{Curve, Figure, Pressure, largest_batch};
-use crate::trial::{Cause, Outcome};
+
+pub use network::{Images, Network, Transformer};
+pub use recipe::{Breakdown, Precision, Recipe};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    /// The smallest batch that is this tight, and its percentage of the room.
+    Tight(Tightness, u32, f64),
+    /// A parameter count was given, and these activations stand in.
+    AssumedShape(Transformer),
+    RanOutAt(u32),
+    /// With the largest measured batch.
+    FarFromMeasured(u32),
+    ForAxes(Axes),
+    NoContext,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tightness {
+    Pressure(Pressure),
+    OverFree(f64),
+    OverTotal,
+}
 
 /// With the GiB that their drivers show.
 const COMMON_GPUS: [(&str, f64); 10] = [
@@ -65,6 +85,7 @@ pub struct Estimate {
     pub room: Option<Room>,
     /// The largest that stays under 90% of the room.
     pub largest_batch: Option<u32>,
+    #[serde(skip)]
     pub findings: Vec<Finding>,
 }
 
@@ -85,11 +106,8 @@ impl Estimate {
             vocab,
         } = recipe.network
         {
-            let Transformer { layers, width, .. } = Transformer::of_size(count, seq_len, vocab);
-            estimate.findings.push(note(
-                "assumed_shape",
-                format!("A count says nothing of activations. These are a transformer's, with {} of width {width} on {seq_len} tokens. `orchestrate vram` measures yours.", text::count(layers, "layer")),
-            ));
+            let shape = Transformer::of_size(count, seq_len, vocab);
+            estimate.findings.push(Finding::AssumedShape(shape));
         }
         estimate
     }
@@ -135,25 +153,28 @@ impl Estimate {
                 (at(Figure::Reserved), at(Figure::Allocated));
         }
         let is_oom =
-            |outcome: &&Outcome| outcome.cause == Some(Cause::GpuOom) && outcome.axes == *axes;
+            |outcome: &&Outcome| outcome.cause() == Some(Cause::GpuOom) && outcome.axes == *axes;
         let oom = results
             .trials()
             .map(|trial| &trial.outcome)
             .filter(is_oom)
             .map(|o| o.batch_size)
             .min();
-        let remarks = [
-            oom.filter(|oom| batches.iter().any(|batch| batch >= oom))
-                .map(|oom| warning("ran_out", format!("In that run, batch {oom} ran out of GPU memory."))),
-            batches.iter().any(|&batch| batch / 8 > top).then(|| {
-                warning("far_from_measured", format!("The largest measured batch is {top}, so errors grow. Measure a nearer one with `orchestrate vram`."))
-            }),
-            (!axes.is_empty()).then(|| note("axes", format!("These are for {}.", describe_axes(axes)))),
-            matches!(figure, Figure::Reserved | Figure::Allocated)
-                .then(|| note("no_context", "The run has no figure from NVML, so the CUDA context comes on top: up to about 0.8 GiB.")),
-        ];
-        estimate.findings.extend(remarks.into_iter().flatten());
-        estimate.findings.sort_by_key(|finding| finding.level);
+        let findings = &mut estimate.findings;
+        if let Some(oom) = oom
+            && batches.iter().any(|&batch| batch >= oom)
+        {
+            findings.push(Finding::RanOutAt(oom));
+        }
+        if batches.iter().any(|&batch| batch / 8 > top) {
+            findings.push(Finding::FarFromMeasured(top));
+        }
+        if !axes.is_empty() {
+            findings.push(Finding::ForAxes(axes.clone()));
+        }
+        if matches!(figure, Figure::Reserved | Figure::Allocated) {
+            findings.push(Finding::NoContext);
+        }
         Some(Self {
             parameters: results.facts().and_then(|facts| facts.parameters),
             measured_batches: measured,
@@ -215,29 +236,19 @@ impl Estimate {
 
 /// One for the smallest batch that earns each.
 fn warnings(predictions: &[Prediction], room: &Room) -> Vec<Finding> {
-    let warn = |prediction: &Prediction| {
-        let (batch, percent) = (prediction.batch_size, prediction.room_pct?);
-        let takes = |rest: &str| {
-            format!(
-                "Batch {batch} takes {percent:.0}% of {}: {rest}.",
-                room.name
-            )
+    let mut found = Vec::new();
+    let mut last = Tightness::Pressure(Pressure::Low);
+    for it in predictions {
+        let percent = 100.0 * it.peak_mb / room.total_mb;
+        let tightness = match room.free_mb {
+            _ if percent > 100.0 => Tightness::OverTotal,
+            Some(free) if it.peak_mb > free => Tightness::OverFree(free),
+            _ => Tightness::Pressure(Pressure::of(percent)),
         };
-        let crowded = room.free_mb.filter(|&free| prediction.peak_mb > free);
-        Some(match (prediction.pressure?, crowded) {
-            _ if percent > 100.0 => warning("does_not_fit", takes("it does not fit")),
-            (_, Some(free)) => warning(
-                "not_free",
-                takes(&format!(
-                    "more than the {} that is free now",
-                    text::memory(free)
-                )),
-            ),
-            (Pressure::High, _) => warning("over_75", takes(Pressure::High.warning()?)),
-            (pressure, _) => warning("over_90", takes(pressure.warning()?)),
-        })
-    };
-    let mut found: Vec<Finding> = predictions.iter().filter_map(warn).collect();
-    found.dedup_by_key(|finding| finding.code);
+        if tightness != last {
+            found.push(Finding::Tight(tightness, it.batch_size, percent));
+        }
+        last = tightness;
+    }
     found
 }

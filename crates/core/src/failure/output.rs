@@ -1,8 +1,9 @@
 //! Reads a trial's output for the line that explains its end.
 
+use orchestrate_protocol::status::Cause;
+
 use super::signs;
 use crate::text;
-use crate::trial::Cause;
 
 /// Only this many of the last lines are read.
 const LINES: usize = 4000;

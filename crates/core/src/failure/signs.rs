@@ -2,9 +2,8 @@
 
 use std::sync::LazyLock;
 
+use orchestrate_protocol::status::Cause;
 use regex::bytes::{Regex, RegexBuilder};
-
-use crate::trial::Cause;
 
 fn any_of(patterns: &[&str]) -> Regex {
     let pattern = patterns.join("|");
@@ -19,7 +18,7 @@ fn any_of(patterns: &[&str]) -> Regex {
 const NON_FINITE: &str = r#"(^|[\s(\['"=:,])[-+]?(nans?|infs?|infinite|infinity|non-?finite|not finite|nan/inf|inf/nan)($|[\s)\]'"!,;:]|\.(\s|$))"#;
 
 /// In order: the first kind that matches a line is that line's.
-const KINDS: [(Cause, &[&str]); 10] = [
+const KINDS: &[(Cause, &[&str])] = &[
     // The name that follows may be anything.
     (
         Cause::BadConfig,
@@ -165,6 +164,14 @@ macro_rules! test_for {
 }
 
 test_for!(mentions_non_finite, [NON_FINITE, r"\bnan_?loss\b|diverge"]);
+test_for!(mentions_data, ["dataset|samples"]);
+test_for!(is_missing_module, ["no module named"]);
+test_for!(is_full_disk, ["no space left"]);
+test_for!(is_from_probe, ["^orchestrate: the probe "]);
+test_for!(
+    needs_workers,
+    [r"(needs|requires?|let) num_workers|multi-process"]
+);
 test_for!(mentions_memory, [r"\boom\b|memory|alloc"]);
 test_for!(
     /// A line about trouble that the program went on from.

@@ -3,12 +3,13 @@
 //! A hung trial nearly always sleeps, and a slow start nearly always works. So a trial that
 //! neither computes, reads nor prints gets little time, and a busy one gets a lot.
 
-use crate::text;
-use crate::trial::Cause;
+use orchestrate_protocol::status::Cause;
+
+use super::{Failure, Reason};
 
 /// What the supervisor has seen of a trial. Times are in seconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pulse {
+pub struct Activity {
     pub has_stepped: bool,
     /// Since the last step or evaluation, or the start.
     pub since_progress: f64,
@@ -20,7 +21,7 @@ pub struct Pulse {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Patience {
+pub struct StallLimits {
     /// The user's limit on time without progress, which replaces all others.
     pub stall_timeout: Option<f64>,
     /// The longest that an earlier trial took to its first step, or to its record.
@@ -29,16 +30,16 @@ pub struct Patience {
     pub may_be_silent: bool,
 }
 
-impl Pulse {
-    /// Why the trial counts as hung, if it does.
-    pub fn hang(&self, patience: &Patience) -> Option<String> {
-        let (idle_limit, busy_limit) = match (self.has_stepped, patience.known_startup) {
+impl Activity {
+    /// The failure, if the trial counts as hung.
+    pub fn hang(&self, limits: &StallLimits) -> Option<Failure> {
+        let (idle_limit, busy_limit) = match (self.has_stepped, limits.known_startup) {
             (true, _) => (
                 (10.0 * self.longest_gap).max(60.0),
                 (20.0 * self.longest_gap).max(1200.0),
             ),
             (false, known) => {
-                let busy: f64 = if patience.may_be_silent {
+                let busy: f64 = if limits.may_be_silent {
                     4.0 * 3600.0
                 } else {
                     3600.0
@@ -54,17 +55,20 @@ impl Pulse {
         } else {
             idle_limit
         };
-        let hung = match patience.stall_timeout {
+        let hung = match limits.stall_timeout {
             Some(limit) => self.since_progress > limit,
             None => {
                 self.idle.min(self.since_progress) > idle_limit || self.since_progress > busy_limit
             }
         };
-        let what = if self.has_stepped { "further" } else { "first" };
+        let (seconds, has_stepped) = (self.since_progress, self.has_stepped);
         hung.then(|| {
-            format!(
-                "no {what} step came for {}",
-                text::duration(self.since_progress)
+            Failure::new(
+                Cause::Hang,
+                Reason::Stalled {
+                    seconds,
+                    has_stepped,
+                },
             )
         })
     }

@@ -1,27 +1,15 @@
 //! Counts one rank's way through its epochs.
 
-use serde::{Deserialize, Serialize};
+use orchestrate_protocol::events::Line;
 
-use crate::events::Line;
+use crate::trial::EpochTotals;
 
 /// A rate takes two steps, so an epoch of one step is run twice.
 const FEWEST_STEPS: u64 = 2;
 
-/// All the training that a trial did, warm-up included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Course {
-    /// Whole epochs, if the job shows where one ends.
-    pub epochs: Option<u64>,
-    pub steps: u64,
-    pub samples: f64,
-    /// From the end of the first step to the end of the last, with the evaluations between them.
-    pub seconds: f64,
-}
-
 #[derive(Debug, Default)]
 pub struct EpochCount {
-    course: Course,
+    totals: EpochTotals,
     first_t: f64,
     /// The latest `epoch` key, and how often it has changed.
     label: Option<f64>,
@@ -39,23 +27,23 @@ impl EpochCount {
         self.epoch_batches = epoch_batches.filter(|&batches| batches > 0);
         if step.epoch.is_some() && self.label.is_some() && step.epoch != self.label {
             (self.changes, self.batches) = (self.changes + 1, 0.0);
-            self.is_done = self.changes >= wanted.into() && self.course.steps >= FEWEST_STEPS;
+            self.is_done = self.changes >= wanted.into() && self.totals.steps >= FEWEST_STEPS;
             if self.is_done {
                 return false;
             }
         }
         let t = step.t.unwrap_or(0.0);
-        if self.course.steps == 0 {
+        if self.totals.steps == 0 {
             self.first_t = t;
         }
         self.label = step.epoch.or(self.label);
         self.batches += step.batches.unwrap_or(1.0).max(1.0);
-        self.course.steps += 1;
-        self.course.samples += step.samples.unwrap_or(0.0);
-        self.course.seconds = self.course.seconds.max(t - self.first_t);
+        self.totals.steps += 1;
+        self.totals.samples += step.samples.unwrap_or(0.0);
+        self.totals.seconds = self.totals.seconds.max(t - self.first_t);
         self.is_done = step.epoch.is_none()
-            && self.course.steps >= FEWEST_STEPS
-            && self.epochs() >= Some(wanted.into());
+            && self.totals.steps >= FEWEST_STEPS
+            && self.epochs().is_some_and(|done| done >= wanted.into());
         true
     }
 
@@ -69,10 +57,10 @@ impl EpochCount {
         }
     }
 
-    pub fn course(&self) -> Course {
-        Course {
+    pub fn epoch_totals(&self) -> EpochTotals {
+        EpochTotals {
             epochs: self.epochs(),
-            ..self.course
+            ..self.totals
         }
     }
 }
@@ -82,7 +70,11 @@ mod tests {
     use super::*;
 
     /// Feeds steps until the count is done.
-    fn run(wanted: u32, epoch_batches: Option<u64>, label: impl Fn(u32) -> Option<u32>) -> Course {
+    fn run(
+        wanted: u32,
+        epoch_batches: Option<u64>,
+        label: impl Fn(u32) -> Option<u32>,
+    ) -> EpochTotals {
         let mut count = EpochCount::default();
         for n in 0..100 {
             let step = Line {
@@ -96,12 +88,12 @@ mod tests {
                 break;
             }
         }
-        count.course()
+        count.epoch_totals()
     }
 
     #[test]
     fn labelled_and_counted_epochs_give_the_same_course() {
-        let expected = Course {
+        let expected = EpochTotals {
             epochs: Some(3),
             steps: 30,
             samples: 240.0,

@@ -12,19 +12,20 @@ mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use orchestrate_protocol::events::{Event, Line, Note};
+use orchestrate_protocol::facts::{Diversion, Facts};
+use orchestrate_protocol::profile::Profile;
 use serde_json::{Map, Value};
 
-pub use epochs::Course;
-pub use growth::growth_per_minute;
-pub use rule::{Effort, Rule, Task};
+use crate::outcome::{Outcome, Speed, VramSource};
+use crate::stats::{largest, mean};
+use crate::text;
+use crate::trial::EpochTotals;
 use series::Series;
 use window::Window;
 
-use crate::events::{Event, Line, Note};
-use crate::profile::Profile;
-use crate::stats::{largest, mean};
-use crate::text;
-use crate::trial::{Diversion, Facts, Outcome, VramSource};
+pub use growth::growth_per_minute;
+pub use rule::{Effort, Rule};
 
 const MAX_RANKS: usize = 1024;
 /// The most diverted files and warnings that one trial keeps.
@@ -163,11 +164,15 @@ impl Meter {
     }
 
     /// All the training of a trial of whole epochs: the first rank's, with every rank's samples.
-    pub fn course(&self) -> Option<Course> {
-        let courses = || self.ranks.values().map(|series| series.epochs.course());
-        let first = courses().next().filter(|course| course.steps > 0)?;
-        Some(Course {
-            samples: courses().map(|course| course.samples).sum(),
+    pub fn epoch_totals(&self) -> Option<EpochTotals> {
+        let all = || {
+            self.ranks
+                .values()
+                .map(|series| series.epochs.epoch_totals())
+        };
+        let first = all().next().filter(|totals| totals.steps > 0)?;
+        Some(EpochTotals {
+            samples: all().map(|totals| totals.samples).sum(),
             ..first
         })
     }
@@ -200,11 +205,12 @@ impl Meter {
             self.facts.batch_size.filter(|&n| n > 0),
             self.facts.num_workers,
         );
-        out.total_vram_mb = self.memory.total_vram_mb.or(out.total_vram_mb);
-        out.saw_vram(self.memory.peak_vram_mb, VramSource::Trial);
-        out.peak_reserved_mb = self.memory.peak_vram_mb;
-        out.peak_allocated_mb = self.memory.peak_allocated_mb;
-        out.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
+        let memory = &mut out.memory;
+        memory.total_vram_mb = self.memory.total_vram_mb.or(memory.total_vram_mb);
+        memory.saw_vram(self.memory.peak_vram_mb, VramSource::Trial);
+        memory.peak_reserved_mb = self.memory.peak_vram_mb;
+        memory.peak_allocated_mb = self.memory.peak_allocated_mb;
+        memory.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
         out.evaluated = self.evaluated;
         out.batches_vary = self.ranks.values().any(Series::batches_vary);
         out.final_loss = mean(self.ranks.values().filter_map(|series| series.last_loss))
@@ -233,11 +239,14 @@ impl Meter {
         );
         (out.warmup_steps, out.measure_steps) =
             (Some(windows[0].warmup_steps), Some(windows[0].steps));
-        (out.ips, out.avg_batch_cost, out.avg_reader_cost) = (Some(ips), cost, wait);
-        out.set_interval(margin);
-        out.reader_ratio = wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0));
-        out.stopped_early = windows.iter().any(|window| window.stopped_early);
-        out.vram_growth_mb_per_min =
+        out.result = Ok(Speed {
+            avg_batch_cost: cost,
+            avg_reader_cost: wait,
+            reader_ratio: wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0)),
+            stopped_early: windows.iter().any(|window| window.stopped_early),
+            ..Speed::of(ips, margin)
+        });
+        out.memory.vram_growth_mb_per_min =
             largest(windows.iter().filter_map(|window| window.vram_growth));
         true
     }

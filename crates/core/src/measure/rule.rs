@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::warmup::{Queue, Shape};
 use super::window::{ONE_CYCLE_ERROR, Window};
-use crate::profile::Profiling;
+use crate::trial::Task;
 
 /// A cell may stop early when even the top of its interval is below this share of the rate to beat.
 const LOSING: f64 = 0.92;
@@ -43,18 +43,6 @@ impl Effort {
         min_seconds: 5.0,
         max_seconds: 20.0,
     };
-}
-
-/// What a trial is there to find out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Task {
-    #[default]
-    Rate,
-    Memory,
-    /// How this many whole epochs go, however soon the rate is known.
-    Epochs(u32),
-    Profile(Profiling),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

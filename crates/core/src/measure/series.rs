@@ -1,10 +1,12 @@
 //! The steps of one rank, held in bounded memory.
 
+use orchestrate_protocol::events::Line;
+
 use super::epochs::EpochCount;
-use super::rule::{Rule, Task};
+use super::rule::Rule;
 use super::warmup::{self, Loader};
 use super::window::Window;
-use crate::events::Line;
+use crate::trial::Task;
 
 /// Past this many ticks, neighbours are merged.
 const MAX_TICKS: usize = 4096;
@@ -101,11 +103,10 @@ impl Series {
                 self.non_finite + 1
             };
         }
-        if let Some(size) = step
-            .elements
-            .filter(|_| samples > 0.0)
-            .map(|elements| elements / samples)
+        if let Some(elements) = step.elements
+            && samples > 0.0
         {
+            let size = elements / samples;
             let (least, most) = self.sample_sizes.unwrap_or((size, size));
             self.sample_sizes = Some((least.min(size), most.max(size)));
         }

@@ -94,8 +94,11 @@ pub fn find(ticks: &[Tick], loader: Loader, rule: &Rule, has_epochs: bool) -> Sh
         .position(|tick| tick.starts_epoch)
         .or(loader.epoch_batches.map(|n| in_ticks(n as f64)));
     let pace = mean(ticks.iter().skip(shape.start).map(|tick| tick.seconds));
-    match epoch.zip(pace).filter(|_| has_epochs && loader.workers > 0) {
-        Some((epoch, pace)) if epoch > 0 && epoch as f64 * pace <= rule.effort.max_seconds => {
+    let restarts = has_epochs && loader.workers > 0;
+    match epoch.zip(pace) {
+        Some((epoch, pace))
+            if restarts && epoch > 0 && epoch as f64 * pace <= rule.effort.max_seconds =>
+        {
             // Each epoch has its own stock, so none is owed.
             (shape.hold_until, shape.queue) =
                 (shape.hold_until.max(shape.start + epoch), Queue::Steady);

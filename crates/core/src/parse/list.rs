@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use crate::cell::Cell;
 
 /// The most values on one axis.
@@ -90,7 +92,7 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 
 fn list(text: &str, most: u32, next: fn(u32) -> u32) -> Result<Vec<u32>, String> {
     // Spaces separate values, so close up those around the signs of a range first.
-    let mut text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut text = text.split_whitespace().join(" ");
     for sign in ["..=", "...", "…", "–", "—"] {
         text = text.replace(sign, "..");
     }

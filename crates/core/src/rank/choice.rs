@@ -1,26 +1,28 @@
 //! The rule for `best`.
 
+use orchestrate_protocol::status::Cause;
+
 use crate::plan::Plan;
-use crate::results::{Results, Standing};
-use crate::trial::{Cause, Purpose};
+use crate::results::{CellResult, Results};
+use crate::trial::Purpose;
 
 #[derive(Clone, Debug)]
 pub struct Choice<'a> {
     /// The cells within the tolerance of the fastest, fastest first.
-    pub tied: Vec<&'a Standing>,
+    pub tied: Vec<&'a CellResult>,
     /// Of those, the one with the fewest workers and then the smallest batch.
-    pub best: &'a Standing,
+    pub best: &'a CellResult,
     /// The lowest rate that ties.
     pub threshold: f64,
 }
 
 impl<'a> Choice<'a> {
-    pub fn fastest(&self) -> &'a Standing {
+    pub fn fastest(&self) -> &'a CellResult {
         self.tied[0]
     }
 
     /// The tied cell that would be `best` if its rate had been confirmed.
-    pub fn passed_over(&self) -> Option<&'a Standing> {
+    pub fn passed_over(&self) -> Option<&'a CellResult> {
         self.tied
             .iter()
             .copied()
@@ -30,20 +32,20 @@ impl<'a> Choice<'a> {
 
     /// Ties go by the rates alone: a wide interval earns a cell nothing.
     pub fn among(
-        cells: &[&'a Standing],
+        cells: &[&'a CellResult],
         tolerance: f64,
-        rate: impl Fn(&Standing) -> Option<f64>,
+        rate: impl Fn(&CellResult) -> Option<f64>,
     ) -> Option<Self> {
         let top = cells
             .iter()
-            .filter_map(|standing| rate(standing))
+            .filter_map(|result| rate(result))
             .reduce(f64::max)?;
         // The hair of slack keeps a cell that is exactly on the line from falling to rounding.
         let threshold = top * (1.0 - tolerance) * (1.0 - 1e-12);
-        let mut tied: Vec<&Standing> = cells
+        let mut tied: Vec<&CellResult> = cells
             .iter()
             .copied()
-            .filter(|standing| rate(standing) >= Some(threshold))
+            .filter(|result| rate(result).is_some_and(|rate| rate >= threshold))
             .collect();
         tied.sort_by(|a, b| rate(b).unwrap_or(0.0).total_cmp(&rate(a).unwrap_or(0.0)));
         let best = tied
@@ -59,30 +61,35 @@ impl<'a> Choice<'a> {
 
     /// The recommendation. Once finalists are confirmed, another cell counts only if it is clearly
     /// faster than they are: the highest of many single runs is mostly luck.
-    pub fn of(cells: &[&'a Standing], tolerance: f64) -> Option<Self> {
-        let confirmed = || cells.iter().filter(|standing| standing.is_confirmed());
+    pub fn of(cells: &[&'a CellResult], tolerance: f64) -> Option<Self> {
+        let confirmed = || cells.iter().filter(|result| result.is_confirmed());
         let bar = confirmed()
-            .filter_map(|standing| Some(standing.outcome.ips_bounds()?.1))
+            .filter_map(|result| Some(result.outcome.ips_bounds()?.1))
             .reduce(f64::max);
-        let counts = |standing: &&Standing| {
-            standing.is_confirmed() || standing.outcome.ips_bounds().map(|bounds| bounds.0) > bar
+        let counts = |result: &&CellResult| {
+            let is_above = |(low, _)| bar.is_none_or(|bar| low > bar);
+            result.is_confirmed() || result.outcome.ips_bounds().is_some_and(is_above)
         };
         let mut choice = Self::among(
             &cells.iter().copied().filter(counts).collect::<Vec<_>>(),
             tolerance,
-            |s| s.outcome.ips,
+            |s| s.outcome.ips(),
         )?;
-        let also = cells
-            .iter()
-            .filter(|standing| !counts(standing) && standing.outcome.ips >= Some(choice.threshold));
+        let also = cells.iter().filter(|result| {
+            !counts(result)
+                && result
+                    .outcome
+                    .ips()
+                    .is_some_and(|ips| ips >= choice.threshold)
+        });
         choice.tied.extend(also);
         Some(choice)
     }
 }
 
 /// What breaks a tie: the workers that the job really ran with, and then its batch.
-fn needs(standing: &Standing) -> (u32, u32) {
-    (standing.outcome.num_workers, standing.outcome.batch_size)
+fn needs(result: &CellResult) -> (u32, u32) {
+    (result.outcome.num_workers, result.outcome.batch_size)
 }
 
 /// The cells that could be recommended: in scope, measured, within the limits, and with a smaller
@@ -90,31 +97,31 @@ fn needs(standing: &Standing) -> (u32, u32) {
 pub fn eligible<'a>(
     results: &'a Results,
     plan: &Plan,
-    in_scope: impl Fn(&Standing) -> bool,
-) -> Vec<&'a Standing> {
-    let outgrown = |s: &&Standing| {
+    in_scope: impl Fn(&CellResult) -> bool,
+) -> Vec<&'a CellResult> {
+    let outgrown = |s: &&CellResult| {
         s.count(Purpose::Soak) > 0
-            && (s.outcome.cause == Some(Cause::GpuOom) || plan.exceeds_vram(&s.outcome))
+            && (s.outcome.cause() == Some(Cause::GpuOom) || plan.exceeds_vram(&s.outcome))
     };
-    let outgrown: Vec<&Standing> = results.standings().filter(outgrown).collect();
-    let is_safe = |s: &Standing| {
+    let outgrown: Vec<&CellResult> = results.cells().filter(outgrown).collect();
+    let is_safe = |s: &CellResult| {
         outgrown
             .iter()
             .all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
     };
     results
-        .standings()
+        .cells()
         .filter(|s| {
-            s.outcome.ips.is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s)
+            s.outcome.ips().is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s)
         })
         .collect()
 }
 
 /// Whether several cells succeeded, and the job ran the very same thing in all of them.
-pub fn all_ran_the_same<'a>(cells: impl Iterator<Item = &'a Standing>) -> bool {
+pub fn all_ran_the_same<'a>(cells: impl Iterator<Item = &'a CellResult>) -> bool {
     let mut ran = cells
-        .filter(|standing| standing.outcome.succeeded())
-        .map(|standing| standing.outcome.ran())
+        .filter(|result| result.outcome.succeeded())
+        .map(|result| result.outcome.ran())
         .peekable();
     ran.next()
         .is_some_and(|first| ran.peek().is_some() && ran.all(|other| other == first))

@@ -2,7 +2,7 @@
 //!
 //! It only warns. When the change came is unknown, so marking earlier rates down could rule out the best cell.
 
-use crate::results::Standing;
+use crate::results::CellResult;
 use crate::stats::median;
 
 /// Two finalists may both have been lucky, since that is how they were chosen.
@@ -12,13 +12,13 @@ const LEAST_CHANGE: f64 = 0.1;
 
 /// The machine's speed during the confirmations, as a share of its speed in the search, if every
 /// confirmed cell moved the same way and most of them left their first intervals.
-pub fn drift<'a>(cells: impl Iterator<Item = &'a Standing>) -> Option<f64> {
+pub fn drift<'a>(cells: impl Iterator<Item = &'a CellResult>) -> Option<f64> {
     let moves: Vec<(f64, bool)> = cells
-        .filter(|standing| standing.is_confirmed())
-        .filter_map(|standing| {
+        .filter(|result| result.is_confirmed())
+        .filter_map(|result| {
             Some((
-                standing.outcome.ips? / standing.first_run().ips?,
-                standing.left_first_interval(),
+                result.outcome.ips()? / result.first_run().ips()?,
+                result.left_first_interval(),
             ))
         })
         .collect();

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::cell::Cell;
 use crate::plan::Plan;
-use crate::results::{Results, Standing};
+use crate::results::{CellResult, Results};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Gain {
@@ -22,7 +22,10 @@ pub struct Gain {
 /// `--baseline`, or else the values that the script asked for. Further axes take their first value.
 pub fn baseline_cell(results: &Results, plan: &Plan) -> Option<Cell> {
     let own = || {
-        let facts = results.facts().filter(|_| plan.space.size() > 1)?;
+        if plan.space.size() == 1 {
+            return None;
+        }
+        let facts = results.facts()?;
         Some(Cell::new(facts.own_batch_size?, facts.own_num_workers?))
     };
     let cell = plan.baseline.clone().or_else(own)?;
@@ -33,12 +36,12 @@ pub fn baseline_cell(results: &Results, plan: &Plan) -> Option<Cell> {
 }
 
 impl Gain {
-    pub(super) fn of(best: &Standing, results: &Results, plan: &Plan) -> Option<Self> {
-        let ips = best.outcome.ips?;
+    pub(super) fn of(best: &CellResult, results: &Results, plan: &Plan) -> Option<Self> {
+        let ips = best.outcome.ips()?;
         let baseline = baseline_cell(results, plan);
         let baseline_ips = baseline
             .as_ref()
-            .and_then(|cell| results.get(cell)?.outcome.ips);
+            .and_then(|cell| results.get(cell)?.outcome.ips());
         let epoch = |ips: Option<f64>| Some(results.facts()?.dataset_size? as f64 / ips?);
         let cost = |seconds: Option<f64>| Some(seconds? / 3600.0 * plan.price_per_hour?);
         let gain = Self {

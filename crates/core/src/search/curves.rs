@@ -3,7 +3,7 @@
 
 use super::View;
 use crate::cell::Cell;
-use crate::results::Standing;
+use crate::results::CellResult;
 use crate::stats::line;
 
 /// A step that waits for more than this share of its time is clearly held back by its loader.
@@ -13,50 +13,56 @@ const LONG_LOAD: f64 = 0.05;
 /// A batch is measured unless its predicted memory is this many times the limit.
 const MEMORY_DOUBT: f64 = 1.15;
 
-pub fn starves(standing: &Standing) -> bool {
-    standing.outcome.reader_ratio > Some(STARVED)
+pub fn starves(result: &CellResult) -> bool {
+    result
+        .outcome
+        .reader_ratio()
+        .is_some_and(|waits| waits > STARVED)
 }
 
 /// The width of a cell's interval, as a share of its rate. An early stop's width says nothing of the job.
-pub fn doubt(standing: &Standing) -> f64 {
-    standing
-        .outcome
-        .ips_width()
-        .filter(|_| !standing.outcome.stopped_early)
-        .unwrap_or(0.0)
+pub fn doubt(result: &CellResult) -> f64 {
+    if result.outcome.stopped_early() {
+        return 0.0;
+    }
+    result.outcome.ips_width().unwrap_or(0.0)
 }
 
 /// The seconds that one worker takes for a batch. They show only in a cell that starves.
-pub fn load_seconds(standing: &Standing) -> Option<f64> {
-    let (cell, out) = (&standing.cell, &standing.outcome);
-    let step = f64::from(cell.batch_size) / out.ips.filter(|_| starves(standing))?;
+pub fn load_seconds(result: &CellResult) -> Option<f64> {
+    if !starves(result) {
+        return None;
+    }
+    let (cell, out) = (&result.cell, &result.outcome);
+    let step = f64::from(cell.batch_size) / out.ips()?;
     Some(if cell.num_workers == 0 {
-        step * out.reader_ratio?
+        step * out.reader_ratio()?
     } else {
         step * f64::from(cell.num_workers)
     })
 }
 
 /// The samples a second of one worker.
-fn worker_rate(standing: &Standing) -> Option<f64> {
-    Some(f64::from(standing.cell.batch_size) / load_seconds(standing)?)
+fn worker_rate(result: &CellResult) -> Option<f64> {
+    Some(f64::from(result.cell.batch_size) / load_seconds(result)?)
 }
 
 impl View<'_> {
     /// With the baseline, which may lie outside the space.
-    fn in_plane<'a>(&'a self, cell: &'a Cell) -> impl Iterator<Item = &'a Standing> {
+    fn in_plane<'a>(&'a self, cell: &'a Cell) -> impl Iterator<Item = &'a CellResult> {
         self.results
-            .standings()
+            .cells()
             .filter(|s| s.cell.axes == cell.axes && s.outcome.succeeded())
     }
 
     /// The most that the cell's loader can deliver: no worker gets faster by having more beside it.
     pub(super) fn loader_ceiling(&self, cell: &Cell) -> Option<f64> {
-        let speaks = |s: &&Standing| {
+        let speaks = |s: &&CellResult| {
             (1..=cell.num_workers).contains(&s.cell.num_workers)
-                && (s.cell.batch_size >= cell.batch_size || load_seconds(s) > Some(LONG_LOAD))
+                && (s.cell.batch_size >= cell.batch_size
+                    || load_seconds(s).is_some_and(|load| load > LONG_LOAD))
         };
-        let witnesses: Vec<&Standing> = self.in_plane(cell).filter(speaks).collect();
+        let witnesses: Vec<&CellResult> = self.in_plane(cell).filter(speaks).collect();
         let nearest = witnesses
             .iter()
             .filter(|s| starves(s))
@@ -85,23 +91,24 @@ impl View<'_> {
     pub(super) fn may_fit(&self, cell: &Cell) -> bool {
         let mut points: Vec<(f64, f64)> = Vec::new();
         let mut limit = None;
-        for standing in self
+        for result in self
             .in_plane(cell)
             .filter(|s| s.cell.batch_size <= cell.batch_size)
         {
-            if self.plan.exceeds_vram(&standing.outcome) {
+            if self.plan.exceeds_vram(&result.outcome) {
                 return false;
             }
             limit = self
                 .plan
                 .max_vram
-                .of(standing.outcome.total_vram_mb)
+                .of(result.outcome.memory.total_vram_mb)
                 .or(limit);
             points.extend(
-                standing
+                result
                     .outcome
+                    .memory
                     .peak_vram_mb
-                    .map(|mb| (f64::from(standing.cell.batch_size), mb)),
+                    .map(|mb| (f64::from(result.cell.batch_size), mb)),
             );
         }
         points.dedup_by_key(|point| point.0);

@@ -3,14 +3,30 @@
 
 use std::collections::BTreeMap;
 
-use super::View;
+use super::{Assignment, Search, View, mistakes, proof};
 use crate::cell::{Axes, Cell, Space};
 
 /// More workers than this are seldom needed, and slow to start.
 const GENEROUS_WORKERS: u32 = 16;
 
+pub struct Grid;
+
+impl Search for Grid {
+    fn next(&self, view: &View) -> Option<Assignment> {
+        proof::measure_or_prove(view, self.next_beside(view, &|_| true))
+    }
+
+    fn next_beside(&self, view: &View, fits: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
+        mistakes::contrast(view).or_else(|| next_among(view, fits))
+    }
+
+    fn trials_left(&self, view: &View) -> usize {
+        view.open_cells().count() + proof::trials_left(view)
+    }
+}
+
 /// A middling batch, with enough workers that the loader is unlikely to hold it back.
-pub fn start(space: &Space) -> (u32, u32) {
+fn start(space: &Space) -> (u32, u32) {
     let workers = space
         .workers
         .iter()
@@ -19,15 +35,11 @@ pub fn start(space: &Space) -> (u32, u32) {
     (space.batch[(space.batch.len() - 1) / 2], *workers)
 }
 
-pub(super) fn next(view: &View) -> Option<Cell> {
-    next_among(view, &|_| true)
-}
-
 pub(super) fn next_among(view: &View, is_wanted: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
     let (first_batch, first_workers) = start(&view.plan.space);
     // The best rate of each row that has been tried. Rows that only failed, or need too much memory, come last.
     let mut rows: BTreeMap<(&Axes, u32), f64> = view
-        .standings()
+        .cells()
         .map(|s| ((&s.cell.axes, s.cell.batch_size), 0.0))
         .collect();
     rows.extend(
@@ -35,11 +47,11 @@ pub(super) fn next_among(view: &View, is_wanted: &dyn Fn(&Cell) -> bool) -> Opti
             .iter()
             .map(|cell| ((&cell.axes, cell.batch_size), 0.0)),
     );
-    for standing in &view.eligible {
+    for result in &view.eligible {
         let best = rows
-            .entry((&standing.cell.axes, standing.cell.batch_size))
+            .entry((&result.cell.axes, result.cell.batch_size))
             .or_default();
-        *best = best.max(standing.outcome.ips.unwrap_or(0.0));
+        *best = best.max(result.outcome.ips().unwrap_or(0.0));
     }
     let promise = |cell: &Cell| {
         let workers = f64::from(cell.num_workers.min(first_workers) + 1)

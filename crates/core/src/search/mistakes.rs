@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use orchestrate_protocol::status::{Cause, Status};
+use tracing::debug;
+
 use super::View;
 use crate::cell::Cell;
-use crate::failure::signature;
+use crate::failure::Failure;
 use crate::rank::all_ran_the_same;
-use crate::results::{Results, Standing};
-use crate::trial::{Cause, Status, Trial};
+use crate::results::{CellResult, Results};
+use crate::trial::Trial;
 
 /// So many cells must fail alike.
 const WITNESSES: usize = 3;
@@ -17,29 +20,32 @@ fn may_be_mistake(cause: Option<Cause>) -> bool {
 }
 
 /// The cells so far, if they all failed in what could be one mistake.
-fn witnesses<'a>(view: &View<'a>) -> Option<Vec<&'a Standing>> {
+fn witnesses<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
     let mut cells = Vec::new();
     // A cell that ran out of memory may just not have got as far as the mistake.
-    for standing in view
-        .standings()
-        .filter(|standing| standing.outcome.status != Status::Oom)
+    for result in view
+        .cells()
+        .filter(|result| result.outcome.status() != Status::Oom)
     {
-        may_be_mistake(standing.outcome.cause).then(|| cells.push(standing))?;
+        if !may_be_mistake(result.outcome.cause()) {
+            return None;
+        }
+        cells.push(result);
     }
     let errors: BTreeSet<String> = cells
         .iter()
-        .filter_map(|s| s.outcome.error.as_deref().map(signature))
+        .filter_map(|s| s.outcome.failure().map(Failure::signature))
         .collect();
     (errors.len() == 1
         || errors.len() > 1
             && cells
                 .iter()
-                .all(|s| s.outcome.cause == Some(Cause::BadConfig)))
+                .all(|s| s.outcome.cause() == Some(Cause::BadConfig)))
     .then_some(cells)
 }
 
 /// Whether the cells differ on each axis on which they could.
-fn are_varied(view: &View, cells: &[&Standing]) -> bool {
+fn are_varied(view: &View, cells: &[&CellResult]) -> bool {
     let space = &view.plan.space;
     let varies = |of: &dyn Fn(&Cell) -> String, values: usize| {
         values == 1 || cells.iter().any(|s| of(&s.cell) != of(&cells[0].cell))
@@ -53,16 +59,10 @@ fn are_varied(view: &View, cells: &[&Standing]) -> bool {
 }
 
 pub(super) fn hopeless(view: &View) -> Option<Cell> {
-    if let Some(broken) = view
-        .standings()
-        .find(|standing| standing.breakage().is_some())
-    {
+    if let Some(broken) = view.cells().find(|result| result.breakage().is_some()) {
         return Some(broken.cell.clone());
     }
-    let succeeded = || {
-        view.standings()
-            .filter(|standing| standing.outcome.succeeded())
-    };
+    let succeeded = || view.cells().filter(|result| result.outcome.succeeded());
     let alike = match witnesses(view) {
         Some(cells) => cells,
         None if all_ran_the_same(succeeded()) => succeeded().collect(),
@@ -73,8 +73,11 @@ pub(super) fn hopeless(view: &View) -> Option<Cell> {
 
 /// While every cell has fared alike, the open cell that is least like them: if any can do better, it will.
 pub(super) fn contrast(view: &View) -> Option<Cell> {
-    let ignored = || all_ran_the_same(view.standings()).then(|| view.standings().collect());
-    let tried: Vec<&Standing> = witnesses(view).or_else(ignored)?;
+    let ignored = || all_ran_the_same(view.cells()).then(|| view.cells().collect());
+    let tried: Vec<&CellResult> = witnesses(view).or_else(ignored)?;
+    if !tried.is_empty() {
+        debug!("every cell has fared alike, so the next is the one least like them");
+    }
     let novelty = |cell: &Cell| {
         let is_new =
             |same: &dyn Fn(&Cell) -> bool| usize::from(!tried.iter().any(|s| same(&s.cell)));
@@ -87,7 +90,7 @@ pub(super) fn contrast(view: &View) -> Option<Cell> {
             + is_new(&|other| other.num_workers == cell.num_workers)
     };
     // First the smallest batch with the fewest workers, which fail least, and then the other extreme.
-    let towards_small = view.standings().count() != 2;
+    let towards_small = view.cells().count() != 2;
     let batch_order = |cell: &Cell| {
         if towards_small {
             cell.batch_size
@@ -110,19 +113,19 @@ pub fn worth_another_try(results: &Results) -> Vec<&Trial> {
     if !results.has_success() {
         return results
             .trials()
-            .filter(|trial| may_be_mistake(trial.outcome.cause))
+            .filter(|trial| may_be_mistake(trial.outcome.cause()))
             .collect();
     }
-    let error = |trial: &Trial| trial.outcome.error.as_deref().map(signature);
+    let error = |trial: &Trial| trial.outcome.failure().map(Failure::signature);
     let broken: BTreeSet<Option<String>> = results
-        .standings()
-        .filter_map(Standing::breakage)
+        .cells()
+        .filter_map(CellResult::breakage)
         .map(error)
         .collect();
     results
         .trials()
         .filter(|trial| {
-            trial.outcome.cause == Some(Cause::BadConfig) && broken.contains(&error(trial))
+            trial.outcome.cause() == Some(Cause::BadConfig) && broken.contains(&error(trial))
         })
         .collect()
 }

@@ -1,11 +1,9 @@
 //! Chooses the next trial from the results so far. It keeps no state of its own, so a resumed run
 //! goes on exactly where the interrupted one would have.
 
-mod beside;
 mod curves;
 mod forks;
 mod grid;
-mod ladder;
 mod mistakes;
 mod proof;
 mod tune;
@@ -13,17 +11,33 @@ mod tune;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-
-pub use beside::{beside, first_open, together};
-pub use forks::forks_disagree;
-pub use mistakes::worth_another_try;
+use tracing::debug;
 
 use crate::cell::Cell;
 use crate::measure::{Effort, Rule};
-use crate::plan::{Mode, Plan};
+use crate::plan::Plan;
 use crate::rank::{Choice, baseline_cell, eligible};
-use crate::results::{Results, Standing};
+use crate::results::{CellResult, Results};
 use crate::trial::Purpose;
+
+pub use forks::forks_disagree;
+pub use grid::Grid;
+pub use mistakes::worth_another_try;
+pub use tune::Tune;
+
+/// The order in which one command runs its trials.
+pub trait Search {
+    /// `None` once the command has its answer.
+    fn next(&self, view: &View) -> Option<Assignment>;
+
+    /// A cell that may start while others are in flight, among those that pass `fits`.
+    fn next_beside(&self, _view: &View, _fits: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
+        None
+    }
+
+    /// About how many more trials it needs.
+    fn trials_left(&self, view: &View) -> usize;
+}
 
 /// A trial to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,7 +50,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    fn new(cell: Cell, purpose: Purpose, rule: Rule) -> Self {
+    pub(crate) fn new(cell: Cell, purpose: Purpose, rule: Rule) -> Self {
         let plain = matches!(
             purpose,
             Purpose::Check | Purpose::Soak | Purpose::Epochs | Purpose::Profile
@@ -58,11 +72,11 @@ pub enum Next {
     Hopeless(Cell),
 }
 
-/// The results, as the strategies see them.
-struct View<'a> {
-    results: &'a Results,
-    plan: &'a Plan,
-    eligible: Vec<&'a Standing>,
+/// The results, as a search sees them.
+pub struct View<'a> {
+    pub(crate) results: &'a Results,
+    pub(crate) plan: &'a Plan,
+    eligible: Vec<&'a CellResult>,
     /// By every cell's present rate, confirmed or not.
     leaders: Option<Choice<'a>>,
     /// Cells that are being measured, and so are not open.
@@ -70,11 +84,9 @@ struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    fn new(results: &'a Results, plan: &'a Plan) -> Self {
-        let eligible = eligible(results, plan, |standing| {
-            plan.space.contains(&standing.cell)
-        });
-        let leaders = Choice::among(&eligible, plan.tolerance, |standing| standing.outcome.ips);
+    pub(crate) fn new(results: &'a Results, plan: &'a Plan) -> Self {
+        let eligible = eligible(results, plan, |result| plan.space.contains(&result.cell));
+        let leaders = Choice::among(&eligible, plan.tolerance, |result| result.outcome.ips());
         Self {
             results,
             plan,
@@ -85,23 +97,23 @@ impl<'a> View<'a> {
     }
 
     /// The measured cells of the plan's space.
-    fn standings(&self) -> impl Iterator<Item = &'a Standing> + '_ {
+    fn cells(&self) -> impl Iterator<Item = &'a CellResult> + '_ {
         self.results
-            .standings()
-            .filter(|standing| self.plan.space.contains(&standing.cell))
+            .cells()
+            .filter(|result| self.plan.space.contains(&result.cell))
     }
 
-    fn is_open(&self, cell: &Cell) -> bool {
+    pub(crate) fn is_open(&self, cell: &Cell) -> bool {
         self.results.get(cell).is_none()
             && !self.in_flight.contains(cell)
             && !(self.plan.prune && self.results.ruled_out_by(cell).is_some())
     }
 
-    fn open_cells(&self) -> impl Iterator<Item = Cell> + '_ {
+    pub(crate) fn open_cells(&self) -> impl Iterator<Item = Cell> + '_ {
         self.plan.space.cells().filter(|cell| self.is_open(cell))
     }
 
-    fn assign(&self, cell: Cell, purpose: Purpose, effort: Effort) -> Assignment {
+    pub(crate) fn assign(&self, cell: Cell, purpose: Purpose, effort: Effort) -> Assignment {
         let Plan {
             warmup_steps,
             measure_steps,
@@ -118,7 +130,7 @@ impl<'a> View<'a> {
         )
     }
 
-    fn search(&self, cell: Cell) -> Assignment {
+    pub(crate) fn search(&self, cell: Cell) -> Assignment {
         let purpose = if self.results.was_tried_before(&cell) {
             Purpose::Retry
         } else {
@@ -132,65 +144,46 @@ impl<'a> View<'a> {
         // The gain is reckoned from the baseline's rate, so stopping it early would mean running it again.
         let may_stop = baseline_cell(self.results, self.plan).as_ref() != Some(&cell);
         let mut assignment = self.assign(cell, purpose, effort);
-        assignment.rule.to_beat = self
-            .leaders
-            .as_ref()
-            .filter(|_| may_stop)
-            .map(|leaders| leaders.threshold);
+        if may_stop {
+            assignment.rule.to_beat = self.leaders.as_ref().map(|leaders| leaders.threshold);
+        }
         assignment
     }
 
     /// A cell whose only trial was disturbed. One more try is all it gets, in case the neighbour stays.
     fn disturbed(&self) -> Option<Cell> {
-        self.standings()
+        self.cells()
             .find(|s| s.trials.len() == 1 && s.outcome.disturbed.is_some())
             .map(|s| s.cell.clone())
     }
 }
 
-pub fn next(results: &Results, plan: &Plan) -> Next {
+/// What every command does first, and then what the search asks for.
+pub(crate) fn next(search: &dyn Search, results: &Results, plan: &Plan) -> Next {
     let view = View::new(results, plan);
     if let Some(cell) = forks::in_doubt(&view) {
+        debug!("{cell} needs a plain start, as the fork may have changed its result");
         return Next::Run(view.assign(cell, Purpose::Check, Effort::SEARCH));
     }
-    if let Some(cell) = mistakes::hopeless(&view) {
-        return Next::Hopeless(cell);
+    match mistakes::hopeless(&view) {
+        Some(cell) => Next::Hopeless(cell),
+        None => search.next(&view).map_or(Next::Done, Next::Run),
     }
-    if plan.mode.tool().is_some() {
-        return ladder::next(&view).map_or(Next::Done, Next::Run);
-    }
-    // The user's own setting seldom has workers enough, so it shows `tune` what one of them can do.
-    let is_early =
-        plan.mode == Mode::Tune && view.leaders.is_some() && mistakes::contrast(&view).is_none();
-    if let Some(baseline) = proof::baseline(&view).filter(|_| is_early) {
-        return Next::Run(baseline);
-    }
-    let unmeasured = mistakes::contrast(&view).or_else(|| match plan.mode {
-        Mode::Tune => tune::next(&view),
-        _ => grid::next(&view),
-    });
-    let assignment = unmeasured
-        .or_else(|| view.disturbed())
-        .map(|cell| view.search(cell))
-        .or_else(|| proof::next(&view));
-    assignment.map_or(Next::Done, Next::Run)
 }
 
-/// About how many more trials the run needs.
-pub fn trials_left(results: &Results, plan: &Plan) -> usize {
-    const USUAL_TUNE: usize = 9;
-    let view = View::new(results, plan);
-    let open = view.open_cells().count();
-    let search = match plan.mode {
-        Mode::Vram | Mode::Validate => return ladder::trials_left(&view),
-        Mode::Grid => open,
-        Mode::Tune => open.min(USUAL_TUNE.saturating_sub(view.standings().count())),
-    };
-    let confirmed: usize = view
-        .standings()
-        .map(|standing| standing.count(Purpose::Confirmation))
-        .sum();
-    search
-        + (proof::FINALISTS.min(plan.space.size() - 1) * plan.confirm as usize)
-            .saturating_sub(confirmed)
+/// Only a cell's first measurement may run beside others. Whatever confirms, checks or repeats one runs alone.
+pub(crate) fn beside(
+    search: &dyn Search,
+    results: &Results,
+    plan: &Plan,
+    in_flight: &[Cell],
+    fits: &dyn Fn(&Cell) -> bool,
+) -> Option<Assignment> {
+    let mut view = View::new(results, plan);
+    view.in_flight.extend(in_flight);
+    if forks::in_doubt(&view).is_some() || mistakes::hopeless(&view).is_some() {
+        return None;
+    }
+    let cell = search.next_beside(&view, fits).filter(fits)?;
+    Some(view.search(cell))
 }

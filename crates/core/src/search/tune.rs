@@ -6,10 +6,11 @@
 //! jobs have cliffs and get slower with too many workers.
 
 use super::curves::{STARVED, doubt, gpu_rate_below, load_seconds, starves};
-use super::{View, grid};
+use super::{Assignment, Search, View, grid, mistakes, proof};
 use crate::cell::Cell;
 use crate::rank::Choice;
-use crate::results::Standing;
+use crate::results::CellResult;
+use crate::stats::higher;
 
 /// A step that waits for less than this share of its time has workers enough.
 const FED: f64 = 0.04;
@@ -27,10 +28,10 @@ const MOST_BLUR: f64 = 0.2;
 const SURPRISE: f64 = 0.08;
 
 /// The rate that the search goes by.
-fn rate(standing: &Standing) -> Option<f64> {
-    let (first, now) = standing.first_run().ips.zip(standing.outcome.ips)?;
+fn rate(result: &CellResult) -> Option<f64> {
+    let (first, now) = result.first_run().ips().zip(result.outcome.ips())?;
     Some(
-        if (now / first - 1.0).abs() > SURPRISE && standing.left_first_interval() {
+        if (now / first - 1.0).abs() > SURPRISE && result.left_first_interval() {
             now
         } else {
             first
@@ -38,20 +39,45 @@ fn rate(standing: &Standing) -> Option<f64> {
     )
 }
 
-pub(super) fn next(view: &View) -> Option<Cell> {
+pub struct Tune;
+
+impl Search for Tune {
+    fn next(&self, view: &View) -> Option<Assignment> {
+        // The user's own setting seldom has workers enough, so it shows early what one of them can do.
+        if view.leaders.is_some()
+            && mistakes::contrast(view).is_none()
+            && let Some(baseline) = proof::baseline(view)
+        {
+            return Some(baseline);
+        }
+        proof::measure_or_prove(view, self.next_beside(view, &|_| true))
+    }
+
+    fn next_beside(&self, view: &View, _fits: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
+        mistakes::contrast(view).or_else(|| next_cell(view))
+    }
+
+    fn trials_left(&self, view: &View) -> usize {
+        const USUAL: usize = 9;
+        let usual = USUAL.saturating_sub(view.cells().count());
+        view.open_cells().take(usual).count() + proof::trials_left(view)
+    }
+}
+
+fn next_cell(view: &View) -> Option<Cell> {
     // The grid's order starts in the right place, and works its way out of failures.
     let Some(leaders) = Choice::among(&view.eligible, view.plan.tolerance, rate) else {
-        return grid::next(view);
+        return grid::next_among(view, &|_| true);
     };
     // No batch helps a job that waits for its loader, and small ones are far quicker to measure.
-    let appeal = |standing: &Standing| {
-        rate(standing).unwrap_or(0.0) * 0.985_f64.powf(f64::from(standing.cell.batch_size).log2())
+    let appeal = |result: &CellResult| {
+        rate(result).unwrap_or(0.0) * 0.985_f64.powf(f64::from(result.cell.batch_size).log2())
     };
     let starving = view
         .eligible
         .iter()
         .copied()
-        .filter(|standing| starves(standing));
+        .filter(|result| starves(result));
     let (fastest, best) = (leaders.fastest(), leaders.best);
     let from = if starves(fastest) {
         starving.max_by(|a, b| appeal(a).total_cmp(&appeal(b)))?
@@ -104,17 +130,21 @@ impl Point {
 }
 
 impl Tuner<'_> {
-    fn point(&self, standing: &Standing, at: u32) -> Point {
+    fn point(&self, result: &CellResult, at: u32) -> Point {
         let counts = self
             .view
             .eligible
             .iter()
-            .any(|other| other.cell == standing.cell);
+            .any(|other| other.cell == result.cell);
         Point {
             at,
-            rate: rate(standing).filter(|_| counts).unwrap_or(0.0),
-            waits: standing.outcome.reader_ratio,
-            doubt: doubt(standing),
+            rate: if counts {
+                rate(result).unwrap_or(0.0)
+            } else {
+                0.0
+            },
+            waits: result.outcome.reader_ratio(),
+            doubt: doubt(result),
         }
     }
 
@@ -122,7 +152,7 @@ impl Tuner<'_> {
         point.rate >= self.leaders.threshold
     }
 
-    fn workers_line(&self, through: &Standing) -> Vec<Point> {
+    fn workers_line(&self, through: &CellResult) -> Vec<Point> {
         let measured = |&at: &u32| {
             Some(self.point(self.view.results.get(&through.cell.with_workers(at))?, at))
         };
@@ -149,7 +179,7 @@ impl Tuner<'_> {
     }
 
     /// Other worker counts speak for this line too, where they do as well at its own batch.
-    fn batch_line(&self, through: &Standing) -> Vec<Point> {
+    fn batch_line(&self, through: &CellResult) -> Vec<Point> {
         let level = 0.93 * rate(through).unwrap_or(0.0);
         // A count that starves may be hiding what a larger batch could do.
         let speaks = |point: &&Point| {
@@ -169,14 +199,17 @@ impl Tuner<'_> {
                     .get(&through.cell.with_batch(at).with_workers(workers))
             });
             // Nor does a cell that had to wait say what the batch could do with a count that keeps up.
-            let tells = |standing: &&Standing| {
-                standing.cell.num_workers == through.cell.num_workers
-                    || standing.outcome.reader_ratio <= Some(FED)
+            let tells = |result: &&CellResult| {
+                result.cell.num_workers == through.cell.num_workers
+                    || result
+                        .outcome
+                        .reader_ratio()
+                        .is_none_or(|waits| waits <= FED)
                     || starves(through)
             };
             cells
                 .filter(tells)
-                .map(|standing| self.point(standing, at))
+                .map(|result| self.point(result, at))
                 .max_by(|a, b| a.rate.total_cmp(&b.rate))
         };
         self.view
@@ -209,7 +242,7 @@ impl Tuner<'_> {
 
     fn open_batch(
         &self,
-        through: &Standing,
+        through: &CellResult,
         above: Bound,
         below: Bound,
         target: f64,
@@ -225,7 +258,7 @@ impl Tuner<'_> {
 
     fn open_workers(
         &self,
-        through: &Standing,
+        through: &CellResult,
         above: Bound,
         below: Bound,
         target: f64,
@@ -251,7 +284,7 @@ impl Tuner<'_> {
     }
 
     /// The most workers whose loader cannot deliver `rate`, below the count `under`.
-    fn too_few(&self, through: &Standing, under: u32, rate: f64) -> Bound {
+    fn too_few(&self, through: &CellResult, under: u32, rate: f64) -> Bound {
         let falls_short = |&at: &u32| {
             self.view
                 .loader_ceiling(&through.cell.with_workers(at))
@@ -268,9 +301,10 @@ impl Tuner<'_> {
     }
 
     /// A GPU that idles while its loader keeps up is waiting for kernel launches, and doubling is too timid.
-    fn stride(&self, from: &Standing, top: Point) -> f64 {
+    fn stride(&self, from: &CellResult, top: Point) -> f64 {
         let idles = from
             .outcome
+            .usage
             .avg_gpu_util
             .is_some_and(|percent| percent < IDLE_GPU_PCT);
         let has_room = self
@@ -285,14 +319,14 @@ impl Tuner<'_> {
     }
 
     /// Doubles until that has stopped paying, then looks between the fastest batch and its neighbours.
-    fn larger_batch(&self, from: &Standing) -> Option<Cell> {
+    fn larger_batch(&self, from: &CellResult) -> Option<Cell> {
         let line = self.batch_line(from);
         let here = line
             .iter()
             .position(|point| point.at == from.cell.batch_size)?;
         let top = line[line.len() - 1];
         let gain = |point: Point| {
-            if point.waits > Some(STARVED) {
+            if point.waits.is_some_and(|waits| waits > STARVED) {
                 1.08
             } else {
                 1.01
@@ -326,13 +360,15 @@ impl Tuner<'_> {
         let between = |(low, high): (&Point, &Point)| {
             let worthwhile = !(self.ties(low) && self.ties(high))
                 && f64::from(high.at) > 1.1 * f64::from(low.at);
+            if !worthwhile {
+                return None;
+            }
             self.open_batch(
                 from,
                 Some(low.at),
                 Some(high.at),
                 f64::from(low.at).midpoint(f64::from(high.at)),
             )
-            .filter(|_| worthwhile)
         };
         let beside = line[here.saturating_sub(1)..line.len().min(here + 2)].windows(2);
         onwards
@@ -341,7 +377,7 @@ impl Tuner<'_> {
     }
 
     /// Halves while that may pay, and then closes in on the smallest batch that ties.
-    fn smaller_batch(&self, from: &Standing) -> Option<Cell> {
+    fn smaller_batch(&self, from: &CellResult) -> Option<Cell> {
         let line = self.batch_line(from);
         let unhindered = |point: &Point| point.rate / (1.0 - point.waits.unwrap_or(0.0)).max(0.01);
         let known: Vec<(f64, f64)> = line
@@ -375,18 +411,17 @@ impl Tuner<'_> {
 
     /// Where workers crowd each other, a starving job can be faster with fewer. So halve them until
     /// the rate is beyond hope, and look into gaps that a straight loader's curve would climb out of.
-    fn hidden_peak(&self, from: &Standing) -> Option<Cell> {
+    fn hidden_peak(&self, from: &CellResult) -> Option<Cell> {
         let line = self.workers_line(from);
         let top = line.iter().map(|point| point.rate).fold(0.0, f64::max);
         let bottom = line
             .first()
-            .filter(|point| point.rate > BEYOND_HOPE * top && point.at > 1);
+            .filter(|point| point.rate > BEYOND_HOPE * top && point.at > 1 && point.may_starve());
         bottom
             .and_then(|point| {
                 let too_few = self.too_few(from, point.at, top).or(Some(0));
                 self.open_workers(from, too_few, Some(point.at), f64::from(point.at) / 2.0)
             })
-            .filter(|_| line[0].may_starve())
             .or_else(|| {
                 line.windows(2).find_map(|pair| {
                     let (low, high) = (pair[0], pair[1]);
@@ -398,14 +433,16 @@ impl Tuner<'_> {
                     let target = (top / each)
                         .ceil()
                         .max(f64::from(low.at).midpoint(f64::from(high.at)).floor());
+                    if !(is_wide && hopeful) {
+                        return None;
+                    }
                     self.open_workers(from, Some(low.at), Some(high.at), target)
-                        .filter(|_| is_wide && hopeful)
                 })
             })
     }
 
     /// A smaller batch that tied with more workers may tie with these too.
-    fn cheaper_batch_at(&self, best: &Standing) -> Option<Cell> {
+    fn cheaper_batch_at(&self, best: &CellResult) -> Option<Cell> {
         let smaller =
             self.leaders.tied.iter().filter(|s| {
                 s.cell.axes == best.cell.axes && s.cell.batch_size < best.cell.batch_size
@@ -417,7 +454,7 @@ impl Tuner<'_> {
     }
 
     /// Each other value of each further axis, at the largest batch up to this one that it can take.
-    fn other_plane(&self, from: &Standing) -> Option<Cell> {
+    fn other_plane(&self, from: &CellResult) -> Option<Cell> {
         let space = &self.view.plan.space;
         let changes = space
             .axes
@@ -428,7 +465,7 @@ impl Tuner<'_> {
             .find_map(|(name, value)| {
                 let mut other = from.cell.clone();
                 other.axes.insert(name.clone(), value.clone());
-                let tried = || self.view.standings().filter(|s| s.cell.axes == other.axes);
+                let tried = || self.view.cells().filter(|s| s.cell.axes == other.axes);
                 if tried().count() >= 3
                     || self.view.eligible.iter().any(|s| s.cell.axes == other.axes)
                 {
@@ -445,7 +482,7 @@ impl Tuner<'_> {
     }
 
     /// Adds workers wherever a leading cell still waits for data.
-    fn more_workers(&self, from: &Standing) -> Option<Cell> {
+    fn more_workers(&self, from: &CellResult) -> Option<Cell> {
         let line = self.workers_line(from);
         let hungry = (0..line.len()).rev().filter(|&i| {
             line[i].at >= from.cell.num_workers
@@ -462,7 +499,7 @@ impl Tuner<'_> {
     }
 
     /// Finds the fewest workers that tie. The loader's curve says where to try, and what is too few.
-    fn fewer_workers(&self, from: &Standing) -> Option<Cell> {
+    fn fewer_workers(&self, from: &CellResult) -> Option<Cell> {
         let line = self.workers_line(from);
         let threshold = self.leaders.threshold;
         // A near miss that never waited is noise, which more workers would not mend.
@@ -473,7 +510,7 @@ impl Tuner<'_> {
         let lowest = line.iter().position(is_enough)?;
         let tie = line[lowest].at;
         let loser = lowest.checked_sub(1).map(|i| line[i].at);
-        let too_few = loser.max(self.too_few(from, tie, threshold));
+        let too_few = higher(loser, self.too_few(from, tie, threshold));
         let halfway = f64::from(too_few.unwrap_or(0)).midpoint(f64::from(tie));
         let target = match self.view.workers_for(&from.cell, threshold) {
             Some(enough) if enough <= f64::from(tie) && enough > f64::from(loser.unwrap_or(0)) => {

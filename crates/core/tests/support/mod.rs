@@ -6,12 +6,17 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use orchestrate_core::cell::{Cell, Space};
-use orchestrate_core::events::{Event, Line};
+use orchestrate_core::failure::{Failure, Reason};
 use orchestrate_core::measure::{Meter, Rule};
+use orchestrate_core::outcome::Outcome;
 use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_core::results::Results;
-use orchestrate_core::search::{self, Assignment, Next};
-use orchestrate_core::trial::{Cause, Facts, Outcome, Trial};
+use orchestrate_core::schedule;
+use orchestrate_core::search::{Assignment, Next};
+use orchestrate_core::trial::Trial;
+use orchestrate_protocol::events::{Event, Line};
+use orchestrate_protocol::facts::Facts;
+use orchestrate_protocol::status::Cause;
 
 pub const TOTAL_MB: f64 = 80_000.0;
 
@@ -169,12 +174,13 @@ impl Job {
         } = assignment;
         let (mut outcome, mut wall_seconds) = (Outcome::of(cell), 1.0);
         if self.memory_mb(cell) > TOTAL_MB {
-            outcome.fail(Cause::GpuOom, "CUDA out of memory".into());
+            outcome.result = Err(out_of_memory());
         } else {
             (outcome, wall_seconds) = measure(cell, *rule, self.steps(cell, rng));
             let busy = self.gpu_fixed_seconds + f64::from(cell.batch_size) / self.gpu_rate;
-            outcome.avg_gpu_util = outcome
-                .avg_batch_cost
+            outcome.usage.avg_gpu_util = outcome
+                .speed()
+                .and_then(|speed| speed.avg_batch_cost)
                 .map(|step| 100.0 * (busy / step).min(1.0));
         }
         let (own_batch_size, own_num_workers) = self.own_setting.unzip();
@@ -191,6 +197,10 @@ impl Job {
             ..Trial::default()
         }
     }
+}
+
+pub fn out_of_memory() -> Failure {
+    Failure::new(Cause::GpuOom, Reason::Line("CUDA out of memory".into()))
 }
 
 pub fn step_at(t: f64, samples: f64) -> Line {
@@ -235,7 +245,7 @@ pub fn plan(mode: Mode, largest_batch: u32, most_workers: u32) -> Plan {
 pub fn search(plan: &Plan, mut trial: impl FnMut(&Assignment) -> Trial) -> Results {
     let mut results = Results::default();
     for sequence in 0..1000 {
-        let Next::Run(assignment) = search::next(&results, plan) else {
+        let Next::Run(assignment) = schedule::next(&results, plan) else {
             return results;
         };
         results.add(Trial {

@@ -11,9 +11,10 @@ use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::{Device, Nvml};
 use orchestrate_core::hardware::Gpu;
-pub use watch::{Findings, Watch};
 
 use crate::MIB;
+
+pub use watch::Watch;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use orchestrate_core::hardware::Gpu;
+use orchestrate_core::outcome::VramSource;
+use orchestrate_core::sampled::GpuUse;
 use orchestrate_core::text;
-use orchestrate_core::trial::VramSource;
 
 use super::{Process, Reading};
 
@@ -26,16 +27,6 @@ pub struct Watch {
     busy_neighbour: Option<u32>,
     samples: u32,
     throttled: u32,
-}
-
-/// What the watch saw of a trial that used this GPU.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Findings {
-    pub peak: Option<(f64, VramSource)>,
-    /// Why the rate is not to be trusted.
-    pub slowed_by: Option<String>,
-    /// Why an OOM would prove nothing.
-    pub crowded_by: Option<String>,
 }
 
 impl Watch {
@@ -130,7 +121,7 @@ impl Watch {
         !(listed || took && left && !has_company)
     }
 
-    pub fn findings(&self) -> Findings {
+    pub fn gpu_use(&self) -> GpuUse {
         let peak = self
             .own_mb
             .map(|mb| (mb, VramSource::Process))
@@ -162,7 +153,9 @@ impl Watch {
             .unwrap_or(0.0);
         let held = held_before.max(if can_tell { self.others_mb } else { 0.0 });
         let crowded = held > (0.01 * self.gpu.total_mb.unwrap_or(0.0)).max(TRIFLE_MB);
-        Findings {
+        GpuUse {
+            uuid: self.gpu.uuid.clone(),
+            total_mb: self.gpu.total_mb,
             peak,
             slowed_by,
             crowded_by: crowded

@@ -1,23 +1,46 @@
 //! `compare`: reads two folders without taking their locks, and can fail on a slowdown.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use clap::Args;
+use orchestrate_common::error::{Error, NO_RECOMMENDATION, Result};
+use orchestrate_common::say;
 use orchestrate_core::compare::Standards;
+use orchestrate_core::parse;
+use orchestrate_report::Format;
+use orchestrate_report::compare::{Side, SideBySide};
+use orchestrate_report::document::Document;
+use orchestrate_store::Folder;
 
-use crate::error::{Error, NO_RECOMMENDATION, Result};
-use crate::render::comparison::{Side, SideBySide};
-use crate::render::{self, say};
-use crate::settings::CompareArgs;
-use crate::store::Folder;
+#[derive(Debug, Args)]
+pub struct CompareArgs {
+    /// The run folder to compare against
+    pub a: PathBuf,
+    /// The run folder to judge
+    pub b: PathBuf,
+    /// What to print on stdout
+    #[arg(long, value_name = "F", default_value = "table", ignore_case = true)]
+    pub format: Format,
+    /// Exit with 3 if B is really slower than A
+    #[arg(long)]
+    pub fail_on_slowdown: bool,
+    /// A change up to this size is no change
+    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse::share)]
+    pub tolerance: f64,
+    /// How far off a rate with no interval of its own may be
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse::share)]
+    pub noise: f64,
+}
 
 const SLOWDOWN: u8 = 3;
 
 fn read(path: &Path) -> Result<Side> {
-    let folder = Folder::existing(Some(path))?;
+    let folder = Folder::existing(path)?;
     let (manifest, results) = folder.read()?;
-    if let Some(tool) = manifest.plan.mode.tool() {
+    let mode = manifest.plan.mode;
+    if !mode.ranks_cells() {
         let message = format!(
-            "{} is a run of `{tool}`, whose short trials give no rate to compare",
+            "{} is a run of `{mode}`, whose short trials give no rate to compare",
             folder.shown()
         );
         return Err(Error::input(
@@ -25,7 +48,7 @@ fn read(path: &Path) -> Result<Side> {
             "compare two runs of `grid` or `tune`",
         ));
     }
-    let report = render::report(&folder, &manifest, &results, true);
+    let report = Document::new(&folder, &manifest, &results, true).report;
     Ok(Side {
         run_dir: folder.path,
         identity: manifest.identity,

@@ -1,14 +1,12 @@
 //! `completions`: a shell's completion script.
 
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
+use orchestrate_common::error::Result;
+use orchestrate_report::page;
 
-use crate::error::Result;
-use crate::render::page;
-use crate::settings::Cli;
-
-pub fn run(shell: Shell) -> Result<u8> {
+pub fn run(shell: Shell, mut cli: Command) -> Result<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);
+    clap_complete::generate(shell, &mut cli, "orchestrate", &mut script);
     page::print(&String::from_utf8_lossy(&script)).map(|()| 0)
 }

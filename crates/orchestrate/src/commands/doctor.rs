@@ -1,23 +1,34 @@
 //! `doctor`: reads the machine, and tries its Python and the worker.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use clap::Args;
+use orchestrate_common::error::{Error, Result};
+use orchestrate_core::doctor::{Checkup, Torch, WorkerCheck};
 use orchestrate_core::text;
-use orchestrate_core::tools::{Checkup, Torch, WorkerCheck};
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::host;
+use orchestrate_report::doctor::DoctorReport;
+use orchestrate_report::page::Page;
+use orchestrate_run::install::worker;
 use tokio::process::Command;
 
-use crate::error::{Error, Result};
-use crate::launch::worker;
-use crate::render::tools::{DoctorReport, ToolReport};
-use crate::settings::DoctorArgs;
+use crate::settings::Printing;
 
 /// Importing torch from a network disk can take a minute.
 const PATIENCE: Duration = Duration::from_secs(120);
 const EXAMINATION: &str = include_str!("../../../../python/probe/orchestrate_probe/versions.py");
+
+#[derive(Debug, Args)]
+pub struct DoctorArgs {
+    /// The Python that your job runs in
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    pub python: PathBuf,
+    #[command(flatten)]
+    pub printing: Printing,
+}
 
 pub async fn run(args: &DoctorArgs) -> Result<u8> {
     let gpus = Gpus::open();
@@ -52,12 +63,9 @@ pub async fn run(args: &DoctorArgs) -> Result<u8> {
         python,
         worker,
     };
-    DoctorReport {
-        findings: checkup.findings(),
-        checkup,
-    }
-    .print(args.printing.is_json())
-    .map(|()| 0)
+    DoctorReport::new(checkup)
+        .print(args.printing.is_json())
+        .map(|()| 0)
 }
 
 async fn output_of(command: &mut Command) -> std::result::Result<Output, String> {
@@ -110,14 +118,11 @@ async fn try_python(python: &Path) -> Torch {
 }
 
 async fn try_worker(scratch: &Path) -> WorkerCheck {
-    let worker = match worker::find() {
+    let worker = match worker::find().and_then(|found| found.ok_or_else(worker::missing)) {
         Ok(worker) => worker,
         Err(Error { message, hint, .. }) => {
-            let error = message
-                .trim_start_matches("no command was given, and ")
-                .to_owned();
             return WorkerCheck {
-                error: Some(error),
+                error: Some(message),
                 hint: Some(hint),
                 ..WorkerCheck::default()
             };

@@ -6,29 +6,48 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
+use clap::Args;
 use nix::libc::SI_KERNEL;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, getsid};
+use orchestrate_common::error::{Error, OnFile, Result};
+use orchestrate_common::{say, secrets};
+use orchestrate_core::parse;
+use orchestrate_core::text::shell_line;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::monitor::Monitor;
+use orchestrate_report::monitor::{LiveView, MonitorReport, Watched};
+use orchestrate_report::page::Page;
+use orchestrate_run::signals::{Interruption, Signals};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::error::{Error, OnFile, Result};
-use crate::launch::{secrets, shell_line};
-use crate::render::say;
-use crate::render::tools::{LiveView, MonitorReport, ToolReport, Watched};
-use crate::settings::MonitorArgs;
-use crate::supervise::{Interruption, Signals};
+use crate::settings::Printing;
 
 /// Seconds between samples.
 const EVERY: f64 = 0.5;
 const TICK: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Args)]
+pub struct MonitorArgs {
+    /// End after this long: 90s or 10m [default: at Ctrl-C]
+    #[arg(long, value_name = "TIME", value_parser = parse::seconds, conflicts_with = "command")]
+    pub duration: Option<f64>,
+    /// Write the peaks here [default: stdout; stderr with a COMMAND]
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub printing: Printing,
+    /// A command to watch to its end; its streams and exit code pass through
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
 
 pub fn run(args: &MonitorArgs) -> Result<u8> {
     let output = args

@@ -1,18 +1,31 @@
 //! `report`: renders a folder without taking its lock, so it works while a run goes on.
 
-use crate::error::Result;
-use crate::render::{Document, tools};
-use crate::settings::ReportArgs;
-use crate::store::Folder;
+use std::path::PathBuf;
+
+use clap::Args;
+use orchestrate_common::error::{NO_RECOMMENDATION, Result};
+use orchestrate_report::Format;
+
+use super::run_command;
+use crate::settings::options::RankingOptions;
+use crate::settings::{Occasion, find_run};
+
+#[derive(Debug, Args)]
+pub struct ReportArgs {
+    /// The run folder [default: the latest under runs/]
+    pub dir: Option<PathBuf>,
+    /// What to print on stdout
+    #[arg(long, value_name = "F", default_value = "table", ignore_case = true)]
+    pub format: Format,
+    #[command(flatten)]
+    pub ranking: RankingOptions,
+}
 
 pub fn run(args: &ReportArgs) -> Result<u8> {
-    let folder = Folder::existing(args.dir.as_deref())?;
+    let folder = find_run(args.dir.as_deref())?;
     let (mut manifest, results) = folder.read()?;
-    args.judging.apply(&mut manifest.plan);
-    if manifest.plan.mode.tool().is_some() {
-        return tools::print_run(&folder, &manifest, &results, args.format);
-    }
-    let document = Document::new(&folder, &manifest, &results, true);
-    document.print(args.format)?;
-    Ok(document.exit_code())
+    args.ranking.apply(&mut manifest.plan);
+    let command = run_command(manifest.plan.mode);
+    let has_answer = command.print(&folder, &manifest, &results, args.format, Occasion::Report)?;
+    Ok(if has_answer { 0 } else { NO_RECOMMENDATION })
 }

@@ -2,11 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, OnFile, Result};
-use crate::install::{self, build, libtorch};
-use crate::launch::worker::{self, Worker};
-use crate::render::say;
-use crate::settings::SetupWorkerArgs;
+use clap::Args;
+use orchestrate_common::error::{Error, OnFile, Result};
+use orchestrate_common::say;
+use orchestrate_run::install::worker::{self, Worker};
+use orchestrate_run::install::{self, build, libtorch};
+
+#[derive(Debug, Args)]
+pub struct SetupWorkerArgs {
+    /// The Python to ask for a suitable torch, and to download one with if there is none
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    pub python: PathBuf,
+}
 
 pub fn run(args: &SetupWorkerArgs) -> Result<u8> {
     let home = install::home().ok_or_else(|| {

@@ -6,10 +6,12 @@ use std::io::Read;
 use std::path::Path;
 
 use clap::{Arg, CommandFactory, Parser};
+use itertools::Itertools;
+use orchestrate_common::error::{Error, OnFile, Result};
 use toml::{Spanned, Value};
 
 use super::options::Options;
-use crate::error::{Error, OnFile, Result, nearest};
+use super::spelling::nearest;
 
 const MAX_BYTES: u64 = 1024 * 1024;
 
@@ -37,12 +39,18 @@ pub fn read(path: &Path) -> Result<Config> {
             "check that --config names a TOML file",
         ));
     }
-    let text = decode(&bytes).ok_or_else(|| {
-        Error::input(
+    // Windows tools write UTF-16, with a byte order mark that says so.
+    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
+    if is_garbled {
+        return Err(Error::input(
             format!("{} is not UTF-8 text", path.display()),
             "save it as UTF-8",
-        )
-    })?;
+        ));
+    }
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let mut config = parse(&text).map_err(|(offset, message, hint)| {
         let line = text
             .as_bytes()
@@ -55,32 +63,6 @@ pub fn read(path: &Path) -> Result<Config> {
     })?;
     config.options = config.options.anchored(path.parent().unwrap_or(path))?;
     Ok(config)
-}
-
-/// UTF-8, or the UTF-16 that Windows tools write, with any kind of line ending.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-        .ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).ok()?,
-    };
-    Some(
-        text.trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n"),
-    )
 }
 
 /// The place in the text, the cause and the next step.
@@ -185,7 +167,7 @@ fn command(value: &Value) -> Option<Vec<String>> {
 fn flat(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(flat).collect::<Vec<_>>().join(","),
+        Value::Array(items) => items.iter().map(flat).join(","),
         other => other.to_string(),
     }
 }

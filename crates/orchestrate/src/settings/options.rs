@@ -6,22 +6,23 @@ use clap::Args;
 use orchestrate_core::cell::Cell;
 use orchestrate_core::parse::{self, Amount};
 use orchestrate_core::plan::Plan;
+use orchestrate_report::Format;
+use orchestrate_run::options::ClusterOptions;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::cli::Format;
-use super::cluster::ClusterOptions;
-use super::tools::ToolOptions;
+use super::ladder_options::LadderOptions;
+use super::paths;
 
 // The alias keeps clap from reading the list as several arguments.
-pub(super) type List = Vec<u32>;
+pub type List = Vec<u32>;
 
-pub(super) const BATCH_ALIASES: [&str; 4] = ["batch-size", "batch_size", "batch-sizes", "batches"];
+pub const BATCH_ALIASES: [&str; 4] = ["batch-size", "batch_size", "batch-sizes", "batches"];
 
 /// The options that change how stored results are judged, and need no trial.
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Judging {
+pub struct RankingOptions {
     /// The most GPU memory that the best cell may use: 80% or 20G [default: 90%]
     #[arg(long, value_name = "AMOUNT", value_parser = parse::amount)]
     pub max_vram: Option<Amount>,
@@ -80,7 +81,7 @@ pub struct Options {
     pub soak: Option<f64>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub judging: Judging,
+    pub ranking: RankingOptions,
     /// Stop a trial that uses more host memory: 50% or 32G [default: most of what is free]
     #[arg(long, value_name = "AMOUNT", value_parser = parse::amount, hide_short_help = true)]
     pub max_ram: Option<Amount>,
@@ -122,13 +123,13 @@ pub struct Options {
     pub set: Vec<(String, String)>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub tools: ToolOptions,
+    pub ladder: LadderOptions,
     #[command(flatten)]
     #[serde(flatten)]
     pub cluster: ClusterOptions,
 }
 
-pub(super) fn setting(text: &str) -> Result<(String, String), String> {
+pub fn setting(text: &str) -> Result<(String, String), String> {
     let (key, value) = text
         .split_once('=')
         .filter(|(key, _)| !key.trim().is_empty())
@@ -146,7 +147,7 @@ fn price(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "write a number with a decimal point, such as 2.49".into())
 }
 
-impl Judging {
+impl RankingOptions {
     pub fn apply(&self, plan: &mut Plan) {
         plan.max_vram = self.max_vram.unwrap_or(plan.max_vram);
         plan.tolerance = self.tolerance.unwrap_or(plan.tolerance);
@@ -156,6 +157,15 @@ impl Judging {
 }
 
 impl Options {
+    /// The options that this layer sets, by name.
+    pub fn given(&self) -> Map<String, Value> {
+        let Value::Object(mut all) = serde_json::json!(self) else {
+            unreachable!("options are a struct")
+        };
+        all.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        all
+    }
+
     /// These options, with `lower` filling in what they leave open.
     pub fn over(self, lower: Self) -> Self {
         let (axis, set) = (
@@ -166,16 +176,8 @@ impl Options {
         let mut sbatch = lower.cluster.sbatch.clone();
         sbatch.retain(|flag| !self.cluster.sbatch.contains(flag));
         sbatch.extend(self.cluster.sbatch.iter().cloned());
-        let as_map = |options: Self| match serde_json::to_value(options) {
-            Ok(Value::Object(map)) => map,
-            _ => unreachable!("options are a struct of plain values"),
-        };
-        let mut merged = as_map(lower);
-        merged.extend(
-            as_map(self)
-                .into_iter()
-                .filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false))),
-        );
+        let mut merged = lower.given();
+        merged.extend(self.given());
         let merged: Self =
             serde_json::from_value(merged.into()).expect("options read back what they wrote");
         Self {
@@ -190,10 +192,10 @@ impl Options {
     }
 
     /// Makes paths absolute, as seen from `base`, and folds `--model` and its like into the worker's settings.
-    pub fn anchored(mut self, base: &Path) -> crate::error::Result<Self> {
+    pub fn anchored(mut self, base: &Path) -> orchestrate_common::error::Result<Self> {
         self.out = self
             .out
-            .map(|out| super::absolute(base, &out))
+            .map(|out| paths::absolute(base, &out))
             .transpose()?;
         let named = [
             ("model", self.model.take()),
@@ -210,7 +212,7 @@ impl Options {
             // Both also take plain words, such as `resnet50`.
             let is_path = value.contains(['/', '.']) || key == "data" && base.join(&value).exists();
             if matches!(key.as_str(), "model" | "data") && is_path {
-                *value = super::absolute(base, Path::new(value))?
+                *value = paths::absolute(base, Path::new(value))?
                     .to_string_lossy()
                     .into_owned();
             }
@@ -218,7 +220,7 @@ impl Options {
         Ok(self)
     }
 
-    /// Without the options that speak of one sitting only, and which `resume` must not repeat.
+    /// Without the options that speak of one invocation only, and which `resume` must not repeat.
     pub fn lasting(self) -> Self {
         Self {
             out: None,

@@ -1,16 +1,15 @@
 //! The space of a run: the user's ranges, or ranges that suit the machine.
 
+use orchestrate_common::error::{Error, Result};
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
-use orchestrate_core::plan::Mode;
 use orchestrate_core::text;
 
-use super::Options;
-use crate::error::{Error, Result};
+use super::options::Options;
 
 const MAX_CELLS: usize = 20_000;
 
-pub(super) fn doubling(from: u32, to: u32) -> Vec<u32> {
+pub fn doubling(from: u32, to: u32) -> Vec<u32> {
     (0..31)
         .map(|power| 1 << power)
         .filter(|batch| (from..=to).contains(batch))
@@ -18,7 +17,7 @@ pub(super) fn doubling(from: u32, to: u32) -> Vec<u32> {
 }
 
 /// `tune` climbs only while that pays and fits, so its ranges can be generous.
-pub(super) fn generous_batches(hardware: &Hardware) -> Vec<u32> {
+pub fn generous_batches(hardware: &Hardware) -> Vec<u32> {
     let largest = match hardware.gpus.first() {
         Some(gpu) => (gpu.total_mb.or(hardware.ram_mb).unwrap_or(0.0) / 16.0).clamp(512.0, 8192.0),
         None => (hardware.ram_mb.unwrap_or(0.0) / 16.0).clamp(256.0, 1024.0),
@@ -27,7 +26,7 @@ pub(super) fn generous_batches(hardware: &Hardware) -> Vec<u32> {
 }
 
 /// One for each usable core, as far as memory allows half a GiB each.
-fn generous_workers(hardware: &Hardware) -> Vec<u32> {
+pub fn generous_workers(hardware: &Hardware) -> Vec<u32> {
     let by_memory = hardware.ram_mb.map_or(u32::MAX, |mb| (mb / 512.0) as u32);
     (0..=hardware.usable_cores.min(by_memory).min(64)).collect()
 }
@@ -43,7 +42,7 @@ fn divisors(of: u32) -> Vec<u32> {
 }
 
 /// The user's batches or else the `usual` ones, as far as they divide any effective batch.
-pub(super) fn batches(options: &Options, usual: Vec<u32>) -> Result<Vec<u32>> {
+pub fn batches(options: &Options, usual: Vec<u32>) -> Result<Vec<u32>> {
     let Some(all) = options.effective_batch else {
         return Ok(options.batch.clone().unwrap_or(usual));
     };
@@ -58,22 +57,10 @@ pub(super) fn batches(options: &Options, usual: Vec<u32>) -> Result<Vec<u32>> {
     Ok(batch)
 }
 
-pub fn space(mode: Mode, options: &Options, hardware: &Hardware) -> Result<Space> {
-    if mode.tool().is_some() {
-        return super::tools::space(mode, options, hardware);
-    }
-    let batch = batches(
-        options,
-        if mode == Mode::Grid {
-            doubling(8, 256)
-        } else {
-            generous_batches(hardware)
-        },
-    )?;
-    let workers = options.workers.clone().unwrap_or_else(|| match mode {
-        Mode::Grid => (0..=8).collect(),
-        _ => generous_workers(hardware),
-    });
+/// The user's ranges, or else the usual ones.
+pub fn space(options: &Options, usual_batches: Vec<u32>, usual_workers: Vec<u32>) -> Result<Space> {
+    let batch = batches(options, usual_batches)?;
+    let workers = options.workers.clone().unwrap_or(usual_workers);
     let space = Space {
         batch,
         workers,

@@ -1,0 +1,121 @@
+//! Puts an ended trial's record, steps, samples and output together into its result.
+
+use orchestrate_protocol::record::Record;
+use orchestrate_protocol::status::Cause;
+
+use crate::failure::{Failure, ProcessEnd, Reason, Symptoms, classify};
+use crate::job::Job;
+use crate::measure::Meter;
+use crate::outcome::{Outcome, Speed, VramSource};
+use crate::sampled::Sampled;
+use crate::search::Assignment;
+use crate::trial::{FORMAT_VERSION, Trial};
+
+/// All that the supervisor learnt of a process, apart from its events.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub end: ProcessEnd,
+    /// The last part of what it printed.
+    pub output: String,
+    /// The error says why a record that was written cannot be read.
+    pub record: Result<Option<Record>, String>,
+    /// Whether the kernel's OOM killer struck while it ran.
+    pub oom_killed: bool,
+    pub sampled: Sampled,
+    pub forked: bool,
+    pub started_at: String,
+    pub wall_seconds: f64,
+    pub startup_seconds: Option<f64>,
+}
+
+/// The trial, but for its name and place in the run.
+pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: Meter) -> Trial {
+    let record = evidence.record.as_ref().ok().and_then(Option::as_ref);
+    let mut outcome = Outcome::of(&assignment.cell);
+    if let Some(record) = record {
+        fill_from_record(&mut outcome, record);
+    }
+    let measured = meter.fill(&mut outcome);
+    let failure = classify(&Symptoms {
+        end: evidence.end.clone(),
+        output: &evidence.output,
+        record,
+        record_error: evidence.record.as_ref().err().map(String::as_str),
+        steps: meter.steps(),
+        measured,
+        non_finite_since: meter.non_finite_since(),
+        oom_killed: evidence.oom_killed,
+        is_worker: job.is_worker(),
+    });
+    if let Some(failure) = failure {
+        outcome.result = Err(failure);
+    }
+    // With no DataLoader the probe can set nothing, so values that the command does not take have no effect.
+    if job.lacks_loader(&meter.facts) {
+        outcome.really_ran(None, (!job.takes("workers")).then_some(0));
+        if !job.takes("batch") && outcome.succeeded() {
+            outcome.result = Err(Failure::new(Cause::BadConfig, Reason::NoLoader));
+        }
+    }
+
+    let sampled = &evidence.sampled;
+    let (mut gpu_uuid, mut footprint) = (None, sampled.footprint);
+    sampled.fill_from_host(&mut outcome);
+    if meter.facts.device.as_deref() != Some("cpu") {
+        gpu_uuid = sampled.gpus.first().map(|gpu| gpu.uuid.clone());
+        sampled.fill_from_gpus(&mut outcome);
+    } else if let Some(footprint) = &mut footprint {
+        footprint.gpu = Default::default();
+    }
+    let (exit_code, signal) = match evidence.end {
+        ProcessEnd::Exited(code) => (Some(code), None),
+        ProcessEnd::Signalled(signal) => (None, Some(signal)),
+        ProcessEnd::Measured | ProcessEnd::Stopped(_) => (None, None),
+    };
+    Trial {
+        format_version: FORMAT_VERSION,
+        purpose: assignment.purpose,
+        outcome,
+        forked: evidence.forked,
+        started_at: evidence.started_at.clone(),
+        wall_seconds: evidence.wall_seconds,
+        startup_seconds: evidence.startup_seconds,
+        exit_code,
+        signal,
+        gpu_uuid,
+        task: assignment.rule.task,
+        epoch_totals: meter.epoch_totals(),
+        footprint,
+        profile: meter.profile,
+        facts: meter.facts,
+        diverted: meter.diverted.into_iter().collect(),
+        warnings: meter.warnings.into_iter().collect(),
+        ..Trial::default()
+    }
+}
+
+fn fill_from_record(out: &mut Outcome, record: &Record) {
+    let batch_size = record.positive("batch_size").map(|n| n as u32);
+    out.really_ran(batch_size, record.number("num_workers").map(|n| n as u32));
+    out.warmup_steps = record.number("warmup_steps").map(|n| n as u64);
+    out.measure_steps = record.number("measure_steps").map(|n| n as u64);
+    let (cost, wait) = (
+        record.positive("avg_batch_cost"),
+        record.number("avg_reader_cost"),
+    );
+    let ips = cost.map(|cost| f64::from(out.batch_size) / cost);
+    let ratio = wait.zip(cost).map(|(wait, cost)| wait / cost);
+    out.result = Ok(Speed {
+        ips: record.positive("ips").or(ips),
+        avg_batch_cost: cost,
+        avg_reader_cost: wait,
+        reader_ratio: record.number("reader_ratio").or(ratio),
+        ..Speed::default()
+    });
+    out.memory.total_vram_mb = record.positive("total_vram_mb");
+    out.memory.vram_pct = record.positive("vram_pct");
+    out.memory
+        .saw_vram(record.positive("peak_vram_mb"), VramSource::Trial);
+    out.usage.avg_gpu_util = record.number("avg_gpu_util");
+    out.usage.avg_cpu_pct = record.number("avg_cpu_pct");
+}

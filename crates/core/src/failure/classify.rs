@@ -1,0 +1,161 @@
+//! Decides whether a trial failed, and why, from all the evidence together.
+
+use orchestrate_protocol::exit_code::{NON_FINITE_LOSS, OUT_OF_MEMORY};
+use orchestrate_protocol::record::Record;
+use orchestrate_protocol::status::{Cause, Status};
+
+use super::output::{self, Reading};
+use super::{Failure, Reason, signs};
+
+/// How the trial's first process came to its end.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ProcessEnd {
+    Exited(i32),
+    Signalled(i32),
+    /// The supervisor ended it because the meter had seen enough.
+    Measured,
+    /// The supervisor ended it for this failure, or it never started.
+    Stopped(Failure),
+}
+
+#[derive(Clone, Debug)]
+pub struct Symptoms<'a> {
+    pub end: ProcessEnd,
+    /// The last part of what the trial printed.
+    pub output: &'a str,
+    pub record: Option<&'a Record>,
+    /// Why a record that was written could not be read.
+    pub record_error: Option<&'a str>,
+    pub steps: u64,
+    /// Whether the steps gave a rate.
+    pub measured: bool,
+    pub non_finite_since: Option<u64>,
+    /// Whether the kernel's OOM killer struck while the trial ran.
+    pub oom_killed: bool,
+    /// Whether the trial is `orchestrate-worker`, whose exit codes have a known meaning.
+    pub is_worker: bool,
+}
+
+/// `None` for a success.
+pub fn classify(symptoms: &Symptoms) -> Option<Failure> {
+    let Symptoms { end, record, .. } = symptoms;
+    let diverged = symptoms
+        .non_finite_since
+        .map(|step| Failure::new(Cause::Nan, Reason::NonFiniteSince(step)));
+    let failed_record = record.filter(|record| record.failed());
+    if matches!(end, ProcessEnd::Measured | ProcessEnd::Exited(0)) && failed_record.is_none() {
+        let reported = record.is_some_and(|record| record.has_rate() || record.status().is_some());
+        if diverged.is_some() || symptoms.measured || reported {
+            return diverged;
+        }
+    }
+    if let ProcessEnd::Stopped(failure) = end
+        && failure.cause == Cause::HostOom
+    {
+        return Some(failure.clone());
+    }
+    let output = Reading::of(symptoms.output);
+    let claim = Reading::of(record.and_then(Record::error).unwrap_or_default());
+    if let Some(found) = failed_record.and_then(|record| by_record(record, &claim, &output)) {
+        return Some(found);
+    }
+    if let ProcessEnd::Stopped(failure) = end {
+        // A trial that was slow but still at work has survived whatever it printed.
+        // So has one that only logged a missing file or a NaN on its way.
+        if let Some((cause, line)) = output.finding
+            && failure.cause == Cause::Hang
+            && (output::is_shortage(cause) || output.error.as_ref() == Some(&line))
+        {
+            return Some(printed((cause, line)));
+        }
+        return Some(failure.clone());
+    }
+    let found = claim.finding.or(output.finding).map(printed);
+    let was_killed = match &found {
+        Some(failure) => failure.cause == Cause::Killed,
+        None => matches!(end, ProcessEnd::Signalled(9) | ProcessEnd::Exited(137)),
+    };
+    if symptoms.oom_killed && was_killed {
+        return Some(Failure::new(Cause::HostOom, Reason::KernelOomKill));
+    }
+    found.or(diverged).or_else(|| {
+        let said = claim.error.or(claim.last).or(output.error);
+        Some(by_end(symptoms, said, output.last, output.survived))
+    })
+}
+
+fn printed((cause, line): (Cause, String)) -> Failure {
+    Failure::new(cause, Reason::Line(line))
+}
+
+/// What a failed record claims, where its own error text does not speak against it.
+fn by_record(record: &Record, claim: &Reading, output: &Reading) -> Option<Failure> {
+    let status = record.status()?;
+    let line = claim
+        .error
+        .clone()
+        .or(claim.last.clone())
+        .or(output.error.clone());
+    let fits = |about: fn(&str) -> bool| record.error().is_none_or(about);
+    let cause = match status {
+        Status::NanLoss if claim.finding.is_none() && fits(signs::mentions_non_finite) => {
+            Cause::Nan
+        }
+        Status::NanLoss => return None,
+        _ if record.cause().is_some_and(|cause| cause != Cause::Crash) => record.cause()?,
+        Status::Oom if claim.finding.is_none() && fits(signs::mentions_memory) => {
+            if let Some(shown) = output.finding.clone()
+                && shown.0.status() == Status::Oom
+            {
+                return Some(printed(shown));
+            }
+            Cause::GpuOom
+        }
+        Status::Timeout => Cause::TooSlow,
+        _ => return None,
+    };
+    Some(Failure::new(
+        cause,
+        line.map_or(Reason::RecordSays(status), Reason::Line),
+    ))
+}
+
+/// With no telling line, the way that the trial ended decides.
+fn by_end(
+    symptoms: &Symptoms,
+    said: Option<String>,
+    last: Option<String>,
+    survived: Option<(Cause, String)>,
+) -> Failure {
+    use ProcessEnd::{Exited, Signalled};
+    let line_or = |line: Option<String>, reason| line.map_or(reason, Reason::Line);
+    let worker_exited =
+        |code: u8| symptoms.is_worker && said.is_none() && symptoms.end == Exited(code.into());
+    let (cause, reason) = match symptoms.end {
+        _ if worker_exited(OUT_OF_MEMORY) => (Cause::GpuOom, Reason::WorkerOutOfMemory),
+        _ if worker_exited(NON_FINITE_LOSS) => (Cause::Nan, Reason::WorkerNonFinite),
+        _ if symptoms.record.is_some_and(Record::failed) => {
+            (Cause::Crash, line_or(said, Reason::RecordFailed))
+        }
+        Signalled(signal @ (1 | 2 | 9 | 15)) => (Cause::Killed, Reason::KilledBy(signal)),
+        Exited(code @ (129 | 130 | 137 | 143)) => (Cause::Killed, Reason::KilledUnderShell(code)),
+        Signalled(signal) => (Cause::Crash, line_or(said, Reason::DiedOf(signal))),
+        Exited(code @ (126 | 127)) => (
+            Cause::BadConfig,
+            line_or(said.or(last), Reason::NotRunnable(code)),
+        ),
+        Exited(code) if code != 0 => match survived {
+            Some((cause, line)) if said.is_none() && Some(&line) == last.as_ref() => {
+                (cause, Reason::Line(line))
+            }
+            _ => (Cause::Crash, line_or(said.or(last), Reason::ExitCode(code))),
+        },
+        _ => match (survived, symptoms.record_error, symptoms.steps) {
+            (Some((cause, line)), ..) => (cause, Reason::Line(line)),
+            (_, Some(error), _) => (Cause::Crash, Reason::UnreadableRecord(error.into())),
+            (.., 0) => (Cause::BadConfig, Reason::NoSteps),
+            (.., steps) => (Cause::BadConfig, Reason::TooFewSteps(steps)),
+        },
+    };
+    Failure::new(cause, reason)
+}

@@ -1,0 +1,10 @@
+//! Memory by batch size, which `vram`, `validate` and `estimate` share.
+
+mod curve;
+mod ladder;
+mod pressure;
+
+pub(crate) use curve::largest_batch;
+pub use curve::{Curve, Figure};
+pub use ladder::{BatchRow, Ladder, LadderFinding, Verdict};
+pub use pressure::Pressure;

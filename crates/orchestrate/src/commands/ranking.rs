@@ -1,0 +1,34 @@
+//! What `grid` and `tune` share: their flags, and the ranking that they print.
+
+use orchestrate_common::error::Result;
+use orchestrate_core::results::Results;
+use orchestrate_report::document::Document;
+use orchestrate_report::{Format, print};
+use orchestrate_store::{Folder, Manifest};
+
+use crate::settings::Occasion;
+
+pub const FLAGS: &[&str] = &[
+    "warmup_steps",
+    "measure_steps",
+    "confirm",
+    "soak",
+    "tolerance",
+    "baseline",
+    "price_per_hour",
+];
+
+pub fn print(
+    folder: &Folder,
+    manifest: &Manifest,
+    results: &Results,
+    format: Format,
+    occasion: Occasion,
+) -> Result<bool> {
+    let document = Document::new(folder, manifest, results, occasion == Occasion::Report);
+    let printed = print::print(&document, format);
+    if occasion == Occasion::Finished {
+        print::save_page(&document);
+    }
+    printed.map(|()| document.report.best.is_some())
+}

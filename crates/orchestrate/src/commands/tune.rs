@@ -1,0 +1,35 @@
+//! `tune`: measures only what it takes to find the best cell.
+
+use orchestrate_common::error::Result;
+use orchestrate_core::cell::Space;
+use orchestrate_core::hardware::Hardware;
+use orchestrate_core::results::Results;
+use orchestrate_report::Format;
+use orchestrate_store::{Folder, Manifest};
+
+use super::ranking;
+use crate::settings::{Occasion, Options, RunCommand, ranges};
+
+pub struct Tune;
+
+impl RunCommand for Tune {
+    fn own_flags(&self) -> &[&str] {
+        ranking::FLAGS
+    }
+
+    fn space(&self, options: &Options, hardware: &Hardware) -> Result<Space> {
+        let batches = ranges::generous_batches(hardware);
+        ranges::space(options, batches, ranges::generous_workers(hardware))
+    }
+
+    fn print(
+        &self,
+        folder: &Folder,
+        manifest: &Manifest,
+        results: &Results,
+        format: Format,
+        occasion: Occasion,
+    ) -> Result<bool> {
+        ranking::print(folder, manifest, results, format, occasion)
+    }
+}

@@ -1,0 +1,142 @@
+//! What the user typed, and the run that it comes to.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use orchestrate_common::error::{Error, Result};
+use orchestrate_common::secrets;
+use orchestrate_core::hardware::Hardware;
+use orchestrate_core::job::Job;
+use orchestrate_core::plan::{Mode, Plan};
+use orchestrate_run::Setup;
+use orchestrate_run::options::RunOptions;
+use orchestrate_run::sources::Sources;
+use serde::{Deserialize, Serialize};
+
+use super::options::Options;
+use super::run_command::RunCommand;
+use super::run_folder::usual_folder;
+use super::{config, paths};
+
+#[derive(Debug, Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub options: Options,
+    /// TOML that can hold every option; flags win [default: orchestrate.toml, if present]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The training command; without one, the built-in worker trains
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+/// A run stores this, so that `resume` is the same command again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub mode: Mode,
+    pub options: Options,
+    pub config: Option<PathBuf>,
+    pub command: Vec<String>,
+    pub cwd: PathBuf,
+}
+
+impl Request {
+    pub fn new(mode: Mode, args: RunArgs) -> Result<Self> {
+        let cwd = paths::current_dir()?;
+        Ok(Self {
+            mode,
+            options: args.options.anchored(&cwd)?,
+            config: paths::config_path(args.config.as_deref())?,
+            command: secrets::conceal(&args.command),
+            cwd,
+        })
+    }
+
+    /// The flags over the config file, and the run that they ask for.
+    pub fn settle(&self, command: &dyn RunCommand) -> Result<(Options, Setup)> {
+        let config = self.config.as_deref().map(config::read);
+        let config = config.transpose()?.unwrap_or_default();
+        let options = self.options.clone().over(config.options);
+        options.cluster.check(&self.options.cluster)?;
+        let mut job = self.job(&options, &config.command)?;
+        command.prepare(&self.options, &options, &mut job)?;
+
+        let usual = usual_folder(&self.cwd, &job);
+        let mut dir = options.out.clone().unwrap_or(usual);
+        // Unless a flag names its folder, a run that ranks nothing keeps beside the job's grid.
+        if !self.mode.ranks_cells() && self.options.out.is_none() {
+            dir.as_mut_os_string().push(format!("-{}", self.mode));
+        }
+        let mut stored = self.clone();
+        stored.options = stored.options.lasting();
+        let setup = Setup {
+            dir,
+            job,
+            options: options.for_running(),
+            request: serde_json::json!(stored),
+        };
+        Ok((options, setup))
+    }
+
+    fn job(&self, options: &Options, configured: &[String]) -> Result<Job> {
+        let mut job = Job {
+            command: self.command.clone(),
+            cwd: self.cwd.clone(),
+            protect: !options.no_protect,
+            ..Job::default()
+        };
+        if let Some(folder) = self.config.as_deref().and_then(Path::parent)
+            && job.is_worker()
+            && !configured.is_empty()
+        {
+            (job.command, job.cwd) = (secrets::conceal(configured), folder.to_owned());
+        }
+        if job.is_worker() {
+            job.worker = options.set.iter().cloned().collect();
+        } else if !self.options.set.is_empty() {
+            return Err(Error::input(
+                "--model, --data, --precision, --seq-len and --set are for the built-in worker, but a command was given",
+                "put your command's own options after the `--`",
+            ));
+        }
+        job.variables = Sources::of(&job).variables;
+        Ok(job)
+    }
+}
+
+impl Options {
+    pub fn plan(&self, mode: Mode, command: &dyn RunCommand, hardware: &Hardware) -> Result<Plan> {
+        let defaults = Plan::default();
+        let mut plan = Plan {
+            mode,
+            space: command.space(self, hardware)?,
+            prune: !self.no_prune,
+            warmup_steps: self.warmup_steps,
+            measure_steps: self.measure_steps,
+            confirm: self.confirm.unwrap_or(defaults.confirm),
+            soak_seconds: self.soak,
+            max_ram_mb: self.max_ram.and_then(|amount| amount.of(hardware.ram_mb)),
+            effective_batch: self.effective_batch,
+            ..defaults
+        };
+        self.ranking.apply(&mut plan);
+        command.adapt_plan(self, &mut plan);
+        Ok(plan)
+    }
+
+    fn for_running(&self) -> RunOptions {
+        RunOptions {
+            budget: self.budget,
+            timeout: self.timeout,
+            stall_timeout: self.stall_timeout,
+            no_fork: self.no_fork,
+            keep_scratch: self.keep_scratch,
+            retry_failed: self.retry_failed,
+            fresh: self.fresh,
+            accept_changes: self.accept_changes,
+            workers_given: self.workers.is_some(),
+            cluster: self.cluster.clone(),
+        }
+    }
+}

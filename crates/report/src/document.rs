@@ -1,0 +1,108 @@
+//! The report of `grid` and `tune`, with its words. Every format is made from the same [`Document`].
+
+use std::path::Path;
+
+use orchestrate_core::rank::{Report, Row, Scope};
+use orchestrate_core::results::Results;
+use orchestrate_core::trial::FORMAT_VERSION;
+use orchestrate_store::{Folder, Manifest};
+use serde::Serialize;
+
+use crate::message::Message;
+use crate::{failure, findings, paste, rationale};
+
+#[derive(Serialize)]
+pub struct Document<'a> {
+    format_version: u32,
+    run_dir: &'a Path,
+    pub job: String,
+    /// What to paste: a command, or the DataLoader's arguments.
+    pub paste: Option<String>,
+    /// Why `best` is what it is, or why there is none.
+    pub reason: String,
+    pub findings: Vec<Message>,
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(skip)]
+    pub folder: &'a Folder,
+    #[serde(skip)]
+    pub results: &'a Results,
+}
+
+/// A row as JSON and CSV give it.
+#[derive(Serialize)]
+pub struct AdvisedRow<'a> {
+    #[serde(flatten)]
+    pub row: &'a Row,
+    advice: Option<&'static str>,
+}
+
+/// The output of `--format json`.
+#[derive(Serialize)]
+pub struct WithCells<'a> {
+    best: Option<AdvisedRow<'a>>,
+    #[serde(flatten)]
+    document: &'a Document<'a>,
+    trials: Vec<AdvisedRow<'a>>,
+}
+
+impl<'a> AdvisedRow<'a> {
+    pub fn new(row: &'a Row) -> Self {
+        let advice = row.outcome.failure().map(failure::advice);
+        Self { row, advice }
+    }
+}
+
+impl<'a> Document<'a> {
+    pub fn new(
+        folder: &'a Folder,
+        manifest: &Manifest,
+        results: &'a Results,
+        whole_folder: bool,
+    ) -> Self {
+        let Manifest {
+            job,
+            plan,
+            hardware,
+            ..
+        } = manifest;
+        let scope = Scope {
+            whole_folder,
+            out_of_budget: manifest.out_of_budget,
+        };
+        let mut report = Report::new(results, plan, hardware, scope);
+        for Row { outcome, .. } in report.trials.iter_mut().chain(&mut report.best) {
+            failure::put_into_words(outcome);
+            if let Some(log) = &mut outcome.log {
+                *log = folder.path.join(&log).to_string_lossy().into_owned();
+            }
+        }
+        let found = report
+            .findings
+            .iter()
+            .map(|it| findings::message(it, &report));
+        let unmeasured = paste::unmeasured_accumulation(job, &report);
+        Self {
+            format_version: FORMAT_VERSION,
+            run_dir: &folder.path,
+            job: job.describe(),
+            paste: report
+                .best
+                .as_ref()
+                .map(|best| paste::lines(job, best, &report)),
+            reason: rationale::words(&report),
+            findings: Message::sorted(unmeasured.into_iter().chain(found)),
+            report,
+            folder,
+            results,
+        }
+    }
+
+    pub fn with_cells(&self) -> WithCells<'_> {
+        WithCells {
+            best: self.report.best.as_ref().map(AdvisedRow::new),
+            document: self,
+            trials: self.report.trials.iter().map(AdvisedRow::new).collect(),
+        }
+    }
+}

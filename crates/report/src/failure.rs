@@ -1,0 +1,180 @@
+//! A failure in words: the line that explains it, and what to do next.
+
+use nix::sys::signal::Signal;
+use orchestrate_common::error::Error;
+use orchestrate_common::files::shorten;
+use orchestrate_core::core_share::Crowding;
+use orchestrate_core::failure::{Failure, RamLimit, Reason, Remedy};
+use orchestrate_core::outcome::Outcome;
+use orchestrate_core::results::CellResult;
+use orchestrate_core::text;
+use orchestrate_core::text::{count, duration, memory};
+use orchestrate_protocol::status::Cause;
+use orchestrate_store::Folder;
+
+pub const VRAM_STILL_HELD: &str =
+    "The GPU's memory was not back 10 s after a trial ended. Look for its holder with nvidia-smi.";
+
+/// Turns a failure's reason into the line that is stored and shown.
+pub fn put_into_words(outcome: &mut Outcome) {
+    if let Err(failure) = &mut outcome.result {
+        failure.reason = Reason::Line(text::plain(&line(failure)));
+    }
+}
+
+pub fn line(failure: &Failure) -> String {
+    match &failure.reason {
+        Reason::Line(line) => line.clone(),
+        Reason::NotStarted { program, error } => format!("could not start `{program}`: {error}"),
+        Reason::NotRunnable(code) => format!("exit code {code}: the command could not be run"),
+        Reason::ExitCode(code) => format!("the trial exited with code {code}"),
+        Reason::DiedOf(number) => format!("the trial died of {}", signal(*number)),
+        Reason::KilledBy(number) => killed_by(*number),
+        Reason::KilledUnderShell(code) => format!("exit code {code}: {}", killed_by(code - 128)),
+        Reason::KernelOomKill => "the kernel's out-of-memory killer ended the trial".into(),
+        Reason::OverRamLimit { used_mb, limit } => {
+            let source = match limit {
+                RamLimit::Given(_) => "--max-ram",
+                RamLimit::Shared(_) => "its share of what the machine had free",
+                RamLimit::Free(_) => "what the machine had free",
+            };
+            let (used, limit) = (memory(*used_mb), memory(limit.mb()));
+            format!("the trial took {used} of host memory, over the limit of {limit} ({source})")
+        }
+        Reason::TimedOut { seconds, steps } => {
+            let (time, steps) = (duration(*seconds), count(steps, "step"));
+            format!("--timeout ended the trial after {time} and {steps}")
+        }
+        Reason::Stalled {
+            seconds,
+            has_stepped,
+        } => {
+            let which = if *has_stepped { "further" } else { "first" };
+            format!("no {which} step came for {}", duration(*seconds))
+        }
+        Reason::EventFlood => {
+            "the trial wrote over 1 GiB to its events file that holds no event".into()
+        }
+        Reason::NonFiniteSince(step) => format!("the loss has not been finite since step {step}"),
+        Reason::WorkerOutOfMemory => "the worker ran out of memory".into(),
+        Reason::WorkerNonFinite => "the worker's loss was not finite".into(),
+        Reason::RecordSays(status) => format!("the trial's record says {status}"),
+        Reason::RecordFailed => "the trial's record says that it failed".into(),
+        Reason::UnreadableRecord(error) => format!("the record is not a JSON object: {error}"),
+        Reason::NoSteps => {
+            "the command exited with 0, but no training step was seen and it wrote no record".into()
+        }
+        Reason::TooFewSteps(steps) => {
+            let steps = count(steps, "step");
+            format!("the trial ended after {steps}, too few to give a rate after the warm-up")
+        }
+        Reason::NoLoader => {
+            "no DataLoader fed the training steps, so the batch size could not be set".into()
+        }
+        Reason::RuledOutBy(cell) => format!("ruled out: {cell} ran out of GPU memory"),
+        Reason::OutOfBudget => "the time budget ran out first".into(),
+    }
+}
+
+fn signal(number: i32) -> String {
+    Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
+}
+
+fn killed_by(number: i32) -> String {
+    format!("something else ended the trial with {}", signal(number))
+}
+
+pub fn advice(failure: &Failure) -> &'static str {
+    failure.remedy.map_or(general_advice(failure.cause), remedy)
+}
+
+fn general_advice(cause: Cause) -> &'static str {
+    match cause {
+        Cause::GpuOom => {
+            "use a smaller batch, with gradient accumulation to keep the effective one, or a lower precision"
+        }
+        Cause::HostOom => {
+            "use fewer workers, a smaller batch or less prefetching, or give the job more host memory"
+        }
+        Cause::Nan => {
+            "lower the learning rate for this batch size, or use bf16 or fp32 in place of fp16"
+        }
+        Cause::Hang => {
+            "the end of the log shows where it stopped; if it was only quiet, give it time with --stall-timeout"
+        }
+        Cause::TooSlow => "raise --timeout, or measure fewer steps",
+        Cause::Shm => {
+            "enlarge /dev/shm (in Docker, --shm-size=8g or --ipc=host), or use fewer workers or a smaller batch"
+        }
+        Cause::OpenFiles => "raise the limit with `ulimit -n 65536`, or use fewer workers",
+        Cause::BatchTooLarge => {
+            "use a smaller batch: this one is too large for the dataset or for a kernel, whatever the memory"
+        }
+        Cause::BadConfig => "mend the command or its environment, then run the same command again",
+        Cause::Killed => {
+            "see whether a scheduler, a memory watchdog or a person ended it, then use --retry-failed"
+        }
+        Cause::Crash => {
+            "read the log; once the fault is mended, --retry-failed runs the cell again"
+        }
+        Cause::Pruned => "--no-prune runs it all the same",
+        Cause::Budget => "`orchestrate resume` goes on with it",
+    }
+}
+
+fn remedy(remedy: Remedy) -> &'static str {
+    match remedy {
+        Remedy::RaiseRamLimit => "use fewer workers or a smaller batch, or raise --max-ram",
+        Remedy::WaitForFirstStep => {
+            "raise --timeout if it was still starting; if it was training with no torch.optim optimizer, it must append its steps to $ORCHESTRATE_EVENTS"
+        }
+        Remedy::UnquoteCommand => "if that is a whole command, leave out the quotes around it",
+        Remedy::NameInterpreter => "name the interpreter too, as in -- python train.py",
+        Remedy::ReportSteps => {
+            "check that the command trains; a loop with no torch.optim optimizer must append steps to $ORCHESTRATE_EVENTS or write {output}"
+        }
+        Remedy::TrainLonger => "let the script train for longer, or lower --warmup-steps",
+        Remedy::PassBatchSize => {
+            "pass the batch size to the script with a placeholder, as in --batch-size {batch}"
+        }
+        Remedy::LoadProbe => {
+            "drop -I, -E or -S and keep PYTHONPATH, or pass --no-protect to run without file protection"
+        }
+        Remedy::InstallModule => {
+            "install the module, or name the Python of the environment that has it"
+        }
+        Remedy::UseWorkers => {
+            "leave 0 out of --workers, or drop {workers} so that the loader's options are kept legal for you"
+        }
+        Remedy::FreeDisk => "free some disk space, then use --retry-failed",
+    }
+}
+
+/// The error that ends a run in which no cell would fare better than this one did.
+pub fn hopeless(result: &CellResult, folder: &Folder) -> Error {
+    let outcome = result.breakage().map_or(&result.outcome, |it| &it.outcome);
+    let (Some(failure), Some(log)) = (outcome.failure(), &outcome.log) else {
+        return Error::stopped(
+            "stopped, since the job ignores the values that it is given",
+            "pass {batch} and {workers} to the options that really set them",
+        );
+    };
+    let (error, log) = (line(failure), shorten(&folder.path.join(log)));
+    let message = format!("stopped, since every cell would fail alike: {error}\n  log: {log}");
+    // A run with no success tries its crashes again without --retry-failed.
+    Error::stopped(
+        message,
+        match failure.cause {
+            Cause::Crash => "mend the fault, then run the same command again",
+            _ => advice(failure),
+        },
+    )
+}
+
+pub fn crowding(crowding: Crowding) -> &'static str {
+    match crowding {
+        Crowding::SharedMemory => "it shared host memory with other trials",
+        Crowding::SharedCores => "it shared the cores with other trials",
+        Crowding::UsedAllItsCores => "it used up its share of the cores",
+    }
+}

@@ -1,0 +1,154 @@
+//! The findings of `grid` and `tune`, in words.
+
+use itertools::Itertools;
+use orchestrate_core::rank::{Bottleneck, Finding, Report};
+use orchestrate_core::text::{count, memory};
+
+use crate::message::{Message, note, warning};
+
+pub fn message(finding: &Finding, report: &Report) -> Message {
+    let soaked = report.best.as_ref().is_some_and(|best| best.soaked);
+    let soak = if soaked {
+        "A longer --soak may reach one."
+    } else {
+        "--soak 10m runs the winner for longer."
+    };
+    match finding {
+        Finding::Unfinished { cells } => {
+            let cells = count(cells, "cell");
+            warning(
+                "unfinished",
+                format!("The grid is unfinished, with {cells} still to run."),
+            )
+        }
+        Finding::BatchChanged { asked, ran } => warning(
+            "batch_changed",
+            format!(
+                "The job ignored or changed the batch size: it was given {asked} and ran {ran}. Pass {{batch}} to the option that really sets it, and turn off any automatic batch size."
+            ),
+        ),
+        Finding::WorkersChanged { asked, ran } => warning(
+            "workers_changed",
+            format!(
+                "The job ignored or changed the worker count: it was given {asked} and used {ran}. Pass {{workers}} to the option that sets it, or use --workers {ran}."
+            ),
+        ),
+        Finding::Disturbed { cells, first } => warning(
+            "disturbed",
+            format!(
+                "{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.",
+                count(cells, "cell")
+            ),
+        ),
+        Finding::Drift(change) => {
+            let percent = 100.0 * change.abs();
+            let way = if *change < 0.0 { "slower" } else { "faster" };
+            warning(
+                "drift",
+                format!(
+                    "The finalists ran about {percent:.0}% {way} when they were confirmed, so the machine's speed changed during the run. Their rates do not compare with the other cells'. For a steady grid, run it with --fresh on a quiet machine."
+                ),
+            )
+        }
+        Finding::SoakFailed(cell, cause) => warning(
+            "soak_failed",
+            format!("The soak of {cell} failed ({cause}), so the recommendation stepped down."),
+        ),
+        Finding::Edge { batch, workers } => {
+            let batch = batch.map(|(from, to)| format!("--batch {from}..{to}"));
+            let workers = workers.map(|(from, to)| format!("--workers {from}..{to}"));
+            let flags = batch.into_iter().chain(workers).join(" ");
+            note(
+                "edge",
+                format!(
+                    "The best cell is on the edge of the grid. Widen it with {flags}; finished cells are reused."
+                ),
+            )
+        }
+        Finding::Noisy { margin } => {
+            let (percent, more) = (100.0 * margin, report.plan.confirm + 3);
+            note(
+                "noisy",
+                format!(
+                    "The rate is noisy (±{percent:.0}%), so close cells may swap places. --confirm {more} measures the finalists more often."
+                ),
+            )
+        }
+        Finding::VramUnknown => warning(
+            "vram_unknown",
+            "The best cell's GPU memory is unknown, so the memory limit could not be checked.",
+        ),
+        Finding::VramDeviceWide => note(
+            "vram_device_wide",
+            "GPU memory is device-wide: NVML cannot tell processes apart here.",
+        ),
+        Finding::VramRising(mb) => rising("GPU", *mb, soaked),
+        Finding::RamRising(mb) => rising("Host", *mb, soaked),
+        Finding::AllocRetries(retries) => warning(
+            "alloc_retries",
+            format!(
+                "The allocator had to free its cache and retry {}: the best cell is close to running out of memory.",
+                count(retries, "time")
+            ),
+        ),
+        Finding::EvalUnmeasured { batches_vary } => {
+            let also = if *batches_vary {
+                ", and batches vary in size"
+            } else {
+                ""
+            };
+            note(
+                "eval_unmeasured",
+                format!(
+                    "No trial of this batch size reached an evaluation, so its memory is unmeasured{also}. {soak}"
+                ),
+            )
+        }
+        Finding::BatchesVary => note(
+            "batches_vary",
+            format!("Batches vary in size, so a later one may need more memory. {soak}"),
+        ),
+        Finding::PageCache {
+            cached_share,
+            dataset_mb,
+        } => {
+            let (percent, size) = (100.0 * cached_share, memory(*dataset_mb));
+            let risk = match report.bottleneck {
+                Some(Bottleneck::Loader) => "will be slower",
+                _ => "may need more workers",
+            };
+            warning(
+                "page_cache",
+                format!(
+                    "The page cache served {percent:.0}% of the reads, but the dataset (about {size}) does not fit in memory. The real run will read the disk, and {risk}."
+                ),
+            )
+        }
+        Finding::BaselineFailed(cell, cause) => note(
+            "baseline_failed",
+            format!("Your current setting ({cell}) failed here: {cause}."),
+        ),
+        Finding::BaselineFaster(cell) => warning(
+            "baseline_faster",
+            format!(
+                "Your current setting ({cell}) was faster than the best cell of these ranges. Keep it, or widen the ranges to take it in."
+            ),
+        ),
+        Finding::FromTrial(words) => warning("trial", words),
+    }
+}
+
+fn rising(kind: &str, mb: f64, soaked: bool) -> Message {
+    let next = if soaked {
+        "Look for a leak before a long run."
+    } else {
+        "Check it with --soak 10m."
+    };
+    let growth = memory(mb);
+    warning(
+        "memory_rising",
+        format!(
+            "{kind} memory was still rising when the trial ended, by {growth} a minute. {next}"
+        ),
+    )
+}

@@ -1,0 +1,33 @@
+//! The words and formats in which `orchestrate` shows its results. Nothing here decides anything.
+//!
+//! `grid` and `tune` share one report, the [`document::Document`]. Every other command has a module of its name.
+
+pub mod compare;
+mod csv;
+pub mod doctor;
+pub mod document;
+pub mod estimate;
+pub mod failure;
+mod figures;
+mod findings;
+mod html;
+pub mod identity;
+mod ladder;
+mod markdown;
+mod matrix;
+mod message;
+pub mod monitor;
+pub mod page;
+mod paste;
+pub mod print;
+pub mod progress;
+mod prose;
+mod rationale;
+mod sanitize;
+mod stdout;
+mod table;
+mod terminal;
+pub mod validate;
+pub mod vram;
+
+pub use stdout::Format;

@@ -1,0 +1,49 @@
+//! A finding in words: a warning or a note that goes with a result.
+
+use itertools::Itertools;
+use orchestrate_common::say;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Message {
+    pub level: Level,
+    /// A fixed name for programs to test.
+    pub code: &'static str,
+    pub message: String,
+}
+
+pub fn warning(code: &'static str, message: impl Into<String>) -> Message {
+    Message {
+        level: Level::Warning,
+        code,
+        message: message.into(),
+    }
+}
+
+pub fn note(code: &'static str, message: impl Into<String>) -> Message {
+    Message {
+        level: Level::Note,
+        ..warning(code, message)
+    }
+}
+
+impl Message {
+    /// Warnings first.
+    pub fn sorted(messages: impl Iterator<Item = Self>) -> Vec<Self> {
+        messages.sorted_by_key(|message| message.level).collect()
+    }
+
+    pub fn say(&self) {
+        match self.level {
+            Level::Warning => say::warning(&self.message),
+            Level::Note => say::note(&self.message),
+        }
+    }
+}

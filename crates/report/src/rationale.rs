@@ -1,0 +1,70 @@
+//! Why `best` is what it is, or why there is none, in words.
+
+use orchestrate_core::rank::{Rationale, Report, Tie, WhyBest};
+use orchestrate_core::text::{count, figure};
+
+pub fn words(report: &Report) -> String {
+    match &report.rationale {
+        Rationale::Best(why) => why_best(why, report),
+        Rationale::AllRanTheSame => {
+            "The job ignored the values that it was given, so every cell ran the same thing.".into()
+        }
+        Rationale::AllOverLimits => format!(
+            "No cell keeps within the memory limits (--max-vram {}). Try smaller batches, or raise the limit.",
+            report.plan.max_vram
+        ),
+        Rationale::NoRate => {
+            "No trial reported a rate. A record needs `ips` or `avg_batch_cost`.".into()
+        }
+        Rationale::NoTrials => "No trial has finished yet.".into(),
+        Rationale::AllFailed => "No trial succeeded.".into(),
+    }
+}
+
+fn why_best(why: &WhyBest, report: &Report) -> String {
+    let tolerance = (report.plan.tolerance * 1e4).round() / 100.0;
+    let mut fastest = String::from(if why.faster_unconfirmed && why.fastest_is_confirmed {
+        "the fastest confirmed cell"
+    } else {
+        "the fastest cell"
+    });
+    if why.faster_over_limit {
+        fastest += " that keeps within the memory limit";
+    }
+    let mut words = match &why.fastest {
+        Some(tie) => {
+            let (cell, rate, saving) = (&tie.cell, figure(tie.ips), saving(tie));
+            format!(
+                "It is within {tolerance}% of {fastest} ({cell}: {rate} samples/s), with {saving}."
+            )
+        }
+        None if why.other_ties > 0 => {
+            let others = count(why.other_ties, "other");
+            format!("It is {fastest}, and ties within {tolerance}% with {others}.")
+        }
+        None => format!("It is {fastest}."),
+    };
+    if why.confirmations > 0 {
+        let runs = count(why.confirmations, "confirmation run");
+        words += &format!(" The rate is from {runs}.");
+    }
+    if let Some(tie) = &why.passed_over {
+        let (cell, saving) = (&tie.cell, saving(tie));
+        words += &format!(" One tie has {saving} ({cell}), but no confirmation run.");
+    }
+    if why.faster_unconfirmed {
+        words += " A higher rate among the ties is unconfirmed, and within the noise.";
+    }
+    if report.best.as_ref().is_some_and(|best| best.soaked) {
+        words += " It came through the soak.";
+    }
+    words
+}
+
+fn saving(tie: &Tie) -> &'static str {
+    if tie.differs_in_workers {
+        "fewer workers"
+    } else {
+        "a smaller batch"
+    }
+}

@@ -1,0 +1,170 @@
+//! The command line and the variables of one trial. `docs/protocol.md` is their specification.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use orchestrate_common::secrets;
+use orchestrate_core::cell::Cell;
+use orchestrate_core::job::{loader_option, variable};
+use orchestrate_core::measure::Rule;
+use orchestrate_core::placeholders;
+use orchestrate_core::trial::Task;
+use orchestrate_protocol::variables;
+use orchestrate_store::TrialFiles;
+use serde_json::{Map, Value, json};
+
+use crate::launch::Launcher;
+
+/// What `{warmup_steps}` and `{measure_steps}` become where no count is fixed.
+const USUAL_STEPS: (u64, u64) = (100, 300);
+/// The worker then trains until it is stopped.
+const ENDLESS: u64 = 1_000_000_000;
+
+#[derive(Debug)]
+pub struct Invocation {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+pub(super) fn loader_value(option: &str, text: &str) -> Option<Value> {
+    match option {
+        "prefetch_factor" => text.parse::<u32>().ok().filter(|&n| n > 0).map(Value::from),
+        _ => text.to_lowercase().parse::<bool>().ok().map(Value::from),
+    }
+}
+
+impl Launcher {
+    pub fn invocation(
+        &self,
+        cell: &Cell,
+        rule: &Rule,
+        accumulate: u32,
+        files: &TrialFiles,
+    ) -> Invocation {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let mut values: BTreeMap<&str, String> = BTreeMap::from([
+            ("batch", cell.batch_size.to_string()),
+            ("workers", cell.num_workers.to_string()),
+            ("accumulate", accumulate.to_string()),
+            ("scratch", text(&files.scratch)),
+        ]);
+        let mut env = BTreeMap::from([
+            (variables::SEED.to_owned(), files.seed().to_string()),
+            (variables::EVENTS.to_owned(), text(&files.events)),
+        ]);
+        env.extend(
+            values
+                .iter()
+                .map(|(name, value)| (variable(name), value.clone())),
+        );
+        env.extend(
+            cell.axes
+                .iter()
+                .map(|(name, value)| (variable(name), value.clone())),
+        );
+        if let Task::Profile(profiling) = rule.task {
+            env.insert(variables::PROFILE.into(), json!(profiling).to_string());
+        }
+        if let Some(worker) = &self.worker {
+            return Invocation {
+                command: self.worker_command(
+                    text(&worker.path),
+                    cell,
+                    rule,
+                    accumulate,
+                    text(&files.record),
+                ),
+                env,
+            };
+        }
+
+        values.insert("output", text(&files.record));
+        values.insert(
+            "warmup_steps",
+            rule.warmup_steps.unwrap_or(USUAL_STEPS.0).to_string(),
+        );
+        values.insert(
+            "measure_steps",
+            rule.measure_steps.unwrap_or(USUAL_STEPS.1).to_string(),
+        );
+        values.extend(
+            cell.axes
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.clone())),
+        );
+        let fill = |word: &String| {
+            placeholders::fill(word, |name| {
+                values.get(name).cloned().or_else(|| secrets::reveal(name))
+            })
+        };
+        let probe = json!({
+            "set": self.loader_settings(cell),
+            "protect": self.job.protect,
+            "self_reporting": self.job.reports_itself(),
+            // All that is in this folder is unprotected, so it must not be the one that the job lives in.
+            "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
+        });
+        env.insert(variables::PROBE.into(), probe.to_string());
+        Invocation {
+            command: self.job.command.iter().map(fill).collect(),
+            env,
+        }
+    }
+
+    /// The values that have no placeholder, for the probe to set on the training loader.
+    fn loader_settings(&self, cell: &Cell) -> Map<String, Value> {
+        let first = [
+            ("batch", "batch_size", json!(cell.batch_size)),
+            ("workers", "num_workers", json!(cell.num_workers)),
+        ];
+        let further = cell.axes.iter().filter_map(|(name, value)| {
+            let option = loader_option(name)?;
+            Some((name.as_str(), option, loader_value(option, value)?))
+        });
+        let open = first
+            .into_iter()
+            .chain(further)
+            .filter(|(name, _, _)| !self.job.has_placeholder(name));
+        open.map(|(_, option, value)| (option.to_owned(), value))
+            .collect()
+    }
+
+    fn worker_command(
+        &self,
+        program: String,
+        cell: &Cell,
+        rule: &Rule,
+        accumulate: u32,
+        record: String,
+    ) -> Vec<String> {
+        // Where memory is the point, the worker must still be there when NVML is asked.
+        let measure = match rule.warmup_steps.and(rule.measure_steps) {
+            Some(steps) if rule.task != Task::Memory => steps,
+            _ => ENDLESS,
+        };
+        let mut command = vec![
+            program,
+            "-b".into(),
+            cell.batch_size.to_string(),
+            "-w".into(),
+            cell.num_workers.to_string(),
+            "-o".into(),
+            record,
+        ];
+        command.extend([
+            "--warmup_steps".into(),
+            rule.warmup_steps.unwrap_or(USUAL_STEPS.0).to_string(),
+            "--measure_steps".into(),
+            measure.to_string(),
+        ]);
+        let mut settings = self.job.worker.clone();
+        settings.extend(cell.axes.clone());
+        settings.extend((accumulate > 1).then(|| ("accumulate".into(), accumulate.to_string())));
+        command.extend(
+            settings
+                .iter()
+                .flat_map(|(key, value)| ["--set".into(), format!("{key}={value}")]),
+        );
+        command
+    }
+}

@@ -1,0 +1,197 @@
+//! Runs trials one after another, on a whole machine or on one slot of it.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Once;
+use std::time::Duration;
+
+use orchestrate_common::error::{OnFile, Result};
+use orchestrate_common::say;
+use orchestrate_core::conclude::conclude;
+use orchestrate_core::failure::{RamLimit, StallLimits};
+use orchestrate_core::measure::Meter;
+use orchestrate_core::observer::Observer;
+use orchestrate_core::search::Assignment;
+use orchestrate_core::trial::{Purpose, Trial};
+use orchestrate_machine::gpu::Gpus;
+use orchestrate_machine::{allocation, cores};
+use orchestrate_protocol::status::Cause;
+use orchestrate_report::failure;
+use orchestrate_store::{Manifest, TrialFiles};
+use tracing::debug;
+
+use crate::launch::{Affinity, Launcher, Start};
+use crate::signals::{Interruption, Signals};
+use crate::state::RunState;
+use crate::supervise::{ProcessSpec, supervise};
+
+pub struct Runner {
+    pub launcher: Launcher,
+    pub gpus: Gpus,
+    is_prepared: bool,
+}
+
+/// A trial that has its files, and all that it takes to run it.
+pub struct Prepared {
+    pub assignment: Assignment,
+    pub files: TrialFiles,
+    process: ProcessSpec,
+}
+
+impl Runner {
+    pub fn new(launcher: Launcher, gpus: Gpus) -> Self {
+        Self {
+            launcher,
+            gpus,
+            is_prepared: false,
+        }
+    }
+
+    /// Applies the run's options and results to the assignment.
+    pub fn prepare(
+        &mut self,
+        assignment: Assignment,
+        ram_limit: RamLimit,
+        run: &RunState,
+    ) -> Result<Prepared> {
+        let RunState {
+            manifest,
+            options,
+            results,
+            ..
+        } = run;
+        let Manifest { job, plan, .. } = manifest;
+        if !std::mem::replace(&mut self.is_prepared, true) {
+            self.launcher.unpack_probe(&run.folder.path)?;
+            if !options.no_fork
+                && !manifest.forks_distrusted
+                && plan.space.size() > 2
+                && !job.reports_itself()
+            {
+                self.launcher.prepare_forks();
+            }
+        }
+        if manifest.forks_distrusted {
+            self.launcher.stop_forking();
+        }
+
+        let Assignment { cell, rule, .. } = &assignment;
+        let files = run.folder.begin_trial(cell)?;
+        let successes = results.trials().filter(|trial| trial.outcome.succeeded());
+        let startups = successes.map(|it| it.startup_seconds.unwrap_or(it.wall_seconds));
+        let known_startup = startups.reduce(f64::max);
+        // Forking is trusted only for a job that has been seen to work without it.
+        let start = if assignment.plain || known_startup.is_none() {
+            Start::Fresh
+        } else {
+            Start::Forked
+        };
+        debug!(
+            "{} is for {}, and may start {start:?}: {rule:?}",
+            files.id, assignment.purpose
+        );
+        let accumulate = plan.accumulation(cell.batch_size);
+        let process = ProcessSpec {
+            invocation: self.launcher.invocation(cell, rule, accumulate, &files),
+            start,
+            timeout: options.timeout,
+            soak_seconds: rule.soak_seconds.unwrap_or(0.0),
+            ram_limit: plan.max_ram_mb.map_or(ram_limit, RamLimit::Given),
+            stall_limits: StallLimits {
+                stall_timeout: options.stall_timeout,
+                known_startup,
+                may_be_silent: job.has_placeholder("output"),
+            },
+            watch_whole_machine: assignment.purpose == Purpose::Epochs,
+        };
+        Ok(Prepared {
+            assignment,
+            files,
+            process,
+        })
+    }
+
+    /// `None` if the run was interrupted. The trial then has no result, and is to be run again.
+    pub async fn run(
+        &mut self,
+        prepared: &Prepared,
+        signals: &Signals,
+        show: &dyn Fn(&dyn Observer),
+    ) -> Result<Option<Trial>> {
+        let Prepared {
+            assignment,
+            files,
+            process,
+        } = prepared;
+        tokio::select! {
+            biased;
+            _ = signals.wait() => return Ok(None),
+            () = self.await_forks(process.start) => {}
+        }
+        let mut meter = Meter::new(assignment.rule, assignment.cell.num_workers);
+        let supervised = supervise(
+            &mut self.launcher,
+            &self.gpus,
+            signals,
+            process,
+            files,
+            &mut meter,
+            show,
+        );
+        let Some(evidence) = supervised.await? else {
+            return Ok(None);
+        };
+        let mut trial = conclude(&self.launcher.job, assignment, &evidence, meter);
+
+        // It could not report, and that is no fault of the cell's.
+        if !trial.outcome.succeeded() && is_full(&files.run_dir) {
+            return Err(ErrorKind::StorageFull.into()).on("write to", &files.run_dir);
+        }
+        if is_spoilt(&trial, signals).await {
+            return Ok(None);
+        }
+        failure::put_into_words(&mut trial.outcome);
+        if evidence.sampled.vram_still_held {
+            trial.warnings.push(failure::VRAM_STILL_HELD.into());
+        }
+        self.note_place(&mut trial, files);
+        Ok(Some(trial))
+    }
+
+    async fn await_forks(&mut self, start: Start) {
+        static SAID: Once = Once::new();
+        if start == Start::Forked
+            && let Err(why) = self.launcher.await_forks().await
+        {
+            SAID.call_once(|| say::note(&format!("each trial starts a new interpreter: {why}")));
+        }
+    }
+
+    fn note_place(&self, trial: &mut Trial, files: &TrialFiles) {
+        trial.id = files.id.clone();
+        let log = files.log.strip_prefix(&files.run_dir).unwrap_or(&files.log);
+        trial.outcome.log = Some(log.display().to_string());
+        (trial.node, trial.slurm_job) = (allocation::node(), allocation::job());
+        let Affinity { gpus, cores } = &self.launcher.affinity;
+        let is_placed = gpus.is_some() || trial.slurm_job.is_some();
+        trial.cores = cores.clone().or_else(|| is_placed.then(cores::allowed));
+    }
+}
+
+fn is_full(folder: &Path) -> bool {
+    nix::sys::statvfs::statvfs(folder)
+        .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
+}
+
+/// Whether a signal to the run, and not the cell, may be behind the result.
+async fn is_spoilt(trial: &Trial, signals: &Signals) -> bool {
+    // A scheduler's signal may reach the trial a moment before it reaches us.
+    if trial.outcome.cause() == Some(Cause::Killed) {
+        let _ = tokio::time::timeout(Duration::from_millis(300), signals.wait()).await;
+    }
+    match signals.interruption() {
+        Some(Interruption::Signal(_)) => !trial.outcome.succeeded(),
+        Some(Interruption::Pause) => true,
+        Some(Interruption::Budget) | None => false,
+    }
+}

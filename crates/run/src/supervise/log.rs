@@ -1,0 +1,75 @@
+//! A trial's output, in bounded memory and a bounded file: its beginning and its end are kept.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use orchestrate_common::error::{OnFile, Result};
+use orchestrate_common::secrets;
+
+const HEAD_BYTES: usize = 1024 * 1024;
+const TAIL_BYTES: usize = 512 * 1024;
+
+pub struct Log {
+    file: File,
+    path: PathBuf,
+    /// Not yet written, since it may end in the first half of a secret.
+    held_back: Vec<u8>,
+    /// At least the last `TAIL_BYTES`, and at most twice as many.
+    tail: Vec<u8>,
+    pub total: usize,
+}
+
+impl Log {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::options().append(true).open(path).on("open", path)?;
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+            held_back: Vec::new(),
+            tail: Vec::new(),
+            total: 0,
+        })
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.total < HEAD_BYTES {
+            self.held_back
+                .extend(&bytes[..bytes.len().min(HEAD_BYTES - self.total)]);
+            let mut clean = secrets::redact(std::mem::take(&mut self.held_back));
+            self.held_back = clean.split_off(clean.len().saturating_sub(secrets::longest()));
+            self.file.write_all(&clean).on("write", &self.path)?;
+        }
+        self.total += bytes.len();
+        if self.tail.len() + bytes.len() > 2 * TAIL_BYTES {
+            self.tail.drain(..self.tail.len() - TAIL_BYTES);
+        }
+        self.tail.extend(bytes);
+        Ok(())
+    }
+
+    /// The end of the output.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&secrets::redact(self.tail.clone())).into_owned()
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        let unwritten = self.total.saturating_sub(HEAD_BYTES);
+        let rest = match self.tail.len().checked_sub(unwritten) {
+            Some(from) => secrets::redact([&self.held_back, &self.tail[from..]].concat()),
+            None => {
+                let gap = format!(
+                    "\n[orchestrate left out {} bytes here]\n",
+                    unwritten - self.tail.len()
+                );
+                let tail = secrets::redact(self.tail.clone());
+                [
+                    gap.as_bytes(),
+                    tail.get(secrets::longest()..).unwrap_or_default(),
+                ]
+                .concat()
+            }
+        };
+        self.file.write_all(&rest).on("write", &self.path)
+    }
+}
