@@ -1,4 +1,4 @@
-"""Against a stand-in NVML. benchmarks/gpu_checks.py shows the same on a real GPU."""
+"""Against a stand-in NVML. tests/gpu shows the same on a real GPU."""
 
 import os
 import subprocess

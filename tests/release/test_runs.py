@@ -74,6 +74,7 @@ def test_a_tuned_run_gives_its_answer(here, nvml):
         ("budget", ["--budget=1h"], {(8, 0), (32, 0)}),
         ("slower", ["--retry-failed"], {(64, 4)}),
         ("pytorch", ["--batch=16..64", "--workers=0"], {(64, 0)}),
+        ("worker", ["--batch=4..16"], {(16, 0)}),
     ],
 )
 def test_resume_runs_only_what_is_missing(here, nvml, name, options, missing):

@@ -1,4 +1,4 @@
-"""A small PyTorch job for tools.py. It prints torch's own counters as a line of JSON after each epoch."""
+"""A small PyTorch job. It prints torch's own counters as a line of JSON after each epoch."""
 
 import json
 
