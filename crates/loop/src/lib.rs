@@ -13,9 +13,9 @@ mod memory;
 mod steps;
 mod summary;
 
+use std::io;
 use std::path::Path;
 use std::time::Instant;
-use std::{fmt, io};
 
 use memory::Memory;
 use steps::Steps;
@@ -24,21 +24,12 @@ pub use orchestrate_core::hardware::{Gpu, Hardware};
 pub use summary::{Epoch, Summary};
 
 /// A call out of order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Misuse {
+    #[strum(to_string = "an epoch is already under way: call end_epoch() before start_epoch()")]
     EpochUnderWay,
+    #[strum(to_string = "no epoch is under way: call start_epoch() first")]
     NoEpoch,
-}
-
-impl fmt::Display for Misuse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::EpochUnderWay => {
-                "an epoch is already under way: call end_epoch() before start_epoch()"
-            }
-            Self::NoEpoch => "no epoch is under way: call start_epoch() first",
-        })
-    }
 }
 
 impl std::error::Error for Misuse {}
@@ -72,19 +63,17 @@ impl Benchmark {
     }
 
     /// With `false`, or `ORCHESTRATE_BENCHMARK=0` in the environment, every call does nothing.
-    pub fn enabled(self, enabled: bool) -> Self {
-        Self {
-            memory: self.memory.filter(|_| enabled),
-            ..self
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        if !enabled {
+            self.memory = None;
         }
+        self
     }
 
     /// How to wait for the GPU at the two ends of an epoch, such as `|| tch::Cuda::synchronize(0)`.
-    pub fn synchronize(self, wait: impl FnMut() + Send + 'static) -> Self {
-        Self {
-            synchronize: Box::new(wait),
-            ..self
-        }
+    pub fn synchronize(mut self, wait: impl FnMut() + Send + 'static) -> Self {
+        self.synchronize = Box::new(wait);
+        self
     }
 
     /// Starts the clock, once the GPU has finished what came before.
@@ -98,7 +87,9 @@ impl Benchmark {
         self.steps = Steps::claim(&self.name);
         (self.synchronize)();
         memory.read_if_due();
-        self.steps.iter().for_each(Steps::start_epoch);
+        if let Some(steps) = &self.steps {
+            steps.start_epoch();
+        }
         self.under_way = Some((Instant::now(), Epoch::default()));
         Ok(())
     }
@@ -111,9 +102,9 @@ impl Benchmark {
         let (_, epoch) = self.under_way.as_mut().ok_or(Misuse::NoEpoch)?;
         epoch.batches += 1;
         epoch.samples += samples as u64;
-        self.steps
-            .iter()
-            .for_each(|steps| steps.record(samples, loss));
+        if let Some(steps) = &self.steps {
+            steps.record(samples, loss);
+        }
         memory.read_if_due();
         Ok(())
     }
@@ -123,13 +114,13 @@ impl Benchmark {
         let Some(memory) = &mut self.memory else {
             return Ok(());
         };
-        let (began, epoch) = self.under_way.take().ok_or(Misuse::NoEpoch)?;
+        let (began, mut epoch) = self.under_way.take().ok_or(Misuse::NoEpoch)?;
         (self.synchronize)();
-        self.epochs.push(Epoch {
-            seconds: began.elapsed().as_secs_f64(),
-            ..epoch
-        });
-        self.steps.iter().for_each(Steps::end_epoch);
+        epoch.seconds = began.elapsed().as_secs_f64();
+        self.epochs.push(epoch);
+        if let Some(steps) = &self.steps {
+            steps.end_epoch();
+        }
         memory.read();
         Ok(())
     }
@@ -159,10 +150,8 @@ impl Benchmark {
             return Ok(());
         };
         std::fs::write(path, serde_json::to_string_pretty(&summary)? + "\n").map_err(|cause| {
-            io::Error::new(
-                cause.kind(),
-                format!("could not write {}: {cause}", path.display()),
-            )
+            let message = format!("could not write {}: {cause}", path.display());
+            io::Error::new(cause.kind(), message)
         })
     }
 }

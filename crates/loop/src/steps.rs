@@ -1,54 +1,43 @@
 //! Under `orchestrate`, reports each batch as a step. The process has one clock for them.
 
-use std::fs::File;
-use std::io::Write;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use orchestrate_protocol::facts::Facts;
+use orchestrate_protocol::writer::{EventWriter, Step};
 
+/// Training goes on if a line cannot be written.
 struct Log {
-    file: File,
+    events: EventWriter,
     origin: Instant,
     rank: u32,
     epochs_ended: u64,
     ended: Option<Instant>,
     /// Seconds between epochs, which the next step leaves out.
-    paused: f64,
+    paused: Option<f64>,
 }
 
-fn whole_number(variable: &str) -> u32 {
-    std::env::var(variable)
-        .ok()
-        .and_then(|value| value.parse().ok())
-        .unwrap_or(0)
+fn whole_number(variable: &str) -> Option<u32> {
+    std::env::var(variable).ok()?.parse().ok()
 }
 
 impl Log {
     fn open() -> Option<Self> {
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .open(std::env::var_os("ORCHESTRATE_EVENTS")?)
-            .ok()?;
-        let rank = whole_number("RANK");
-        let mut log = Self {
-            file,
+        let events = EventWriter::from_env().ok()??;
+        if let world_size @ Some(2..) = whole_number("WORLD_SIZE") {
+            let _ = events.facts(&Facts {
+                world_size,
+                ..Facts::default()
+            });
+        }
+        Some(Self {
+            events,
             origin: Instant::now(),
-            rank,
+            rank: whole_number("RANK").unwrap_or(0),
             epochs_ended: 0,
             ended: None,
-            paused: 0.0,
-        };
-        if let ranks @ 2.. = whole_number("WORLD_SIZE") {
-            log.append(&json!({"event": "facts", "world_size": ranks}));
-        }
-        Some(log)
-    }
-
-    /// One write, so that the lines of several ranks never mix. Training goes on if it fails.
-    fn append(&mut self, line: &Value) {
-        let _ = self.file.write_all(format!("{line}\n").as_bytes());
+            paused: None,
+        })
     }
 }
 
@@ -70,29 +59,23 @@ impl Steps {
 
     pub fn start_epoch(&self) {
         let mut log = self.log();
-        log.paused += log
-            .ended
-            .take()
-            .map_or(0.0, |ended| ended.elapsed().as_secs_f64());
+        if let Some(ended) = log.ended.take() {
+            *log.paused.get_or_insert(0.0) += ended.elapsed().as_secs_f64();
+        }
     }
 
     pub fn record(&self, samples: usize, loss: Option<f64>) {
         let mut log = self.log();
-        let t = log.origin.elapsed().as_secs_f64();
-        let mut step =
-            json!({"t": t, "samples": samples, "epoch": log.epochs_ended, "rank": log.rank});
-        if log.paused > 0.0 {
-            step["paused"] = std::mem::take(&mut log.paused).into();
-        }
-        if let Some(loss) = loss {
-            // JSON has no number for these.
-            step["loss"] = if loss.is_finite() {
-                loss.into()
-            } else {
-                loss.to_string().into()
-            };
-        }
-        log.append(&step);
+        let step = Step {
+            t: log.origin.elapsed().as_secs_f64(),
+            samples: samples as u64,
+            loss,
+            rank: Some(log.rank),
+            epoch: Some(log.epochs_ended),
+            paused: log.paused.take(),
+            ..Step::default()
+        };
+        let _ = log.events.step(&step);
     }
 
     pub fn end_epoch(&self) {

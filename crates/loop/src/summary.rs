@@ -68,64 +68,37 @@ fn shown(value: Option<f64>, decimals: usize) -> String {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each: Vec<String> = self
-            .epochs
-            .iter()
-            .map(|epoch| shown(Some(epoch.seconds), 3))
-            .collect();
-        let [mean, min, max, deviation] = [
-            self.epoch_seconds_mean,
-            self.epoch_seconds_min,
-            self.epoch_seconds_max,
-            self.epoch_seconds_std,
-        ]
-        .map(|seconds| shown(seconds, 3));
+        write!(f, "Benchmark: {}", self.name)?;
+        let mut row = |name: &str, text: &str| write!(f, "\n  {name:<15}{text}");
+
+        let (epochs, batches, samples) = (self.epochs.len(), self.batches, self.samples);
+        let counts = format!("epochs {epochs}, batches {batches}, samples {samples}");
+        row("counted", &counts)?;
+
+        let seconds = |epoch: &Epoch| format!("{:.3}", epoch.seconds);
+        let each: Vec<String> = self.epochs.iter().map(seconds).collect();
+        let each = each.join(" ");
+        row("each epoch, s", if epochs == 0 { "-" } else { &each })?;
+
+        let mean = shown(self.epoch_seconds_mean, 3);
+        let min = shown(self.epoch_seconds_min, 3);
+        let max = shown(self.epoch_seconds_max, 3);
+        let deviation = shown(self.epoch_seconds_std, 3);
+        let spread = format!("mean {mean}, min {min}, max {max}, deviation {deviation}");
+        row("epoch, s", &spread)?;
+
+        let batch_ms = self.batch_seconds_mean.map(|seconds| 1000.0 * seconds);
+        row("batch, ms", &shown(batch_ms, 3))?;
+        row("samples/s", &shown(self.ips, 1))?;
+        row("ms a sample", &shown(self.ms_per_sample, 4))?;
+
+        let (now, peak) = (shown(self.vram_mb, 0), shown(self.peak_vram_mb, 0));
+        row("VRAM, MiB", &format!("now {now}, peak {peak}"))?;
+
         let gpu = self.hardware.gpus.first().map_or("no GPU", |gpu| &gpu.name);
         let cpu = self.hardware.cpu.as_deref().unwrap_or("an unknown CPU");
-        let rows = [
-            (
-                "counted",
-                format!(
-                    "epochs {}, batches {}, samples {}",
-                    each.len(),
-                    self.batches,
-                    self.samples
-                ),
-            ),
-            (
-                "each epoch, s",
-                if each.is_empty() {
-                    "-".into()
-                } else {
-                    each.join(" ")
-                },
-            ),
-            (
-                "epoch, s",
-                format!("mean {mean}, min {min}, max {max}, deviation {deviation}"),
-            ),
-            (
-                "batch, ms",
-                shown(self.batch_seconds_mean.map(|seconds| 1000.0 * seconds), 3),
-            ),
-            ("samples/s", shown(self.ips, 1)),
-            ("ms a sample", shown(self.ms_per_sample, 4)),
-            (
-                "VRAM, MiB",
-                format!(
-                    "now {}, peak {}",
-                    shown(self.vram_mb, 0),
-                    shown(self.peak_vram_mb, 0)
-                ),
-            ),
-            (
-                "hardware",
-                format!("{gpu}, {cpu}, usable cores {}", self.hardware.usable_cores),
-            ),
-        ];
-        write!(f, "Benchmark: {}", self.name)?;
-        rows.iter()
-            .try_for_each(|(name, row)| write!(f, "\n  {name:<15}{row}"))
+        let cores = self.hardware.usable_cores;
+        row("hardware", &format!("{gpu}, {cpu}, usable cores {cores}"))
     }
 }
 

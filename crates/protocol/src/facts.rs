@@ -17,6 +17,9 @@ pub struct Facts {
     pub epoch_batches: Option<u64>,
     pub world_size: Option<u32>,
     pub device: Option<String>,
+    /// The worker writes it for people who read its events. `orchestrate` does not keep it.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<String>,
     pub parameters: Option<u64>,
     pub model_vram_mb: Option<f64>,
     pub versions: BTreeMap<String, Option<String>>,

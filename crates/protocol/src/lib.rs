@@ -8,3 +8,4 @@ pub mod profile;
 pub mod record;
 pub mod status;
 pub mod variables;
+pub mod writer;

@@ -1,10 +1,34 @@
-//! The record that a trial may write to `{output}`. Any key may be missing or of the wrong type.
+//! The record that a trial may write to `{output}`.
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::json::{self, lenient_json};
 use crate::status::{Cause, Status};
 
+/// A record as it is written: it has every key, and what was not measured is null.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct WrittenRecord {
+    pub batch_size: u32,
+    pub num_workers: u32,
+    pub warmup_steps: u64,
+    pub measure_steps: u64,
+    pub status: Status,
+    pub cause: Option<Cause>,
+    pub error: Option<String>,
+    pub ips: Option<f64>,
+    pub avg_reader_cost: Option<f64>,
+    pub avg_batch_cost: Option<f64>,
+    pub reader_ratio: Option<f64>,
+    pub peak_vram_mb: Option<f64>,
+    pub total_vram_mb: Option<f64>,
+    pub vram_pct: Option<f64>,
+    pub avg_gpu_util: Option<f64>,
+    /// 100 is one busy core.
+    pub avg_cpu_pct: Option<f64>,
+}
+
+/// A record as it is read: any key may be missing or of the wrong type.
 #[derive(Clone, Debug, Default)]
 pub struct Record(Map<String, Value>);
 

@@ -1,10 +1,10 @@
-//! Turns any error or panic into a cause, one line that explains it, a hint and an exit code.
+//! Turns any error or panic into a cause, one line that explains it, and a hint.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::{env, fmt};
 
 use anyhow::{Result, anyhow};
-use serde::Serialize;
+use orchestrate_protocol::status::Cause;
 
 const GPU_OOM: [&str; 5] = [
     "CUDA out of memory",
@@ -19,35 +19,6 @@ const HOST_OOM: [&str; 4] = [
     "Cannot allocate memory",
     "memory allocation failed",
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Cause {
-    GpuOom,
-    HostOom,
-    Nan,
-    BadConfig,
-    BatchTooLarge,
-    Crash,
-}
-
-impl Cause {
-    pub fn status(self) -> &'static str {
-        match self {
-            Self::GpuOom | Self::HostOom => "OOM",
-            Self::Nan => "NAN_LOSS",
-            Self::BadConfig | Self::BatchTooLarge | Self::Crash => "CRASH",
-        }
-    }
-
-    pub fn exit_code(self) -> i32 {
-        match self {
-            Self::GpuOom | Self::HostOom => 137,
-            Self::Nan => 138,
-            Self::BadConfig | Self::BatchTooLarge | Self::Crash => 1,
-        }
-    }
-}
 
 /// Why a trial failed, and what to do about it. Any other error is classified by its text.
 #[derive(Debug)]
@@ -88,7 +59,7 @@ impl std::error::Error for Failure {}
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         error.downcast().unwrap_or_else(|error: anyhow::Error| {
-            if wants_detail() {
+            if wants_backtrace() {
                 eprintln!("{error:#}");
             }
             classify(&format!("{error:#}"))
@@ -97,7 +68,7 @@ impl From<anyhow::Error> for Failure {
 }
 
 fn classify(text: &str) -> Failure {
-    let text = unwrapped(text).replace("Internal torch error: ", "");
+    let text = torch_message(text).replace("Internal torch error: ", "");
     let find = |signs: &[&str]| {
         text.lines()
             .find(|line| signs.iter().any(|s| line.contains(s)))
@@ -125,7 +96,7 @@ fn classify(text: &str) -> Failure {
 }
 
 /// libtorch's own text, from the panic of a tch call that unwrapped it.
-fn unwrapped(text: &str) -> String {
+fn torch_message(text: &str) -> String {
     match text.split_once("`Err` value: Torch(\"") {
         Some((_, quoted)) => quoted
             .trim_end_matches("\")")
@@ -136,13 +107,13 @@ fn unwrapped(text: &str) -> String {
     }
 }
 
-fn wants_detail() -> bool {
+fn wants_backtrace() -> bool {
     env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0")
 }
 
 /// Keeps panics off stderr, since [`catch`] reports them.
-pub(crate) fn quieten_panics() {
-    if !wants_detail() {
+pub(crate) fn silence_panics() {
+    if !wants_backtrace() {
         panic::set_hook(Box::new(|_| {}));
     }
 }

@@ -3,21 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tch::{Tensor, nn};
+use tch::Tensor;
 
 use crate::data::{Batch, Dataset};
-use crate::settings::Settings;
 
 pub(crate) type Loss = Box<dyn FnMut(&Batch) -> Result<Tensor>>;
-
-/// What a job is built from.
-#[non_exhaustive]
-pub struct Setup<'a> {
-    /// Create the model's variables here. They are then on the right device, and the optimizer trains them.
-    pub vars: nn::Path<'a>,
-    pub settings: &'a Settings,
-    pub batch_size: usize,
-}
 
 /// A dataset, and the model that learns from it.
 pub struct Job {

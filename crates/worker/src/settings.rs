@@ -110,8 +110,9 @@ pub enum DeviceChoice {
     Cpu,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Precision {
     Bf16,
     Fp16,
@@ -184,11 +185,10 @@ fn parse_assignment(assignment: &str) -> Result<(&str, Value), Failure> {
     })?;
     let key = key.trim();
     // A path may look like a number or a date.
-    let typed = text
-        .parse()
-        .ok()
-        .filter(|_| !matches!(key, "model" | "data"));
-    Ok((key, typed.unwrap_or_else(|| Value::from(text))))
+    if matches!(key, "model" | "data") {
+        return Ok((key, text.into()));
+    }
+    Ok((key, text.parse().unwrap_or_else(|_| text.into())))
 }
 
 /// Checks one setting by itself, so that an error can name it. Returns the defaults with just that change.

@@ -7,9 +7,10 @@ use tch::{Kind, Reduction, Tensor};
 
 use crate::data::{Batch, Dataset, GeneratedTokens, Images, Resident, TokenFile};
 use crate::failure::Failure;
-use crate::job::{Job, Loss, Setup};
+use crate::job::{Job, Loss};
 use crate::models::{self, Forward, Normalise};
 use crate::settings::{DataChoice, Input, ModelChoice, Settings};
+use crate::setup::Setup;
 
 /// The target that cross-entropy ignores. No built-in dataset yields it.
 const NO_LABEL: i64 = -100;
@@ -71,10 +72,9 @@ fn input(settings: &Settings) -> Result<Input, Failure> {
 }
 
 fn image_size(settings: &Settings) -> u16 {
-    let usual = if settings.model == ModelChoice::Convnet {
-        64
-    } else {
-        224
+    let usual = match settings.model {
+        ModelChoice::Convnet => 64,
+        _ => 224,
     };
     settings.image_size.map_or(usual, u16::from)
 }
@@ -82,12 +82,15 @@ fn image_size(settings: &Settings) -> u16 {
 /// The dataset, and how many classes the model must tell apart.
 fn images(setup: &Setup, size: u16) -> Result<(Arc<dyn Dataset>, u32)> {
     let asked = setup.settings.classes.map(u32::from);
-    let made_up = asked.unwrap_or(10);
+    let generated_classes = asked.unwrap_or(10);
     let images = match &setup.settings.data {
         DataChoice::Device => {
-            return Ok((Arc::new(Resident::images(setup, size, made_up)), made_up));
+            return Ok((
+                Arc::new(Resident::images(setup, size, generated_classes)),
+                generated_classes,
+            ));
         }
-        DataChoice::Generated => Images::generated(setup, size, made_up)?,
+        DataChoice::Generated => Images::generated(setup, size, generated_classes)?,
         DataChoice::Path(path) => Images::folder(path, size)?,
     };
     let found = images.classes();

@@ -7,40 +7,36 @@ use anyhow::Result;
 use fastrand::Rng;
 
 use super::decode::Decoder;
-use super::{Batch, Dataset, Loading, folder, generated_size, patterns};
+use super::{Batch, Dataset, Loading, folder, patterns};
 use crate::failure::{self, Failure};
-use crate::job::Setup;
+use crate::setup::Setup;
 
 /// Enough different files to learn from, and few enough to draw at every start.
-const GENERATED_FILES: u32 = 20;
+const GENERATED_FILES: usize = 20;
 
 /// Yields `[N, size, size, 3]` bytes, for [`Normalise`](crate::Normalise), and `[N]` labels.
 pub struct Images {
-    files: Files,
+    name: String,
+    /// With their labels. Generated files stand for many samples each.
+    files: Vec<(ImageFile, u32)>,
     samples: usize,
     image_size: u16,
 }
 
-enum Files {
-    OnDisk {
-        root: PathBuf,
-        list: Vec<(PathBuf, u32)>,
-    },
-    InMemory(Vec<(Vec<u8>, u32)>),
+enum ImageFile {
+    OnDisk(PathBuf),
+    InMemory(Vec<u8>),
 }
 
 impl Images {
     /// The JPEG and PNG files in the class folders under `root`.
     pub fn folder(root: &Path, image_size: u16) -> Result<Self> {
         let list = folder::list(root)?;
-        let samples = list.len();
-        let files = Files::OnDisk {
-            root: root.to_owned(),
-            list,
-        };
+        let on_disk = |(path, label)| (ImageFile::OnDisk(path), label);
         Ok(Self {
-            files,
-            samples,
+            name: root.display().to_string(),
+            samples: list.len(),
+            files: list.into_iter().map(on_disk).collect(),
             image_size,
         })
     }
@@ -48,45 +44,35 @@ impl Images {
     /// JPEG files that are drawn now and kept in memory, in at most `classes` classes.
     pub(crate) fn generated(setup: &Setup, image_size: u16, classes: u32) -> Result<Self> {
         let mut rng = Rng::with_seed(0);
-        let files = (0..GENERATED_FILES)
-            .map(|number| number % classes)
-            .map(|label| Ok((patterns::jpeg(label, image_size, &mut rng)?, label)))
-            .collect::<Result<_>>()?;
+        let mut files = Vec::new();
+        for label in (0..classes).cycle().take(GENERATED_FILES) {
+            let jpeg = patterns::jpeg(label, image_size, &mut rng)?;
+            files.push((ImageFile::InMemory(jpeg), label));
+        }
         Ok(Self {
-            files: Files::InMemory(files),
-            samples: generated_size(setup),
+            name: "the generated dataset".to_owned(),
+            files,
+            samples: setup.generated_samples(),
             image_size,
         })
     }
 
     /// One more than the highest label.
     pub fn classes(&self) -> u32 {
-        let highest = match &self.files {
-            Files::OnDisk { list, .. } => list.last().map(|(_, label)| *label),
-            Files::InMemory(files) => files.iter().map(|(_, label)| *label).max(),
-        };
-        highest.map_or(0, |label| label + 1)
+        let counts = self.files.iter().map(|(_, label)| label + 1);
+        counts.max().unwrap_or(0)
     }
 
-    fn label(&self, index: usize) -> u32 {
-        match &self.files {
-            Files::OnDisk { list, .. } => list[index].1,
-            Files::InMemory(files) => files[index % files.len()].1,
-        }
+    fn sample(&self, index: usize) -> &(ImageFile, u32) {
+        &self.files[index % self.files.len()]
     }
+}
 
-    fn read(
-        &self,
-        index: usize,
-        decoder: &mut Decoder,
-        rng: &mut Rng,
-        out: &mut [u8],
-    ) -> Result<()> {
-        let mut decode = |file: &[u8]| decoder.sample(file, self.image_size, rng, out);
-        match &self.files {
-            Files::InMemory(files) => decode(&files[index % files.len()].0),
-            Files::OnDisk { list, .. } => {
-                let path = &list[index].0;
+impl ImageFile {
+    fn decode(&self, mut decode: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        match self {
+            Self::InMemory(bytes) => decode(bytes),
+            Self::OnDisk(path) => {
                 failure::catch(|| decode(&fs::read(path)?)).map_err(|error| unreadable(path, error))
             }
         }
@@ -112,15 +98,18 @@ impl Dataset for Images {
 
     fn load(&self, indices: &[usize], loading: &mut Loading) -> Result<Batch> {
         let side = usize::from(self.image_size);
-        let inputs =
-            loading.tensor(&[indices.len(), side, side, 3], |pixels: &mut [u8], rng| {
-                let mut decoder = Decoder::default();
-                let mut slots = indices.iter().zip(pixels.chunks_exact_mut(side * side * 3));
-                slots.try_for_each(|(&index, out)| self.read(index, &mut decoder, rng, out))
-            })?;
+        let shape = [indices.len(), side, side, 3];
+        let inputs = loading.tensor(&shape, |pixels: &mut [u8], rng| {
+            let mut decoder = Decoder::default();
+            for (out, &index) in pixels.chunks_exact_mut(side * side * 3).zip(indices) {
+                let (file, _) = self.sample(index);
+                file.decode(|bytes| decoder.sample(bytes, self.image_size, rng, out))?;
+            }
+            Ok(())
+        })?;
         let targets = loading.tensor(&[indices.len()], |labels: &mut [i64], _| {
             for (label, &index) in labels.iter_mut().zip(indices) {
-                *label = self.label(index).into();
+                *label = self.sample(index).1.into();
             }
             Ok(())
         })?;
@@ -128,9 +117,6 @@ impl Dataset for Images {
     }
 
     fn name(&self) -> String {
-        match &self.files {
-            Files::OnDisk { root, .. } => root.display().to_string(),
-            Files::InMemory(_) => "the generated dataset".to_owned(),
-        }
+        self.name.clone()
     }
 }

@@ -14,23 +14,12 @@ use anyhow::{Context, Result};
 use tch::Tensor;
 use tch::kind::Element;
 
-use crate::job::Setup;
 use crate::torch::Backend;
 pub use images::Images;
 pub use loader::Loader;
 pub use order::Order;
 pub use resident::Resident;
 pub use tokens::{GeneratedTokens, TokenFile};
-
-/// The size that generated data claims. Unless `samples` is set, no batch is too large for it.
-fn generated_size(setup: &Setup) -> usize {
-    setup
-        .settings
-        .samples
-        .map_or(setup.batch_size.max(1 << 20), |samples| {
-            samples.get() as usize
-        })
-}
 
 /// Samples, stacked along the first dimension.
 pub struct Batch {

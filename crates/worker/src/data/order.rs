@@ -4,9 +4,10 @@
 use std::collections::TryReserveError;
 
 use fastrand::Rng;
+use orchestrate_protocol::status::Cause;
 
 use super::Dataset;
-use crate::failure::{Cause, Failure};
+use crate::failure::Failure;
 
 #[derive(Clone, Copy)]
 pub struct Order {

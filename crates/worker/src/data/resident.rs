@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use anyhow::Result;
 use tch::{Kind, Tensor};
 
-use super::{Batch, Dataset, Loading, generated_size};
-use crate::job::Setup;
+use super::{Batch, Dataset, Loading};
+use crate::setup::Setup;
 
 pub struct Resident {
     batch: Mutex<Batch>,
@@ -14,45 +14,30 @@ pub struct Resident {
 }
 
 impl Resident {
-    fn new(setup: &Setup, batch: Batch) -> Self {
+    fn new(setup: &Setup, inputs: Tensor, targets: Tensor) -> Self {
         Self {
-            batch: Mutex::new(batch),
-            samples: generated_size(setup),
+            batch: Mutex::new(Batch { inputs, targets }),
+            samples: setup.generated_samples(),
         }
     }
 
     pub fn images(setup: &Setup, size: u16, classes: u32) -> Self {
-        let (count, size, device) = (
-            setup.batch_size as i64,
-            i64::from(size),
-            setup.vars.device(),
-        );
-        let inputs =
-            Tensor::randn([count, size, size, 3], (Kind::Float, device)).permute([0, 3, 1, 2]);
-        Self::new(
-            setup,
-            Batch {
-                inputs: if setup.settings.channels_last {
-                    inputs
-                } else {
-                    inputs.contiguous()
-                },
-                targets: Tensor::randint(classes.into(), [count], (Kind::Int64, device)),
-            },
-        )
+        let (count, size) = (setup.batch_size as i64, i64::from(size));
+        let device = setup.vars.device();
+        let pixels = Tensor::randn([count, size, size, 3], (Kind::Float, device));
+        let mut inputs = pixels.permute([0, 3, 1, 2]);
+        if !setup.settings.channels_last {
+            inputs = inputs.contiguous();
+        }
+        let targets = Tensor::randint(classes.into(), [count], (Kind::Int64, device));
+        Self::new(setup, inputs, targets)
     }
 
     pub fn tokens(setup: &Setup) -> Self {
         let shape = [setup.batch_size as i64, setup.settings.seq_len.get().into()];
         let vocab = setup.settings.vocab.get().into();
         let ids = || Tensor::randint(vocab, shape, (Kind::Int64, setup.vars.device()));
-        Self::new(
-            setup,
-            Batch {
-                inputs: ids(),
-                targets: ids(),
-            },
-        )
+        Self::new(setup, ids(), ids())
     }
 }
 

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Batch, Dataset, Loading, generated_size};
+use super::{Batch, Dataset, Loading};
 use crate::failure::Failure;
-use crate::job::Setup;
 use crate::settings::Settings;
+use crate::setup::Setup;
 
 /// A flat file of little-endian token ids. A sample is `seq_len` ids, and its target is the same run moved on by one.
 pub struct TokenFile {
@@ -116,7 +116,7 @@ impl GeneratedTokens {
     pub fn new(setup: &Setup) -> Self {
         let settings = setup.settings;
         Self {
-            sequences: generated_size(setup),
+            sequences: setup.generated_samples(),
             seq_len: settings.seq_len.get() as usize,
             vocab: settings.vocab.get() as usize,
         }

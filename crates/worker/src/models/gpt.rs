@@ -22,10 +22,9 @@ pub struct Gpt {
 
 impl Gpt {
     pub fn new(vars: &nn::Path, settings: &Settings) -> Result<Self, Failure> {
-        let (width, heads) = (
-            i64::from(settings.width.get()),
-            i64::from(settings.heads.get()),
-        );
+        let width = i64::from(settings.width.get());
+        let heads = i64::from(settings.heads.get());
+        let seq_len = i64::from(settings.seq_len.get());
         if width % heads != 0 {
             return Err(Failure::config(
                 format!("a width of {width} cannot be split among {heads} heads"),
@@ -34,11 +33,7 @@ impl Gpt {
         }
         Ok(Self {
             tokens: vars.var("tokens", &[settings.vocab.get().into(), width], WEIGHTS),
-            positions: vars.var(
-                "positions",
-                &[settings.seq_len.get().into(), width],
-                WEIGHTS,
-            ),
+            positions: vars.var("positions", &[seq_len, width], WEIGHTS),
             blocks: (0..settings.layers.get())
                 .map(|layer| Block::new(&(vars / layer), width, heads))
                 .collect(),

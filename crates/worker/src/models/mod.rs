@@ -21,7 +21,10 @@ pub fn build(vars: &nn::Path, settings: &Settings, labels: i64) -> Result<Option
         ModelChoice::Resnet18 => training(resnet::resnet18(vars, labels)),
         ModelChoice::Resnet50 => training(resnet::resnet50(vars, labels)),
         ModelChoice::Gpt => training(gpt::Gpt::new(vars, settings)?),
-        ModelChoice::TorchScript(path) => script::load(vars, path)?,
+        ModelChoice::TorchScript(path) => {
+            let module = script::load(vars, path)?;
+            Box::new(move |inputs| Ok(module.forward_ts(&[inputs])?))
+        }
         ModelChoice::None => return Ok(None),
     }))
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
+use orchestrate_protocol::status::Cause;
 use tch::{TrainableCModule, nn};
 
-use super::Forward;
-use crate::failure::{Cause, Failure};
+use crate::failure::Failure;
 
-pub fn load(vars: &nn::Path, path: &Path) -> Result<Forward> {
+pub fn load(vars: &nn::Path, path: &Path) -> Result<TrainableCModule> {
     if !path.is_file() {
         Err(Failure::config(
             format!(
@@ -32,5 +32,5 @@ pub fn load(vars: &nn::Path, path: &Path) -> Result<Forward> {
         )
     })?;
     module.f_set_train()?;
-    Ok(Box::new(move |inputs| Ok(module.forward_ts(&[inputs])?)))
+    Ok(module)
 }

@@ -1,6 +1,5 @@
 //! Follows the device from a thread of its own, and reports each step as it really finishes.
 
-mod events;
 mod profile;
 mod record;
 mod tally;
@@ -10,15 +9,18 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use orchestrate_protocol::facts::Facts;
+use orchestrate_protocol::record::WrittenRecord;
+use orchestrate_protocol::status::Cause;
+use orchestrate_protocol::variables;
+use orchestrate_protocol::writer::{EventWriter, GpuMemory, Step};
 
 use crate::cli::Args;
-use crate::failure::{Cause, Failure};
-use crate::torch::{Backend, Mark, Memory};
+use crate::failure::Failure;
+use crate::torch::{Backend, Mark};
 use crate::train::QueuedStep;
-use events::{Events, Step};
 pub use profile::Profiler;
-pub use record::{Record, RecordFile};
+pub use record::RecordFile;
 use tally::Tally;
 
 /// Only delays a line: times come from the marks.
@@ -30,7 +32,7 @@ pub struct Reporter {
     batch_size: u64,
     backend: Option<Backend>,
     /// None when the worker runs alone.
-    events: Option<Events>,
+    events: Option<EventWriter>,
     tally: Tally,
 }
 
@@ -53,14 +55,16 @@ impl Reporter {
 
     pub fn connect(&mut self, backend: Backend) -> Result<()> {
         self.backend = Some(backend);
-        self.events = Events::open()?;
+        self.events = EventWriter::from_env().map_err(|error| {
+            let name = variables::EVENTS;
+            let hint = format!("set {name} to a file that can be written, or unset it");
+            Failure::config(error.to_string(), hint)
+        })?;
         Ok(())
     }
 
-    pub fn facts(&mut self, facts: Value) -> Result<()> {
-        self.events
-            .as_mut()
-            .map_or(Ok(()), |events| events.event("facts", facts))
+    pub fn facts(&self, facts: &Facts) -> io::Result<()> {
+        self.events.iter().try_for_each(|file| file.facts(facts))
     }
 
     /// Ties the device's clock to the trial's.
@@ -86,23 +90,23 @@ impl Reporter {
             let line = Step {
                 t,
                 samples: self.batch_size * step.stalls.len() as u64,
-                wait: waits.sum::<Result<f64>>()?,
+                wait: Some(waits.sum::<Result<f64>>()?),
                 loss: step.loss.map(|loss| loss.f_double_value(&[])).transpose()?,
-                batches: step.stalls.len(),
-                ready: step.ready,
+                batches: Some(step.stalls.len()),
+                ready: Some(step.ready),
                 memory: self.memory(),
+                ..Step::default()
             };
             last = Moment { mark: step.done, t };
             self.tally.add(&line, cpu_seconds());
-            match &mut self.events {
-                Some(events) => events.write(&line)?,
+            match &self.events {
+                Some(events) => events.step(&line)?,
                 None if number % PROGRESS_EVERY == 0 => {
                     let rate = (PROGRESS_EVERY * line.samples) as f64 / (t - last_progress);
-                    let loss = line.loss.map(|loss| format!(", loss {loss:.4}"));
-                    say(&format!(
-                        "step {number}: {rate:.1} samples/s{}",
-                        loss.unwrap_or_default()
-                    ));
+                    let loss = line
+                        .loss
+                        .map_or(String::new(), |x| format!(", loss {x:.4}"));
+                    say(&format!("step {number}: {rate:.1} samples/s{loss}"));
                     last_progress = t;
                 }
                 None => {}
@@ -118,30 +122,44 @@ impl Reporter {
         Ok(())
     }
 
-    /// Says the last word, and returns the last reading of memory.
-    pub fn finish(&mut self, succeeded: bool) -> Option<Memory> {
+    /// Reports how the trial ended, and returns its record.
+    pub fn finish(self, args: &Args, failure: Option<&Failure>) -> WrittenRecord {
         let memory = self.memory();
-        match (&mut self.events, self.tally.rates(), self.backend) {
-            (Some(events), ..) if !succeeded && memory.is_some() => {
+        let mut record = WrittenRecord {
+            batch_size: args.batch_size,
+            num_workers: args.num_workers.into(),
+            warmup_steps: self.tally.warmup_steps,
+            measure_steps: self.tally.measure_steps,
+            peak_vram_mb: memory.map(|memory| memory.peak_vram_mb),
+            total_vram_mb: memory.map(|memory| memory.total_vram_mb),
+            vram_pct: memory.map(|memory| 100.0 * memory.peak_vram_mb / memory.total_vram_mb),
+            ..WrittenRecord::default()
+        };
+        if let Some(failure) = failure {
+            record.status = failure.cause.status();
+            record.cause = Some(failure.cause);
+            record.error = Some(failure.message.clone());
+            if let (Some(events), Some(memory)) = (&self.events, memory) {
                 // The failure itself matters more than a lost line.
-                let _ = events.event("memory", json!(memory));
+                let _ = events.memory(&memory);
             }
-            (None, Some(rates), Some(backend)) if succeeded => say(&format!(
-                "{:.1} samples/s on the {}, with {:.0}% of the time spent waiting for data",
-                rates.ips,
-                if backend.is_cuda() { "GPU" } else { "CPU" },
-                100.0 * rates.reader_cost / rates.batch_cost,
-            )),
-            _ => {}
+            return record;
         }
-        memory
+        self.tally.fill_rates(&mut record);
+        if self.events.is_none()
+            && let Some(backend) = self.backend
+            && let (Some(ips), Some(ratio)) = (record.ips, record.reader_ratio)
+        {
+            say(&format!(
+                "{ips:.1} samples/s on the {}, with {:.0}% of the time spent waiting for data",
+                if backend.is_cuda() { "GPU" } else { "CPU" },
+                100.0 * ratio,
+            ));
+        }
+        record
     }
 
-    pub fn tally(&self) -> &Tally {
-        &self.tally
-    }
-
-    fn memory(&self) -> Option<Memory> {
+    fn memory(&self) -> Option<GpuMemory> {
         self.backend?.memory()
     }
 }

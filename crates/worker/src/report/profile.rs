@@ -5,65 +5,47 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use orchestrate_protocol::profile::{Operation, Profile, Profiling};
+use orchestrate_protocol::variables;
+use orchestrate_protocol::writer::EventWriter;
 
-use super::events::Events;
 use crate::failure::Failure;
 use crate::torch::Backend;
 use crate::torch::profiler::{self, Kind, Span};
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
-struct Orders {
-    skip: u64,
-    steps: u64,
-    top: usize,
-    shapes: bool,
-    memory: bool,
-    stacks: bool,
-}
-
 pub struct Profiler {
-    orders: Orders,
+    asked: Profiling,
     backend: Backend,
-    events: Events,
+    events: EventWriter,
 }
 
 impl Profiler {
     pub fn if_asked(backend: Backend) -> Result<Option<Self>> {
-        let Ok(text) = std::env::var("ORCHESTRATE_PROFILE") else {
+        let Ok(text) = std::env::var(variables::PROFILE) else {
             return Ok(None);
         };
-        let orders = serde_json::from_str(&text).map_err(|error| {
-            Failure::config(format!("ORCHESTRATE_PROFILE: {error}"), "unset it")
+        let asked = serde_json::from_str(&text).map_err(|error| {
+            Failure::config(format!("{}: {error}", variables::PROFILE), "unset it")
         })?;
-        Ok(Events::open()?.map(|events| Self {
-            orders,
+        Ok(EventWriter::from_env()?.map(|events| Self {
+            asked,
             backend,
             events,
         }))
     }
 
     /// Call it before each step, with the number of steps queued so far.
-    pub fn at_step(&mut self, queued: u64) -> Result<()> {
-        let Orders {
-            skip,
-            steps,
-            shapes,
-            memory,
-            stacks,
-            ..
-        } = self.orders;
-        if queued != skip && queued != skip.saturating_add(steps) {
+    pub fn at_step(&self, queued: u64) -> Result<()> {
+        let asked = self.asked;
+        if queued != asked.skip && queued != asked.skip.saturating_add(asked.steps) {
             return Ok(());
         }
         self.backend.mark()?.wait(Duration::from_millis(1))?;
-        if queued == skip {
-            return profiler::start(self.backend.is_cuda(), shapes, memory, stacks);
+        if queued == asked.skip {
+            let cuda = self.backend.is_cuda();
+            return profiler::start(cuda, asked.shapes, asked.memory, asked.stacks);
         }
-        self.events
-            .event("profile", summarise(profiler::stop()?, self.orders))
+        Ok(self.events.profile(&summarise(profiler::stop()?, asked))?)
     }
 }
 
@@ -110,7 +92,7 @@ fn own_costs(spans: &[Span]) -> Vec<Cost> {
     costs
 }
 
-fn summarise(mut spans: Vec<Span>, orders: Orders) -> Value {
+fn summarise(mut spans: Vec<Span>, asked: Profiling) -> Profile {
     spans.sort_by_key(|span| (span.thread, span.start_ns, Reverse(span.end_ns)));
     let mut groups: BTreeMap<[&str; 3], Cost> = BTreeMap::new();
     for (span, cost) in spans
@@ -132,23 +114,21 @@ fn summarise(mut spans: Vec<Span>, orders: Orders) -> Value {
     let all_gpu_ns = total(|cost| cost.gpu_ns);
     let ms = |ns: u64| ns as f64 / 1e6;
     let gpu_ms = |ns| (all_gpu_ns > 0).then(|| ms(ns));
-    let describe = |([name, shapes, stack], cost): &([&str; 3], Cost)| {
-        json!({
-            "name": name,
-            "gpu_ms": gpu_ms(cost.gpu_ns),
-            "cpu_ms": ms(cost.cpu_ns),
-            "calls": cost.calls,
-            "shapes": Some(shapes).filter(|shapes| !shapes.is_empty()),
-            "memory_mb": orders.memory.then(|| cost.bytes as f64 / (1024.0 * 1024.0)),
-            "stack": stack.lines().take(5).collect::<Vec<_>>(),
-        })
+    let describe = |&([name, shapes, stack], cost): &([&str; 3], Cost)| Operation {
+        name: name.to_owned(),
+        gpu_ms: gpu_ms(cost.gpu_ns),
+        cpu_ms: Some(ms(cost.cpu_ns)),
+        calls: cost.calls,
+        shapes: (!shapes.is_empty()).then(|| shapes.to_owned()),
+        memory_mb: asked.memory.then(|| cost.bytes as f64 / (1024.0 * 1024.0)),
+        stack: stack.lines().take(5).map(str::to_owned).collect(),
     };
-    json!({
-        "steps": orders.steps,
-        "gpu_ms": gpu_ms(all_gpu_ns),
-        "cpu_ms": ms(total(|cost| cost.cpu_ns)),
-        "operations": ranked.iter().take(orders.top).map(describe).collect::<Vec<_>>(),
-    })
+    Profile {
+        steps: asked.steps,
+        gpu_ms: gpu_ms(all_gpu_ns),
+        cpu_ms: Some(ms(total(|cost| cost.cpu_ns))),
+        operations: ranked.iter().take(asked.top).map(describe).collect(),
+    }
 }
 
 #[cfg(test)]
@@ -179,24 +159,18 @@ mod tests {
             span(Kind::Operator, "relu", 3, 10, 11),
             span(Kind::Kernel, "clamp", 3, 45, 50),
         ];
-        let profile = summarise(
-            spans,
-            Orders {
-                top: 3,
-                ..Orders::default()
-            },
-        );
-        let row = |i: usize| {
-            ["name", "gpu_ms", "cpu_ms"].map(|key| profile["operations"][i][key].clone())
-        };
+        let profile = summarise(spans, Profiling::default());
+        let rows: Vec<_> = (profile.operations.iter())
+            .map(|row| (row.name.as_str(), row.gpu_ms.unwrap(), row.cpu_ms.unwrap()))
+            .collect();
         assert_eq!(
-            json!([row(0), row(1), row(2)]),
-            json!([
-                ["addmm", 40.0, 6.0],
-                ["relu", 5.0, 1.0],
-                ["linear", 0.0, 4.0]
-            ])
+            rows,
+            [
+                ("addmm", 40.0, 6.0),
+                ("relu", 5.0, 1.0),
+                ("linear", 0.0, 4.0)
+            ]
         );
-        assert_eq!(profile["gpu_ms"], 45.0);
+        assert_eq!(profile.gpu_ms, Some(45.0));
     }
 }

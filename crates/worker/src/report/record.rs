@@ -1,68 +1,14 @@
-//! The trial's JSON record. A reader never sees half of one, and what was not measured is null.
+//! Writes the trial's record. A reader never sees half of one.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use orchestrate_protocol::record::WrittenRecord;
 use tempfile::NamedTempFile;
 
-use super::tally::Tally;
-use crate::cli::Args;
-use crate::failure::{Cause, Failure};
-use crate::torch::Memory;
-
-#[derive(Serialize)]
-pub struct Record<'a> {
-    batch_size: u32,
-    num_workers: u16,
-    warmup_steps: u64,
-    measure_steps: u64,
-    status: &'static str,
-    cause: Option<Cause>,
-    error: Option<&'a str>,
-    ips: Option<f64>,
-    avg_reader_cost: Option<f64>,
-    avg_batch_cost: Option<f64>,
-    reader_ratio: Option<f64>,
-    peak_vram_mb: Option<f64>,
-    total_vram_mb: Option<f64>,
-    vram_pct: Option<f64>,
-    /// The parent measures this, through NVML.
-    avg_gpu_util: Option<f64>,
-    avg_cpu_pct: Option<f64>,
-}
-
-impl<'a> Record<'a> {
-    pub fn new(
-        args: &Args,
-        tally: &Tally,
-        memory: Option<Memory>,
-        failure: Option<&'a Failure>,
-    ) -> Self {
-        let rates = tally.rates().filter(|_| failure.is_none());
-        let rates = rates.as_ref();
-        Self {
-            batch_size: args.batch_size,
-            num_workers: args.num_workers,
-            warmup_steps: tally.warmup_steps,
-            measure_steps: tally.measure_steps,
-            status: failure.map_or("SUCCESS", |failure| failure.cause.status()),
-            cause: failure.map(|failure| failure.cause),
-            error: failure.map(|failure| failure.message.as_str()),
-            ips: rates.map(|rates| rates.ips),
-            avg_reader_cost: rates.map(|rates| rates.reader_cost),
-            avg_batch_cost: rates.map(|rates| rates.batch_cost),
-            reader_ratio: rates.map(|rates| rates.reader_cost / rates.batch_cost),
-            peak_vram_mb: memory.map(|memory| memory.peak_vram_mb),
-            total_vram_mb: memory.map(|memory| memory.total_vram_mb),
-            vram_pct: memory.map(|memory| 100.0 * memory.peak_vram_mb / memory.total_vram_mb),
-            avg_gpu_util: None,
-            avg_cpu_pct: rates.map(|rates| rates.cpu_pct),
-        }
-    }
-}
+use crate::failure::Failure;
 
 /// A place that was writable before any compute was spent.
 pub struct RecordFile(PathBuf);
@@ -78,7 +24,7 @@ impl RecordFile {
         Ok(file)
     }
 
-    pub fn write(&self, record: &Record) -> Result<(), Failure> {
+    pub fn write(&self, record: &WrittenRecord) -> Result<(), Failure> {
         let write = || {
             let text = serde_json::to_string_pretty(record)? + "\n";
             let Some(mut draft) = self.draft()? else {

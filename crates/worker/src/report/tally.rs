@@ -1,6 +1,7 @@
 //! Sums the steps after the warm-up into rates, in constant space.
 
-use super::events::Step;
+use orchestrate_protocol::record::WrittenRecord;
+use orchestrate_protocol::writer::Step;
 
 #[derive(Default)]
 pub struct Tally {
@@ -17,14 +18,6 @@ pub struct Tally {
 struct Clocks {
     wall: f64,
     cpu: f64,
-}
-
-pub struct Rates {
-    pub ips: f64,
-    pub reader_cost: f64,
-    pub batch_cost: f64,
-    /// 100 is one busy core.
-    pub cpu_pct: f64,
 }
 
 impl Tally {
@@ -47,18 +40,20 @@ impl Tally {
         } else {
             self.measure_steps += 1;
             self.samples += step.samples;
-            self.wait += step.wait;
+            self.wait += step.wait.unwrap_or(0.0);
             self.last = Clocks { wall: step.t, cpu };
         }
     }
 
-    pub fn rates(&self) -> Option<Rates> {
+    /// Leaves the rates unknown if no step was measured.
+    pub fn fill_rates(&self, record: &mut WrittenRecord) {
         let (seconds, steps) = (self.last.wall - self.first.wall, self.measure_steps as f64);
-        (self.measure_steps > 0 && seconds > 0.0).then(|| Rates {
-            ips: self.samples as f64 / seconds,
-            reader_cost: self.wait / steps,
-            batch_cost: seconds / steps,
-            cpu_pct: 100.0 * (self.last.cpu - self.first.cpu) / seconds,
-        })
+        if self.measure_steps > 0 && seconds > 0.0 {
+            record.ips = Some(self.samples as f64 / seconds);
+            record.avg_reader_cost = Some(self.wait / steps);
+            record.avg_batch_cost = Some(seconds / steps);
+            record.reader_ratio = Some(self.wait / seconds);
+            record.avg_cpu_pct = Some(100.0 * (self.last.cpu - self.first.cpu) / seconds);
+        }
     }
 }

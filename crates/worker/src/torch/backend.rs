@@ -5,13 +5,14 @@ use std::time::Instant;
 use std::{env, thread};
 
 use anyhow::Result;
-use serde::Serialize;
+use orchestrate_protocol::status::Cause;
+use orchestrate_protocol::writer::GpuMemory;
 use tch::{Device, Kind, Tensor};
 
 use super::driver::{self, Gpu};
 use super::libraries::Libtorch;
 use super::{Mark, shim};
-use crate::failure::{Cause, Failure};
+use crate::failure::Failure;
 use crate::settings::{DeviceChoice, Precision, Settings};
 
 const MIB: f64 = 1024.0 * 1024.0;
@@ -21,17 +22,6 @@ const MIB: f64 = 1024.0 * 1024.0;
 pub struct Backend {
     gpu: Option<Gpu>,
     pub precision: Precision,
-}
-
-/// GPU memory, under the keys of the trial protocol.
-#[derive(Clone, Copy, Serialize)]
-pub struct Memory {
-    #[serde(skip)]
-    pub allocated_mb: f64,
-    pub peak_vram_mb: f64,
-    pub peak_allocated_mb: f64,
-    pub total_vram_mb: f64,
-    pub alloc_retries: i64,
 }
 
 impl Backend {
@@ -61,8 +51,8 @@ impl Backend {
         };
         // libtorch's threads spin while they wait for each other, so leave the loader cores of its own.
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let share = if gpu.is_some() { 1 } else { cores.div_ceil(2) };
-        tch::set_num_threads(settings.threads.map_or(share as i32, |n| n.get().into()));
+        let threads = if gpu.is_some() { 1 } else { cores.div_ceil(2) };
+        tch::set_num_threads(settings.threads.map_or(threads as i32, |n| n.get().into()));
         tch::Cuda::cudnn_set_benchmark(settings.cudnn_benchmark);
         Ok(Self { gpu, precision })
     }
@@ -76,16 +66,21 @@ impl Backend {
     }
 
     /// None on the CPU, or when CUDA is too broken to answer.
-    pub fn memory(&self) -> Option<Memory> {
+    pub fn memory(&self) -> Option<GpuMemory> {
         let total = self.gpu?.total_bytes;
         let stats = shim::allocator_stats().ok()?;
-        Some(Memory {
-            allocated_mb: stats.allocated as f64 / MIB,
+        Some(GpuMemory {
             peak_vram_mb: stats.peak_reserved as f64 / MIB,
             peak_allocated_mb: stats.peak_allocated as f64 / MIB,
             total_vram_mb: (total as f64 / MIB).round(),
             alloc_retries: stats.retries,
         })
+    }
+
+    /// What tensors hold on the GPU now.
+    pub fn allocated_mb(&self) -> Option<f64> {
+        self.gpu?;
+        Some(shim::allocator_stats().ok()?.allocated as f64 / MIB)
     }
 
     pub fn mark(&self) -> Result<Mark> {
@@ -110,7 +105,7 @@ impl Backend {
     /// Uninitialised host memory, of the kind that reaches the device fastest.
     pub fn host_bytes(&self, count: i64) -> Result<Tensor> {
         match self.gpu {
-            Some(_) => shim::pinned_bytes(count).map_err(blame_host),
+            Some(_) => shim::pinned_bytes(count).map_err(as_host_oom),
             None => Ok(Tensor::f_empty([count], (Kind::Uint8, Device::Cpu))?),
         }
     }
@@ -120,7 +115,7 @@ impl Backend {
         if tensor.device() == self.device() {
             return Ok(tensor);
         }
-        shim::pin(&tensor).map_err(blame_host)
+        shim::pin(&tensor).map_err(as_host_oom)
     }
 
     /// Moves a tensor to the device without waiting for it.
@@ -185,7 +180,7 @@ fn unusable(error: anyhow::Error) -> Failure {
 }
 
 /// CUDA words a failure to pin host memory as if the GPU were full.
-fn blame_host(error: anyhow::Error) -> anyhow::Error {
+fn as_host_oom(error: anyhow::Error) -> anyhow::Error {
     let failure = Failure::from(error);
     match failure.cause {
         Cause::GpuOom => Failure::host_oom("cannot allocate pinned host memory for a batch").into(),

@@ -7,5 +7,5 @@ mod mark;
 pub mod profiler;
 pub mod shim;
 
-pub use backend::{Backend, Memory};
+pub use backend::Backend;
 pub use mark::Mark;

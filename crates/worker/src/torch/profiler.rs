@@ -57,28 +57,18 @@ pub fn stop() -> Result<Vec<Span>> {
                 .to_string_lossy()
                 .into_owned()
         };
-        let Span {
-            kind,
-            thread,
-            start_ns,
-            end_ns,
-            id,
-            bytes,
-            ..
-        } = *span;
-        let (name, shapes, stack) = (text(span.name), text(span.shapes), text(span.stack));
         // SAFETY: this is the vector that `stop` lent, and nothing else uses it meanwhile.
         let spans = unsafe { &mut *spans.cast::<Vec<Span>>() };
         spans.push(Span {
-            kind,
-            name,
-            shapes,
-            stack,
-            thread,
-            start_ns,
-            end_ns,
-            id,
-            bytes,
+            kind: span.kind,
+            name: text(span.name),
+            shapes: text(span.shapes),
+            stack: text(span.stack),
+            thread: span.thread,
+            start_ns: span.start_ns,
+            end_ns: span.end_ns,
+            id: span.id,
+            bytes: span.bytes,
         });
     }
     let mut spans: Vec<Span> = Vec::new();

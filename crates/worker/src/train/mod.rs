@@ -66,7 +66,7 @@ pub struct Trainer {
     backend: Backend,
     loader: Loader,
     /// None when only the loader is measured.
-    learner: Option<(Loss, Optimizer)>,
+    model: Option<(Loss, Optimizer)>,
     accumulate: u16,
     recent: VecDeque<Arc<Stall>>,
 }
@@ -80,14 +80,14 @@ impl Trainer {
         settings: &Settings,
         accumulate: NonZeroU16,
     ) -> Result<Self> {
-        let learner = match loss {
+        let model = match loss {
             Some(loss) => Some((loss, Optimizer::new(params, settings, backend)?)),
             None => None,
         };
         Ok(Self {
             backend,
             loader,
-            learner,
+            model,
             accumulate: accumulate.get(),
             recent: VecDeque::new(),
         })
@@ -99,11 +99,11 @@ impl Trainer {
         let mut first_ready = None;
         let mut total: Option<Tensor> = None;
         for _ in 0..self.accumulate {
-            self.hold_back()?;
+            self.limit_run_ahead()?;
             first_ready.get_or_insert(self.loader.ready());
-            let (batch, stall) = self.feed()?;
+            let (batch, stall) = self.next_batch()?;
             stalls.push(stall);
-            if let Some((loss, optimizer)) = &mut self.learner {
+            if let Some((loss, optimizer)) = &mut self.model {
                 let mut loss = scalar(self.backend.autocast(|| loss(&batch))?)?;
                 if self.accumulate > 1 {
                     loss = loss.f_div_scalar(f64::from(self.accumulate))?;
@@ -115,7 +115,7 @@ impl Trainer {
                 });
             }
         }
-        if let Some((_, optimizer)) = &mut self.learner {
+        if let Some((_, optimizer)) = &mut self.model {
             optimizer.step()?;
         }
         let loss = total
@@ -130,7 +130,7 @@ impl Trainer {
     }
 
     /// Keeps the host from running far ahead, while leaving the device work to do.
-    fn hold_back(&mut self) -> Result<()> {
+    fn limit_run_ahead(&mut self) -> Result<()> {
         if self.recent.len() >= RUN_AHEAD
             && let Some(oldest) = self.recent.pop_front()
         {
@@ -139,7 +139,7 @@ impl Trainer {
         Ok(())
     }
 
-    fn feed(&mut self) -> Result<(Batch, Arc<Stall>)> {
+    fn next_batch(&mut self) -> Result<(Batch, Arc<Stall>)> {
         let from = self.backend.mark()?;
         let batch = self.loader.take()?;
         let batch = Batch {
