@@ -19,14 +19,9 @@ pub struct Memory {
 impl Memory {
     pub fn open() -> Self {
         let gpus = Gpus::open();
-        let watches = gpus
-            .visible()
-            .iter()
-            .map(|gpu| Watch::new(gpu.clone(), gpus.read(gpu)))
-            .collect();
         Self {
+            watches: Watch::all(&gpus),
             gpus,
-            watches,
             last_read: Instant::now(),
             now_mb: None,
             peak_mb: None,

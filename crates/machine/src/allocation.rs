@@ -2,11 +2,8 @@
 
 fn number(variable: &str) -> Option<u32> {
     std::env::var_os("SLURM_JOB_ID")?;
-    std::env::var(variable)
-        .ok()?
-        .parse()
-        .ok()
-        .filter(|&number| number > 0)
+    let number = std::env::var(variable).ok()?.parse().ok()?;
+    (number > 0).then_some(number)
 }
 
 pub fn cores() -> Option<u32> {

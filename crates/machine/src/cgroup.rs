@@ -4,20 +4,20 @@ use std::path::{Path, PathBuf};
 
 use crate::{MIB, field, read};
 
-struct Names {
+struct FileNames {
     limit: &'static str,
     usage: &'static str,
     cache: [&'static str; 2],
     events: &'static str,
 }
 
-const V1: Names = Names {
+const V1: FileNames = FileNames {
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
     cache: ["total_inactive_file", "total_active_file"],
     events: "memory.oom_control",
 };
-const V2: Names = Names {
+const V2: FileNames = FileNames {
     limit: "memory.max",
     usage: "memory.current",
     cache: ["inactive_file", "active_file"],
@@ -27,7 +27,7 @@ const V2: Names = Names {
 pub struct Cgroup {
     /// Our own folder and those above it. In a container, only the upper ones may exist.
     folders: Vec<PathBuf>,
-    names: Names,
+    names: FileNames,
 }
 
 impl Cgroup {
@@ -49,12 +49,9 @@ impl Cgroup {
             Some(path) => (mount.join("memory"), path, V1),
             None => (mount.to_owned(), path_for("")?, V2),
         };
-        let folders = root
-            .join(path)
-            .ancestors()
-            .take_while(|folder| folder.starts_with(&root))
-            .map(Path::to_owned)
-            .collect();
+        let own = root.join(path);
+        let inside = own.ancestors().take_while(|up| up.starts_with(&root));
+        let folders = inside.map(Path::to_owned).collect();
         Some(Self { folders, names })
     }
 
@@ -73,16 +70,9 @@ impl Cgroup {
     pub fn free_mb(&self) -> Option<f64> {
         let free = |folder: &PathBuf| {
             let stat = read(folder.join("memory.stat")).unwrap_or_default();
-            let cache: f64 = self
-                .names
-                .cache
-                .iter()
-                .filter_map(|key| field(&stat, key))
-                .sum();
-            Some(
-                Self::mb(folder, self.names.limit)? - Self::mb(folder, self.names.usage)?
-                    + cache / MIB,
-            )
+            let cache = self.names.cache.map(|key| field(&stat, key).unwrap_or(0.0));
+            let used = Self::mb(folder, self.names.usage)? - cache.iter().sum::<f64>() / MIB;
+            Some(Self::mb(folder, self.names.limit)? - used)
         };
         self.folders.iter().filter_map(free).reduce(f64::min)
     }

@@ -13,10 +13,8 @@ pub fn allowed() -> Vec<usize> {
         return Vec::new();
     };
     let first_sibling = |core: usize| {
-        let list = read(format!(
-            "/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list"
-        ))?;
-        list.trim().split([',', '-']).next()?.parse().ok()
+        let path = format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list");
+        read(path)?.trim().split([',', '-']).next()?.parse().ok()
     };
     let mut cores: Vec<usize> = (0..CpuSet::count())
         .filter(|&core| set.is_set(core) == Ok(true))

@@ -11,29 +11,25 @@ use crate::cgroup::Cgroup;
 use crate::gpu::Gpus;
 use crate::{MIB, allocation, field, read};
 
-fn meminfo_mb(key: &str) -> Option<f64> {
-    Some(field(&read("/proc/meminfo")?, key)? / 1024.0)
-}
-
-fn least(a: Option<f64>, b: Option<f64>) -> Option<f64> {
-    a.into_iter().chain(b).reduce(f64::min)
+/// The least of the machine's figure, the cgroup's and a Slurm allocation's.
+fn ram_mb(meminfo_key: &str, of_cgroup: fn(&Cgroup) -> Option<f64>) -> Option<f64> {
+    let machine_kb = field(&read("/proc/meminfo").unwrap_or_default(), meminfo_key);
+    let cgroup = Cgroup::own().as_ref().and_then(of_cgroup);
+    let figures = [
+        machine_kb.map(|kb| kb / 1024.0),
+        cgroup,
+        allocation::ram_mb(),
+    ];
+    figures.into_iter().flatten().reduce(f64::min)
 }
 
 /// What can still be taken before the machine swaps or the cgroup's limit is met.
 pub fn free_ram_mb() -> Option<f64> {
-    let free = least(
-        meminfo_mb("MemAvailable"),
-        Cgroup::own().and_then(|cgroup| cgroup.free_mb()),
-    );
-    least(free, allocation::ram_mb())
+    ram_mb("MemAvailable", Cgroup::free_mb)
 }
 
 pub fn total_ram_mb() -> Option<f64> {
-    let total = least(
-        meminfo_mb("MemTotal"),
-        Cgroup::own().and_then(|cgroup| cgroup.limit_mb()),
-    );
-    least(total, allocation::ram_mb())
+    ram_mb("MemTotal", Cgroup::limit_mb)
 }
 
 /// A running count of the OOM killer's victims: in our cgroup, or else on the whole machine.
@@ -57,7 +53,8 @@ pub fn hardware(gpus: &Gpus) -> Hardware {
             .filter_map(move |line| line.strip_prefix(key)?.trim_start().strip_prefix(':'))
             .map(str::trim)
     };
-    let some = |count: usize| (count > 0).then_some(count as u32);
+    let physical: BTreeSet<_> = values("physical id").zip(values("core id")).collect();
+    let known = |count: usize| (count > 0).then_some(count as u32);
     let (driver, driver_cuda) = gpus.driver_versions();
     Hardware {
         gpus: gpus.visible().to_vec(),
@@ -65,13 +62,8 @@ pub fn hardware(gpus: &Gpus) -> Hardware {
         driver_cuda,
         os: os(),
         cpu: values("model name").next().map(str::to_owned),
-        physical_cores: some(
-            values("physical id")
-                .zip(values("core id"))
-                .collect::<BTreeSet<_>>()
-                .len(),
-        ),
-        logical_cores: some(values("processor").count()),
+        physical_cores: known(physical.len()),
+        logical_cores: known(values("processor").count()),
         usable_cores: usable_cores(),
         ram_mb: total_ram_mb().map(f64::round),
         shm_mb: statvfs("/dev/shm")
@@ -85,11 +77,8 @@ pub fn hardware(gpus: &Gpus) -> Hardware {
 
 fn os() -> Option<String> {
     let system = uname().ok()?;
-    let kernel = format!(
-        "{} {}",
-        system.sysname().to_string_lossy(),
-        system.release().to_string_lossy()
-    );
+    let (name, version) = (system.sysname(), system.release());
+    let kernel = format!("{} {}", name.display(), version.display());
     let release = read("/etc/os-release").unwrap_or_default();
     let name = release
         .lines()

@@ -14,12 +14,17 @@ use std::path::Path;
 const MIB: f64 = 1024.0 * 1024.0;
 
 fn read(path: impl AsRef<Path>) -> Option<String> {
-    std::fs::read(path)
-        .ok()
-        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
+}
+
+/// The higher of two figures, or the one that is known.
+fn higher(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    a.into_iter().chain(b).reduce(f64::max)
 }
 
 /// The number after `key` in the kernel's `key value` and `key: value kB` tables.
+///
+/// `procfs` refuses a whole table that lacks one usual line, as `meminfo`, `status` and `io` do under gVisor.
 fn field(table: &str, key: &str) -> Option<f64> {
     table.lines().find_map(|line| {
         let mut words = line.split_whitespace();

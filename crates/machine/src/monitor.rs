@@ -1,5 +1,6 @@
 //! Follows the whole machine over time: each GPU and the host, now and at their peaks.
 
+use std::cmp::Reverse;
 use std::time::Instant;
 
 use orchestrate_core::memory::Pressure;
@@ -8,8 +9,8 @@ use orchestrate_core::trial::{Footprint, Levels};
 use serde::Serialize;
 
 use crate::gpu::{Gpus, Reading, Watch};
-use crate::host;
 use crate::process::{self, Tree};
+use crate::{higher, host};
 
 /// One memory, whoever uses it.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -23,7 +24,7 @@ pub struct Gauge {
     pub pressure: Pressure,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Tenant {
     pub pid: u32,
     pub name: Option<String>,
@@ -44,7 +45,7 @@ pub struct GpuLog {
     pub peak_gpu_util: Option<f64>,
     pub processes: Vec<Tenant>,
     #[serde(skip)]
-    utilizations: u32,
+    util_readings: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -56,68 +57,60 @@ pub struct MachineLog {
 }
 
 /// On a machine that starts a process a second for weeks, only the largest of the departed are kept.
-const MOST_TENANTS: usize = 64;
-
-fn higher(a: Option<f64>, b: Option<f64>) -> Option<f64> {
-    if b > a { b } else { a }
-}
+const MAX_PROCESSES: usize = 64;
 
 impl Gauge {
-    fn see(&mut self, used_mb: Option<f64>) {
+    fn record(&mut self, used_mb: Option<f64>) {
         (self.first_mb, self.used_mb) = (self.first_mb.or(used_mb), used_mb);
         self.peak_mb = higher(self.peak_mb, used_mb);
-        self.peak_pct = self
-            .peak_mb
-            .zip(self.total_mb)
-            .map(|(peak, total)| 100.0 * peak / total);
+        self.peak_pct = self.percent_of(self.peak_mb);
         self.pressure = self.peak_pct.map_or(Pressure::Low, Pressure::of);
     }
 
     pub fn percent(&self) -> Option<f64> {
-        Some(100.0 * self.used_mb? / self.total_mb?)
+        self.percent_of(self.used_mb)
+    }
+
+    fn percent_of(&self, mb: Option<f64>) -> Option<f64> {
+        Some(100.0 * mb? / self.total_mb?)
     }
 }
 
 impl GpuLog {
-    fn see(&mut self, reading: &Reading) {
-        self.memory.see(reading.used_mb);
+    fn record(&mut self, reading: &Reading) {
+        self.memory.record(reading.used_mb);
         self.gpu_util = reading.utilization;
         self.peak_gpu_util = higher(self.peak_gpu_util, reading.utilization);
         if let Some(now) = reading.utilization {
-            self.utilizations += 1;
+            self.util_readings += 1;
             let mean = self.avg_gpu_util.get_or_insert(now);
-            *mean += (now - *mean) / f64::from(self.utilizations);
+            *mean += (now - *mean) / f64::from(self.util_readings);
+        }
+        for log in &mut self.processes {
+            (log.present, log.used_mb) = (false, None);
         }
         for process in &reading.processes {
-            if self.processes.iter().all(|known| known.pid != process.pid) {
-                let name = process::name(process.pid);
-                self.processes.push(Tenant {
-                    pid: process.pid,
-                    name,
-                    present: true,
-                    used_mb: None,
-                    peak_mb: None,
-                });
-            }
+            let log = self.process(process.pid);
+            log.present = true;
+            log.used_mb = higher(log.used_mb, process.mb);
+            log.peak_mb = higher(log.peak_mb, process.mb);
         }
-        for tenant in &mut self.processes {
-            let listed = || {
-                reading
-                    .processes
-                    .iter()
-                    .filter(|process| process.pid == tenant.pid)
-            };
-            tenant.present = listed().next().is_some();
-            tenant.used_mb = listed().filter_map(|process| process.mb).reduce(f64::max);
-            tenant.peak_mb = higher(tenant.peak_mb, tenant.used_mb);
-        }
-        self.processes.sort_by_key(|tenant| {
-            (
-                !tenant.present,
-                std::cmp::Reverse(tenant.peak_mb.map(|mb| mb as u64)),
-            )
+        self.processes
+            .sort_by_key(|log| Reverse((log.present, log.peak_mb.unwrap_or(0.0) as u64)));
+        self.processes.truncate(MAX_PROCESSES);
+    }
+
+    fn process(&mut self, pid: u32) -> &mut Tenant {
+        let index = self.processes.iter().position(|log| log.pid == pid);
+        let index = index.unwrap_or_else(|| {
+            self.processes.push(Tenant {
+                pid,
+                name: process::name(pid),
+                ..Tenant::default()
+            });
+            self.processes.len() - 1
         });
-        self.processes.truncate(MOST_TENANTS);
+        &mut self.processes[index]
     }
 }
 
@@ -134,8 +127,9 @@ pub struct Monitor<'a> {
     gpus: &'a Gpus,
     began: Instant,
     pub log: MachineLog,
-    family: Option<(Tree, Vec<Watch>)>,
-    family_ram_mb: f64,
+    /// The descendants of this process, and their use of each GPU.
+    children: Option<(Tree, Vec<Watch>)>,
+    children_ram_mb: f64,
 }
 
 impl<'a> Monitor<'a> {
@@ -160,8 +154,8 @@ impl<'a> Monitor<'a> {
             gpus,
             began: Instant::now(),
             log,
-            family: None,
-            family_ram_mb: 0.0,
+            children: None,
+            children_ram_mb: 0.0,
         };
         monitor.sample();
         monitor
@@ -169,41 +163,26 @@ impl<'a> Monitor<'a> {
 
     /// From now on, also tells apart what the children of this process use.
     pub fn follow_children(&mut self) {
-        let watches = self
-            .gpus
-            .visible()
-            .iter()
-            .map(|gpu| Watch::new(gpu.clone(), self.gpus.read(gpu)));
-        self.family = Some((Tree::new(std::process::id()), watches.collect()));
+        self.children = Some((Tree::new(std::process::id()), Watch::all(self.gpus)));
     }
 
     pub fn sample(&mut self) {
-        if let Some((tree, _)) = &mut self.family {
+        if let Some((tree, _)) = &mut self.children {
             tree.refresh();
-            self.family_ram_mb = self.family_ram_mb.max(tree.usage(f64::INFINITY).ram_mb);
+            self.children_ram_mb = self.children_ram_mb.max(tree.usage(f64::INFINITY).ram_mb);
         }
-        for (index, (gpu, log)) in self
-            .gpus
-            .visible()
-            .iter()
-            .zip(&mut self.log.gpus)
-            .enumerate()
-        {
+        for (index, gpu) in self.gpus.visible().iter().enumerate() {
             let reading = self.gpus.read(gpu);
-            log.see(&reading);
-            if let Some((tree, watches)) = &mut self.family {
+            self.log.gpus[index].record(&reading);
+            if let Some((tree, watches)) = &mut self.children {
                 watches[index].see(&reading, &[], false, |pid| tree.has_held(pid));
             }
         }
-        let used = self
-            .log
-            .host
-            .total_mb
-            .zip(host::free_ram_mb())
-            .map(|(total, free)| (total - free).max(0.0).round());
-        self.log.host.see(used);
-        (self.log.seconds, self.log.samples) =
-            (self.began.elapsed().as_secs_f64(), self.log.samples + 1);
+        let ram = self.log.host.total_mb.zip(host::free_ram_mb());
+        let used = ram.map(|(total, free)| (total - free).max(0.0).round());
+        self.log.host.record(used);
+        self.log.seconds = self.began.elapsed().as_secs_f64();
+        self.log.samples += 1;
     }
 
     /// Whether the last sample is this many seconds old.
@@ -212,7 +191,7 @@ impl<'a> Monitor<'a> {
     }
 
     pub fn children(&self) -> Share {
-        let watches = || self.family.iter().flat_map(|(_, watches)| watches);
+        let watches = || self.children.iter().flat_map(|(_, watches)| watches);
         let shown = watches().any(Watch::holds_our_processes);
         let peaks = watches()
             .filter(|watch| !shown || watch.holds_our_processes())
@@ -221,7 +200,7 @@ impl<'a> Monitor<'a> {
         Share {
             peak_vram_mb,
             vram_source,
-            peak_ram_mb: Some(self.family_ram_mb.round()).filter(|&mb| mb > 0.0),
+            peak_ram_mb: Some(self.children_ram_mb.round()).filter(|&mb| mb > 0.0),
         }
     }
 
@@ -233,11 +212,8 @@ impl<'a> Monitor<'a> {
             peak_mb: gauge.peak_mb,
             after_mb: gauge.used_mb,
         };
-        let gpu = self
-            .log
-            .gpus
-            .iter()
-            .find(|gpu| Some(gpu.uuid.as_str()) == gpu_uuid);
+        let mut gpus = self.log.gpus.iter();
+        let gpu = gpus.find(|gpu| Some(gpu.uuid.as_str()) == gpu_uuid);
         Footprint {
             gpu: gpu.map(|gpu| levels(&gpu.memory)).unwrap_or_default(),
             host: levels(&self.log.host),

@@ -4,27 +4,20 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use nix::unistd::Pid;
+use procfs::FromRead;
+use procfs::process::Stat;
 
 use crate::{field, read};
 
-struct Stat {
-    parent: u32,
-    /// Its own, and that of the children that it has reaped.
-    cpu_ticks: f64,
-    started: u64,
+fn stat(pid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
 
-fn stat(pid: u32) -> Option<Stat> {
-    let text = read(format!("/proc/{pid}/stat"))?;
-    // The name may hold spaces and brackets. The fields after it are numbered from 3 in proc(5).
-    let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
-    let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
-    Some(Stat {
-        parent: number(4)? as u32,
-        cpu_ticks: (14..=17).filter_map(number).sum::<u64>() as f64,
-        started: number(22)?,
-    })
+/// Its own, and that of the children that it has reaped.
+fn cpu_seconds(stat: &Stat) -> f64 {
+    let ticks = (stat.utime + stat.stime) as f64 + (stat.cutime + stat.cstime) as f64;
+    ticks / procfs::ticks_per_second() as f64
 }
 
 /// The name of a process that is visible from here.
@@ -39,12 +32,15 @@ fn resident_mb(pid: u32) -> Option<f64> {
     Some((all - field(&text, "RssFile").unwrap_or(0.0)) / 1024.0)
 }
 
-/// A process's even share of the pages that it holds, and those that it alone holds. Neither has mapped files.
-fn share_and_own_mb(pid: u32) -> Option<(f64, f64)> {
+/// A process's proportional part (PSS) of the pages that it holds, and those that it alone holds. Neither has mapped files.
+fn proportional_and_private_mb(pid: u32) -> Option<(f64, f64)> {
     let text = read(format!("/proc/{pid}/smaps_rollup"))?;
     let mb = |key| field(&text, key).map(|kb| kb / 1024.0);
-    let share = mb("Pss")? - mb("Pss_File").unwrap_or(0.0);
-    Some((share, mb("Private_Dirty").unwrap_or(0.0).min(share)))
+    let proportional = mb("Pss")? - mb("Pss_File").unwrap_or(0.0);
+    Some((
+        proportional,
+        mb("Private_Dirty").unwrap_or(0.0).min(proportional),
+    ))
 }
 
 /// Totals over a tree. All but the memory only ever grow.
@@ -62,9 +58,9 @@ pub struct Tree {
     root: u32,
     /// With their start times, so that a reused pid is not taken for a member.
     members: HashMap<u32, u64>,
-    former: HashSet<u32>,
+    exited: HashSet<u32>,
     /// Each is looked at only once, which keeps a refresh cheap on a busy machine.
-    strangers: HashSet<u32>,
+    unrelated: HashSet<u32>,
     /// How much of the members' resident memory is left when shared pages count once.
     unshared: f64,
     recount_at: Instant,
@@ -76,8 +72,8 @@ impl Tree {
         Self {
             root,
             members: HashMap::new(),
-            former: HashSet::new(),
-            strangers: HashSet::new(),
+            exited: HashSet::new(),
+            unrelated: HashSet::new(),
             unshared: 1.0,
             recount_at: Instant::now(),
             counted_members: 1,
@@ -91,64 +87,52 @@ impl Tree {
         let alive: HashSet<u32> = entries
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
             .collect();
-        self.strangers.retain(|pid| alive.contains(pid));
-        self.former.extend(
-            self.members
-                .extract_if(|pid, _| !alive.contains(pid))
-                .map(|(pid, _)| pid),
-        );
-        let is_new = |pid: &u32| {
-            *pid != self.root && !self.strangers.contains(pid) && !self.members.contains_key(pid)
+        self.unrelated.retain(|pid| alive.contains(pid));
+        let gone = self.members.extract_if(|pid, _| !alive.contains(pid));
+        self.exited.extend(gone.map(|(pid, _)| pid));
+        let is_known = |pid: &u32| {
+            *pid == self.root || self.unrelated.contains(pid) || self.members.contains_key(pid)
         };
-        let mut new: Vec<(u32, Stat)> = alive
-            .iter()
-            .copied()
-            .filter(is_new)
+        let mut new: HashMap<u32, Stat> = alive
+            .into_iter()
+            .filter(|pid| !is_known(pid))
             .filter_map(|pid| Some((pid, stat(pid)?)))
             .collect();
-        while let Some(i) = new.iter().position(|(_, stat)| {
-            stat.parent == self.root || self.members.contains_key(&stat.parent)
+        while let Some((&pid, stat)) = new.iter().find(|(_, stat)| {
+            stat.ppid as u32 == self.root || self.members.contains_key(&(stat.ppid as u32))
         }) {
-            let (pid, stat) = new.swap_remove(i);
-            self.members.insert(pid, stat.started);
+            self.members.insert(pid, stat.starttime);
+            new.remove(&pid);
         }
-        // One whose parent has just gone is about to be adopted, so it gets a second look.
-        let known: HashSet<u32> = new.iter().map(|(pid, _)| *pid).collect();
-        let settled = |parent: u32| {
-            parent == 0 || known.contains(&parent) || self.strangers.contains(&parent)
-        };
-        let strangers: Vec<u32> = new
-            .iter()
-            .filter(|(_, stat)| settled(stat.parent))
-            .map(|(pid, _)| *pid)
-            .collect();
-        self.strangers.extend(strangers);
+        for (&pid, stat) in &new {
+            // One whose parent has just gone is about to be adopted, so it gets a second look.
+            let parent = stat.ppid as u32;
+            if parent == 0 || new.contains_key(&parent) || self.unrelated.contains(&parent) {
+                self.unrelated.insert(pid);
+            }
+        }
     }
 
     /// Each living descendant, with its parent.
     pub fn members(&self) -> impl Iterator<Item = (u32, u32)> {
         self.members
             .keys()
-            .filter_map(|&pid| Some((pid, stat(pid)?.parent)))
+            .filter_map(|&pid| Some((pid, stat(pid)?.ppid as u32)))
     }
 
     /// Whether the process is or was a descendant.
     pub fn has_held(&self, pid: u32) -> bool {
-        self.members.contains_key(&pid) || self.former.contains(&pid)
+        self.members.contains_key(&pid) || self.exited.contains(&pid)
     }
 
     /// Memory above `ram_alarm_mb` is always counted exactly.
     pub fn usage(&mut self, ram_alarm_mb: f64) -> Usage {
-        let hertz = sysconf(SysconfVar::CLK_TCK)
-            .ok()
-            .flatten()
-            .map_or(100.0, |ticks| ticks as f64);
         let mut usage = Usage::default();
         let mut resident = Vec::new();
         for &pid in self.members.keys().chain([&self.root]) {
             let Some(stat) = stat(pid) else { continue };
             let io = read(format!("/proc/{pid}/io")).unwrap_or_default();
-            usage.cpu_seconds += stat.cpu_ticks / hertz;
+            usage.cpu_seconds += cpu_seconds(&stat);
             usage.read_bytes += field(&io, "rchar").unwrap_or(0.0);
             usage.storage_bytes += field(&io, "read_bytes").unwrap_or(0.0);
             if pid != self.root {
@@ -165,7 +149,7 @@ impl Tree {
         let sum: f64 = resident.iter().map(|(_, mb)| mb).sum();
         let largest = resident.iter().map(|(_, mb)| *mb).fold(0.0, f64::max);
         let estimate = |unshared: f64| largest + unshared * (sum - largest);
-        // While the largest process may be all there is, its children's share is not yet known.
+        // While the largest process may be all there is, its children's part is not yet known.
         let first_look = resident.len() > 1 && self.counted_members == 1;
         let began = Instant::now();
         if sum > largest
@@ -173,15 +157,15 @@ impl Tree {
                 || began >= self.recount_at
                 || sum > alarm_mb && estimate(self.unshared) > 0.8 * alarm_mb)
         {
-            let (mut shares, mut own_beside_largest) = (0.0, 0.0);
+            let (mut total, mut private_beside_largest) = (0.0, 0.0);
             let main = resident.iter().position(|(_, mb)| *mb == largest);
             for (index, &(pid, mb)) in resident.iter().enumerate() {
-                let (share, own) = share_and_own_mb(pid).unwrap_or((mb, mb));
-                shares += share;
-                own_beside_largest += if Some(index) == main { 0.0 } else { own };
+                let (proportional, private) = proportional_and_private_mb(pid).unwrap_or((mb, mb));
+                total += proportional;
+                private_beside_largest += if Some(index) == main { 0.0 } else { private };
             }
-            // The shares fall short where a process outside the tree holds one too, as the fork server does.
-            let beside_largest = f64::max(shares - largest, own_beside_largest);
+            // The parts fall short where a process outside the tree holds a page too, as the fork server does.
+            let beside_largest = f64::max(total - largest, private_beside_largest);
             self.unshared = (beside_largest / (sum - largest)).clamp(0.0, 1.0);
             self.recount_at = began + (began.elapsed() * 300).min(Duration::from_secs(30));
             self.counted_members = resident.len();
@@ -191,10 +175,10 @@ impl Tree {
 
     /// Freezes every descendant and then kills it, so that none can react to another's death.
     pub fn kill(&mut self) {
-        self.strangers.clear();
+        self.unrelated.clear();
         self.refresh();
         self.members
-            .retain(|&pid, &mut started| stat(pid).is_some_and(|stat| stat.started == started));
+            .retain(|&pid, &mut started| stat(pid).is_some_and(|stat| stat.starttime == started));
         for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
             for &pid in self.members.keys() {
                 // One that has gone by itself is just as good.

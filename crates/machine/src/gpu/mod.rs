@@ -9,6 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
 use orchestrate_core::hardware::Gpu;
 
@@ -131,12 +132,9 @@ impl Gpus {
         let Some(nvml) = &self.nvml else {
             return (None, None);
         };
-        (
-            nvml.sys_driver_version().ok(),
-            nvml.sys_cuda_driver_version()
-                .ok()
-                .map(|v| format!("{}.{}", v / 1000, v % 1000 / 10)),
-        )
+        let cuda = nvml.sys_cuda_driver_version().ok();
+        let cuda = cuda.map(|v| format!("{}.{}", v / 1000, v % 1000 / 10));
+        (nvml.sys_driver_version().ok(), cuda)
     }
 
     fn device(&self, gpu: &Gpu) -> Option<Device<'_>> {
@@ -151,29 +149,19 @@ impl Gpus {
             | ThrottleReasons::SW_THERMAL_SLOWDOWN
             | ThrottleReasons::HW_THERMAL_SLOWDOWN
             | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
-        let size = |memory| match memory {
-            UsedGpuMemory::Used(bytes) if bytes > 0 => Some(bytes as f64 / MIB),
-            _ => None,
+        let process = |info: ProcessInfo| Process {
+            pid: info.pid,
+            mb: match info.used_gpu_memory {
+                UsedGpuMemory::Used(bytes) if bytes > 0 => Some(bytes as f64 / MIB),
+                _ => None,
+            },
         };
-        let processes = device
-            .running_compute_processes()
-            .unwrap_or_default()
-            .into_iter();
+        let (memory, rates) = (device.memory_info(), device.utilization_rates());
+        let processes = device.running_compute_processes().unwrap_or_default();
         Reading {
-            used_mb: device
-                .memory_info()
-                .ok()
-                .map(|memory| memory.used as f64 / MIB),
-            utilization: device
-                .utilization_rates()
-                .ok()
-                .map(|rates| f64::from(rates.gpu)),
-            processes: processes
-                .map(|process| Process {
-                    pid: process.pid,
-                    mb: size(process.used_gpu_memory),
-                })
-                .collect(),
+            used_mb: memory.ok().map(|memory| memory.used as f64 / MIB),
+            utilization: rates.ok().map(|rates| f64::from(rates.gpu)),
+            processes: processes.into_iter().map(process).collect(),
             throttled: device
                 .current_throttle_reasons()
                 .is_ok_and(|reasons| reasons.intersects(slowed)),
@@ -234,6 +222,6 @@ impl Reading {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.utilization >= Some(10.0)
+        self.utilization.is_some_and(|percent| percent >= 10.0)
     }
 }

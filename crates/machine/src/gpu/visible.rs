@@ -15,25 +15,21 @@ pub fn select(
         // CUDA puts the fastest first, by a rule that it does not publish. This guess only matters
         // among unlike models, and a trial's memory is read from wherever its processes turn up.
         all.sort_by_key(|gpu| {
-            Reverse(
-                gpu.compute_capability
-                    .as_ref()
-                    .and_then(|cc| cc.replace('.', "").parse::<u32>().ok()),
-            )
+            let capability = gpu.compute_capability.as_deref().unwrap_or_default();
+            Reverse(capability.replace('.', "").parse::<u32>().unwrap_or(0))
         });
     }
     let Some(list) = list else { return all };
     let find = |name: &str| match name.parse::<usize>() {
         Ok(index) => all.get(index).cloned(),
         Err(_) if name.starts_with("MIG-") => find_instance(name),
+        Err(_) if name.is_empty() => None,
         Err(_) => {
-            let mut matching = all
-                .iter()
-                .filter(|gpu| !name.is_empty() && gpu.uuid.starts_with(name));
-            matching
-                .next()
-                .filter(|_| matching.next().is_none())
-                .cloned()
+            let mut matching = all.iter().filter(|gpu| gpu.uuid.starts_with(name));
+            match (matching.next(), matching.next()) {
+                (Some(only), None) => Some(only.clone()),
+                _ => None,
+            }
         }
     };
     // As in CUDA, the list ends at the first entry that names no GPU.

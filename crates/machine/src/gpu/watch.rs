@@ -7,12 +7,13 @@ use orchestrate_core::outcome::VramSource;
 use orchestrate_core::sampled::GpuUse;
 use orchestrate_core::text;
 
-use super::{Process, Reading};
+use super::{Gpus, Process, Reading};
+use crate::higher;
 
 /// Less than this many MiB is the driver's bookkeeping.
-const TRIFLE_MB: f64 = 64.0;
+const NEGLIGIBLE_MB: f64 = 64.0;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Watch {
     pub gpu: Gpu,
     before: Reading,
@@ -29,27 +30,34 @@ pub struct Watch {
     throttled: u32,
 }
 
+/// `None` if NVML gives no size for any of them.
+fn total_mb<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Option<f64> {
+    let sizes = processes.into_iter().filter_map(|process| process.mb);
+    sizes.reduce(|a, b| a + b)
+}
+
 impl Watch {
     pub fn new(gpu: Gpu, before: Reading) -> Self {
         Self {
             gpu,
             before,
-            own_mb: None,
-            growth_mb: 0.0,
-            newcomers: BTreeSet::new(),
-            has_local_newcomer: false,
-            others_mb: 0.0,
-            busy_neighbour: None,
-            samples: 0,
-            throttled: 0,
+            ..Self::default()
         }
     }
 
+    /// One for each visible GPU, starting now.
+    pub fn all(gpus: &Gpus) -> Vec<Self> {
+        let watch = |gpu: &Gpu| Self::new(gpu.clone(), gpus.read(gpu));
+        gpus.visible().iter().map(watch).collect()
+    }
+
     fn was_there_before(&self, pid: u32) -> bool {
-        self.before
-            .processes
-            .iter()
-            .any(|process| process.pid == pid)
+        self.before.processes.iter().any(|old| old.pid == pid)
+    }
+
+    /// How far the whole device's memory is above where it began.
+    fn growth_at(&self, now: &Reading) -> Option<f64> {
+        Some(now.used_mb? - self.before.used_mb?)
     }
 
     pub fn has_old_neighbour(&self) -> bool {
@@ -64,24 +72,12 @@ impl Watch {
         is_training: bool,
         is_ours: impl Fn(u32) -> bool,
     ) -> Option<f64> {
-        let (ours, others): (Vec<&Process>, Vec<&Process>) = now
-            .processes
-            .iter()
-            .partition(|process| is_ours(process.pid));
-        let total = |processes: &[&Process]| {
-            processes
-                .iter()
-                .filter_map(|process| process.mb)
-                .reduce(|a, b| a + b)
-        };
-        let own = total(&ours);
-        let growth = now
-            .used_mb
-            .zip(self.before.used_mb)
-            .map(|(now, before)| now - before);
-        self.own_mb = if own > self.own_mb { own } else { self.own_mb };
+        let (ours, others): (Vec<&Process>, Vec<&Process>) =
+            now.processes.iter().partition(|p| is_ours(p.pid));
+        let (own, growth) = (total_mb(ours), self.growth_at(now));
+        self.own_mb = higher(self.own_mb, own);
         self.growth_mb = self.growth_mb.max(growth.unwrap_or(0.0));
-        self.others_mb = self.others_mb.max(total(&others).unwrap_or(0.0));
+        self.others_mb = self.others_mb.max(total_mb(others.clone()).unwrap_or(0.0));
         for process in others {
             if !self.was_there_before(process.pid) && self.newcomers.insert(process.pid) {
                 // Some sandboxes put all of their processes down to pid 1.
@@ -89,13 +85,15 @@ impl Watch {
                     process.pid > 1 && crate::process::name(process.pid).is_some();
             }
         }
-        self.busy_neighbour = self.busy_neighbour.or(busy_pids
-            .iter()
-            .copied()
-            .find(|&pid| self.was_there_before(pid)));
+        let busy = busy_pids.iter().find(|&&pid| self.was_there_before(pid));
+        self.busy_neighbour = self.busy_neighbour.or(busy.copied());
         self.samples += u32::from(is_training);
         self.throttled += u32::from(is_training && now.throttled);
-        own.or(growth.filter(|_| self.device_wide_mb().is_some()))
+        if self.device_wide_mb().is_some() {
+            growth
+        } else {
+            own
+        }
     }
 
     pub fn holds_our_processes(&self) -> bool {
@@ -104,7 +102,7 @@ impl Watch {
 
     /// The device's growth, where it can only be put down to the trial.
     pub fn device_wide_mb(&self) -> Option<f64> {
-        (self.own_mb.is_none() && !self.has_local_newcomer && self.growth_mb > TRIFLE_MB)
+        (self.own_mb.is_none() && !self.has_local_newcomer && self.growth_mb > NEGLIGIBLE_MB)
             .then_some(self.growth_mb)
     }
 
@@ -114,10 +112,7 @@ impl Watch {
         let took = self.own_mb.is_some() || self.device_wide_mb().is_some();
         let has_company =
             self.own_mb.is_some() && now.processes.iter().any(|process| !is_ours(process.pid));
-        let left = now
-            .used_mb
-            .zip(self.before.used_mb)
-            .is_some_and(|(now, before)| now > before + TRIFLE_MB);
+        let left = self.growth_at(now).is_some_and(|mb| mb > NEGLIGIBLE_MB);
         !(listed || took && left && !has_company)
     }
 
@@ -128,12 +123,9 @@ impl Watch {
             .or(self.device_wide_mb().map(|mb| (mb, VramSource::Device)));
         let can_tell = self.own_mb.is_some() || self.has_local_newcomer;
         let was_shared = self.before.neighbours(&self.gpu).is_some();
-        let slowed_by = if let Some(pid) = self
-            .newcomers
-            .first()
-            .filter(|_| can_tell)
-            .or(self.busy_neighbour.as_ref())
-        {
+        let slowed_by = if can_tell && let Some(pid) = self.newcomers.first() {
+            Some(format!("another process, pid {pid}, used the GPU"))
+        } else if let Some(pid) = self.busy_neighbour {
             Some(format!("another process, pid {pid}, used the GPU"))
         } else if was_shared && self.before.is_busy() {
             Some("another process was using the GPU".into())
@@ -141,18 +133,12 @@ impl Watch {
             (self.throttled > 0 && 5 * self.throttled >= self.samples)
                 .then(|| "the GPU was throttled by heat or its power supply".into())
         };
-        let held_before = self
-            .before
-            .processes
-            .iter()
-            .filter_map(|process| process.mb)
-            .reduce(|a, b| a + b);
-        let held_before = held_before
-            .or(self.before.used_mb)
-            .filter(|_| was_shared)
-            .unwrap_or(0.0);
+        let held_before = match total_mb(&self.before.processes).or(self.before.used_mb) {
+            Some(mb) if was_shared => mb,
+            _ => 0.0,
+        };
         let held = held_before.max(if can_tell { self.others_mb } else { 0.0 });
-        let crowded = held > (0.01 * self.gpu.total_mb.unwrap_or(0.0)).max(TRIFLE_MB);
+        let crowded = held > (0.01 * self.gpu.total_mb.unwrap_or(0.0)).max(NEGLIGIBLE_MB);
         GpuUse {
             uuid: self.gpu.uuid.clone(),
             total_mb: self.gpu.total_mb,
