@@ -30,19 +30,23 @@ impl Memory {
 
     /// Takes the GPU on which the process holds most.
     pub fn read(&mut self) {
-        let see = |watch: &mut Watch| {
-            let mb = watch.see(&self.gpus.read(&watch.gpu), &[], false, |pid| {
-                pid == std::process::id()
-            });
-            (watch.holds_our_processes(), mb)
-        };
-        let seen: Vec<_> = self.watches.iter_mut().map(see).collect();
+        let is_ours = |pid| pid == std::process::id();
+        let (mut listed_mb, mut device_mb) = (Vec::new(), Vec::new());
+        for watch in &mut self.watches {
+            let mb = watch.record(&self.gpus.read(&watch.gpu), &[], false, is_ours);
+            if watch.holds_our_processes() {
+                listed_mb.push(mb);
+            } else {
+                device_mb.push(mb);
+            }
+        }
         // Where the process is listed, the growth of another GPU is somebody else's.
-        let is_listed = seen.iter().any(|&(listed, _)| listed);
-        self.now_mb = largest(
-            seen.into_iter()
-                .filter_map(|(listed, mb)| mb.filter(|_| listed == is_listed)),
-        );
+        let sizes = if listed_mb.is_empty() {
+            device_mb
+        } else {
+            listed_mb
+        };
+        self.now_mb = largest(sizes.into_iter().flatten());
         self.peak_mb = largest(self.peak_mb.into_iter().chain(self.now_mb));
         self.last_read = Instant::now();
     }

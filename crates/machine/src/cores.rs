@@ -24,7 +24,7 @@ pub fn allowed() -> Vec<usize> {
 }
 
 /// A function that keeps its caller to these cores. It is safe to call between fork and exec.
-pub fn confiner(cores: &[usize]) -> impl FnMut() -> io::Result<()> + Send + Sync + use<> {
+pub fn pin_to(cores: &[usize]) -> impl FnMut() -> io::Result<()> + Send + Sync + use<> {
     let mut set = CpuSet::new();
     for &core in cores {
         let _ = set.set(core);

@@ -24,8 +24,9 @@ pub struct Gauge {
     pub pressure: Pressure,
 }
 
+/// A process that NVML has listed on a GPU.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Tenant {
+pub struct ProcessLog {
     pub pid: u32,
     pub name: Option<String>,
     /// Whether the latest reading listed it.
@@ -43,7 +44,7 @@ pub struct GpuLog {
     pub gpu_util: Option<f64>,
     pub avg_gpu_util: Option<f64>,
     pub peak_gpu_util: Option<f64>,
-    pub processes: Vec<Tenant>,
+    pub processes: Vec<ProcessLog>,
     #[serde(skip)]
     util_readings: u32,
 }
@@ -100,13 +101,13 @@ impl GpuLog {
         self.processes.truncate(MAX_PROCESSES);
     }
 
-    fn process(&mut self, pid: u32) -> &mut Tenant {
+    fn process(&mut self, pid: u32) -> &mut ProcessLog {
         let index = self.processes.iter().position(|log| log.pid == pid);
         let index = index.unwrap_or_else(|| {
-            self.processes.push(Tenant {
+            self.processes.push(ProcessLog {
                 pid,
                 name: process::name(pid),
-                ..Tenant::default()
+                ..ProcessLog::default()
             });
             self.processes.len() - 1
         });
@@ -116,7 +117,7 @@ impl GpuLog {
 
 /// What the descendants of this process took at their peak.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Share {
+pub struct PeakMemory {
     /// On the GPU where they took most.
     pub peak_vram_mb: Option<f64>,
     pub vram_source: Option<VramSource>,
@@ -175,7 +176,7 @@ impl<'a> Monitor<'a> {
             let reading = self.gpus.read(gpu);
             self.log.gpus[index].record(&reading);
             if let Some((tree, watches)) = &mut self.children {
-                watches[index].see(&reading, &[], false, |pid| tree.has_held(pid));
+                watches[index].record(&reading, &[], false, |pid| tree.includes(pid));
             }
         }
         let ram = self.log.host.total_mb.zip(host::free_ram_mb());
@@ -190,14 +191,14 @@ impl<'a> Monitor<'a> {
         self.began.elapsed().as_secs_f64() - self.log.seconds >= seconds
     }
 
-    pub fn children(&self) -> Share {
+    pub fn children_peak(&self) -> PeakMemory {
         let watches = || self.children.iter().flat_map(|(_, watches)| watches);
         let shown = watches().any(Watch::holds_our_processes);
         let peaks = watches()
             .filter(|watch| !shown || watch.holds_our_processes())
             .filter_map(|watch| watch.gpu_use().peak);
         let (peak_vram_mb, vram_source) = peaks.max_by(|a, b| a.0.total_cmp(&b.0)).unzip();
-        Share {
+        PeakMemory {
             peak_vram_mb,
             vram_source,
             peak_ram_mb: Some(self.children_ram_mb.round()).filter(|&mb| mb > 0.0),

@@ -121,7 +121,7 @@ impl Tree {
     }
 
     /// Whether the process is or was a descendant.
-    pub fn has_held(&self, pid: u32) -> bool {
+    pub fn includes(&self, pid: u32) -> bool {
         self.members.contains_key(&pid) || self.exited.contains(&pid)
     }
 

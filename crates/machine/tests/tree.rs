@@ -27,7 +27,7 @@ fn a_tree_finds_measures_and_kills_a_grandchild() {
     root.wait().unwrap();
 
     assert_eq!(members, 2);
-    assert!(tree.has_held(grandchild) && !tree.has_held(std::process::id()));
+    assert!(tree.includes(grandchild) && !tree.includes(std::process::id()));
     assert!(usage.cpu_seconds > 0.0 && usage.ram_mb > 0.0, "{usage:?}");
     assert!(lines.next().is_none(), "a descendant still writes");
 }

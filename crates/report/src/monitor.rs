@@ -6,7 +6,7 @@ use orchestrate_common::say;
 use orchestrate_core::memory::Pressure;
 use orchestrate_core::outcome::VramSource;
 use orchestrate_core::text;
-use orchestrate_machine::monitor::{Gauge, MachineLog, Share, Tenant};
+use orchestrate_machine::monitor::{Gauge, MachineLog, PeakMemory, ProcessLog};
 use serde::Serialize;
 
 use crate::figures::size;
@@ -23,7 +23,7 @@ pub struct Watched {
     pub line: String,
     pub exit_code: u8,
     #[serde(flatten)]
-    pub share: Share,
+    pub peak: PeakMemory,
 }
 
 #[derive(Serialize)]
@@ -50,11 +50,11 @@ fn alarm(name: &str, gauge: &Gauge) -> Option<Message> {
         .then(|| warning(code, format!("{name} memory reached {peak}: {words}.")))
 }
 
-fn process(tenant: &Tenant, mb: Option<f64>) -> String {
+fn process_line(process: &ProcessLog, mb: Option<f64>) -> String {
     format!(
         "    {} (pid {}): {}",
-        tenant.name.as_deref().unwrap_or("a process"),
-        tenant.pid,
+        process.name.as_deref().unwrap_or("a process"),
+        process.pid,
         size(mb)
     )
 }
@@ -67,7 +67,7 @@ impl MonitorReport {
         findings.extend(why_no_gpu.map(|why| note("no_gpu", format!("No GPU found ({why})."))));
         if command
             .as_ref()
-            .is_some_and(|command| command.share.vram_source == Some(VramSource::Device))
+            .is_some_and(|command| command.peak.vram_source == Some(VramSource::Device))
         {
             findings.push(note("vram_device_wide", "The command's GPU memory is the growth of the whole GPU's: NVML cannot tell processes apart here."));
         }
@@ -100,25 +100,25 @@ impl Page for MonitorReport {
                 text::plain(&gpu.name),
                 peak(&gpu.memory)
             ));
-            let mut tenants: Vec<&Tenant> = gpu.processes.iter().collect();
-            tenants.sort_by(|a, b| {
+            let mut processes: Vec<&ProcessLog> = gpu.processes.iter().collect();
+            processes.sort_by(|a, b| {
                 b.peak_mb
                     .unwrap_or(0.0)
                     .total_cmp(&a.peak_mb.unwrap_or(0.0))
             });
             lines.extend(
-                tenants
+                processes
                     .into_iter()
                     .take(MOST_PROCESSES)
-                    .map(|tenant| process(tenant, tenant.peak_mb)),
+                    .map(|process| process_line(process, process.peak_mb)),
             );
         }
         lines.push(format!("Host: {}", peak(&self.log.host)));
         if let Some(Watched {
-            exit_code, share, ..
+            exit_code, peak, ..
         }) = &self.command
         {
-            let took = [(share.peak_vram_mb, "GPU"), (share.peak_ram_mb, "host")].into_iter();
+            let took = [(peak.peak_vram_mb, "GPU"), (peak.peak_ram_mb, "host")].into_iter();
             let took: String = took
                 .filter_map(|(mb, kind)| Some(format!(", {} of {kind} memory", text::memory(mb?))))
                 .collect();
@@ -172,11 +172,11 @@ impl LiveView {
             let present = gpu
                 .iter()
                 .flat_map(|gpu| &gpu.processes)
-                .filter(|tenant| tenant.present);
+                .filter(|process| process.present);
             lines.extend(
                 present
                     .take(MOST_PROCESSES)
-                    .map(|tenant| process(tenant, tenant.used_mb)),
+                    .map(|process| process_line(process, process.used_mb)),
             );
         }
         if screen.is_hidden() {

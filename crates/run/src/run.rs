@@ -212,7 +212,7 @@ fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
             {
                 say::status(&slots.describe());
             }
-            local.whole.gpus.absence()
+            local.whole.gpus.why_none()
         }
         Place::Slurm(_) => {
             let cores = hardware.usable_cores;

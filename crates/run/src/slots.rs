@@ -24,7 +24,7 @@ pub fn groups(options: &ClusterOptions, gpus: &Gpus) -> Result<Vec<Vec<Gpu>>> {
     if options.slurm || options.gpus.is_none() && options.gpus_per_trial.is_none() {
         return Ok(Vec::new());
     }
-    if let Some(why) = gpus.absence() {
+    if let Some(why) = gpus.why_none() {
         return Err(Error::input(
             format!("GPUs were asked for, but none was found ({why})"),
             "leave out --gpus and --gpus-per-trial; on a cluster's login node, use --slurm",

@@ -37,7 +37,7 @@ pub struct Gpus {
     nvml: Option<Arc<Nvml>>,
     visible: Vec<Gpu>,
     /// Why there is none.
-    absence: Option<String>,
+    why_none: Option<String>,
 }
 
 fn describe(device: &Device) -> Option<Gpu> {
@@ -71,7 +71,7 @@ impl Gpus {
                 return Self {
                     nvml: None,
                     visible: Vec::new(),
-                    absence: Some(why),
+                    why_none: Some(why),
                 };
             }
         };
@@ -80,7 +80,7 @@ impl Gpus {
             .collect();
         let list = std::env::var("CUDA_VISIBLE_DEVICES").ok();
         let by_bus = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
-        let absence = if all.is_empty() {
+        let why_none = if all.is_empty() {
             "the driver sees none"
         } else {
             "CUDA_VISIBLE_DEVICES hides them all"
@@ -89,7 +89,7 @@ impl Gpus {
             describe(&nvml.device_by_uuid(uuid).ok()?)
         });
         Self {
-            absence: visible.is_empty().then(|| absence.into()),
+            why_none: visible.is_empty().then(|| why_none.into()),
             nvml: Some(Arc::new(nvml)),
             visible,
         }
@@ -100,7 +100,7 @@ impl Gpus {
         Self {
             nvml: self.nvml.clone(),
             visible: gpus.to_vec(),
-            absence: None,
+            why_none: None,
         }
     }
 
@@ -123,8 +123,8 @@ impl Gpus {
     }
 
     /// Why no GPU is visible, if none is.
-    pub fn absence(&self) -> Option<&str> {
-        self.absence.as_deref()
+    pub fn why_none(&self) -> Option<&str> {
+        self.why_none.as_deref()
     }
 
     /// The driver's version, and the newest CUDA that it supports.

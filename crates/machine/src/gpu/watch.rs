@@ -60,12 +60,12 @@ impl Watch {
         Some(now.used_mb? - self.before.used_mb?)
     }
 
-    pub fn has_old_neighbour(&self) -> bool {
+    pub fn had_processes_before(&self) -> bool {
         !self.before.processes.is_empty()
     }
 
     /// Takes a reading, and returns the trial's memory in it.
-    pub fn see(
+    pub fn record(
         &mut self,
         now: &Reading,
         busy_pids: &[u32],

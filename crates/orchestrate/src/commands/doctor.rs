@@ -53,7 +53,7 @@ pub async fn run(args: &DoctorArgs) -> Result<u8> {
     let scratch = tempfile::tempdir()
         .map_err(|cause| Error::file("write to", &std::env::temp_dir(), &cause))?;
     let (python, worker) = tokio::join!(try_python(&args.python), try_worker(scratch.path()));
-    let why_no_gpu = gpus.absence().map(str::to_owned);
+    let why_no_gpu = gpus.why_none().map(str::to_owned);
     let checkup = Checkup {
         hardware,
         why_no_gpu,

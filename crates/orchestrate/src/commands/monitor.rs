@@ -70,7 +70,7 @@ pub fn run(args: &MonitorArgs) -> Result<u8> {
         None => (None, watch_machine(&gpus, args.duration, &mut monitor)?),
     };
     let (json, to_stderr) = (args.printing.is_json(), command.is_some());
-    let report = MonitorReport::new(monitor.log, gpus.absence(), command);
+    let report = MonitorReport::new(monitor.log, gpus.why_none(), command);
     let written = match output {
         Some((mut file, path)) => file
             .write_all(console::strip_ansi_codes(&report.text(json)).as_bytes())
@@ -96,7 +96,7 @@ pub fn run(args: &MonitorArgs) -> Result<u8> {
 
 fn watch_machine(gpus: &Gpus, duration: Option<f64>, monitor: &mut Monitor) -> Result<u8> {
     let signals = Signals::listen(duration)?;
-    if let Some(why) = gpus.absence() {
+    if let Some(why) = gpus.why_none() {
         say::note(&format!(
             "no GPU found ({why}), so only host memory is shown"
         ));
@@ -177,6 +177,6 @@ fn watch_command(
             .code()
             .or(status.signal().map(|signal| 128 + signal))
             .unwrap_or(1) as u8,
-        share: monitor.children(),
+        peak: monitor.children_peak(),
     })
 }

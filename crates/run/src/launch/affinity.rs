@@ -25,7 +25,7 @@ impl Affinity {
         command.envs(self.gpus.iter().map(|gpus| ("CUDA_VISIBLE_DEVICES", gpus)));
         if let Some(cores) = &self.cores {
             // SAFETY: the function makes one system call, and allocates nothing.
-            unsafe { command.pre_exec(cores::confiner(cores)) };
+            unsafe { command.pre_exec(cores::pin_to(cores)) };
         }
     }
 }

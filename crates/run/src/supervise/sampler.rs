@@ -106,13 +106,13 @@ impl<'a> Sampler<'a> {
         let (mut vram_mb, mut utils) = (None, Vec::new());
         for watch in &mut self.watches {
             let reading = self.gpus.read(&watch.gpu);
-            let busy = if watch.has_old_neighbour() && self.samples.len() % 4 == 3 {
+            let busy = if watch.had_processes_before() && self.samples.len() % 4 == 3 {
                 self.gpus.busy_pids(&watch.gpu)
             } else {
                 Vec::new()
             };
-            let held = watch.see(&reading, &busy, state.steps > 0, |pid| {
-                self.tree.has_held(pid)
+            let held = watch.record(&reading, &busy, state.steps > 0, |pid| {
+                self.tree.includes(pid)
             });
             vram_mb = higher(vram_mb, held);
             utils.push((watch.gpu.uuid.clone(), reading.utilization));
@@ -199,7 +199,7 @@ impl<'a> Sampler<'a> {
     async fn await_release(&self) -> bool {
         for _ in 0..1000 {
             if self.own_watches().iter().all(|watch| {
-                watch.is_released(&self.gpus.read(&watch.gpu), |pid| self.tree.has_held(pid))
+                watch.is_released(&self.gpus.read(&watch.gpu), |pid| self.tree.includes(pid))
             }) {
                 return true;
             }
