@@ -152,7 +152,7 @@ def test_a_missing_worker_is_built_once_from_sources_that_cargo_accepts(machine)
     protocol, package = sorted(found, key=lambda package: package["name"])
     assert protocol["name"] == "orchestrate-protocol"
     assert package["name"] == "orchestrate-worker"
-    assert [needed["name"] for needed in package["dependencies"] if "path" in needed] == []
+    assert [needed["name"] for needed in package["dependencies"] if "path" in needed] == [protocol["name"]]
 
 
 def test_a_worker_that_is_too_new_for_the_system_is_built_again(machine):
