@@ -1,7 +1,8 @@
 //! Messages on stderr. A closed stream is no reason to stop, and other programs' text stays text.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use console::Style;
 use indicatif::{MultiProgress, ProgressBar};
@@ -57,6 +58,17 @@ pub fn status(message: &str) {
 
 pub fn note(message: &str) {
     labelled("note: ", Style::new().cyan(), message);
+}
+
+/// For what may come up many times, as in each slot or each reading of the config file.
+pub fn note_once(message: &str) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID
+        .lock()
+        .is_ok_and(|mut said| said.insert(message.into()))
+    {
+        note(message);
+    }
 }
 
 pub fn warning(message: &str) {

@@ -1,81 +1,111 @@
-//! Keeps the secrets of the environment out of the run folder.
+//! Keeps secrets out of all that is shown or shared, and never changes what runs.
 //!
-//! The environment itself is never stored. But a secret can reach the folder in the command, as in
-//! `--token $HF_TOKEN`, or in what a trial prints. In both it is replaced by `{env:NAME}`.
+//! This process knows the secrets of its environment, and those of the commands that it has [`learn`]t.
 
-use std::sync::LazyLock;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
-use memchr::memmem;
+use bstr::ByteSlice;
+use orchestrate_core::secret::{self, is_secret_variable, looks_generated};
 
-/// A shorter value would be found in innocent text.
-const SHORTEST: usize = 8;
+const STARS: &str = "***";
+/// A shorter value would be found in innocent text, so it is masked only beside its name.
+const SHORTEST: usize = 6;
 
-/// (value, stand-in), longest value first.
-static SECRETS: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
+/// What stands in for each value, with the longest value first.
+type StandIns = BTreeMap<(Reverse<usize>, String), String>;
+
+static OF_ENVIRONMENT: LazyLock<StandIns> = LazyLock::new(|| {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let mut found: Vec<_> = variables
-        .filter(|(name, value)| is_secret(name, value))
-        .map(|(name, value)| (value, format!("{{env:{name}}}")))
-        .collect();
-    found.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
-    found
+    let is_path = |value: &str| value.starts_with('/') && std::path::Path::new(value).exists();
+    variables
+        .filter(|(name, value)| is_secret_variable(name, value) && !is_path(value))
+        .map(|(name, value)| ((Reverse(value.len()), value), format!("{{env:{name}}}")))
+        .collect()
 });
 
-fn is_secret(name: &str, value: &str) -> bool {
-    let name = name.to_uppercase();
-    let named = [
-        "SECRET",
-        "PASSWORD",
-        "PASSWD",
-        "PASSPHRASE",
-        "CREDENTIAL",
-        "APIKEY",
-    ]
-    .iter()
-    .any(|word| name.contains(word))
-        || name.split('_').any(|word| {
-            word.ends_with("TOKEN")
-                || matches!(
-                    word,
-                    "KEY" | "KEYS" | "AUTH" | "PASS" | "PAT" | "DSN" | "COOKIE"
-                )
-        });
-    let login_in_url = value
-        .split_once("://")
-        .and_then(|(_, rest)| rest.split('/').next()?.split_once('@'))
-        .is_some_and(|(login, _)| login.contains(':'));
-    let is_path = value.starts_with('/') && std::path::Path::new(value).exists();
-    value.len() >= SHORTEST && !is_path && (named || login_in_url)
+fn known() -> MutexGuard<'static, StandIns> {
+    static KNOWN: LazyLock<Mutex<StandIns>> = LazyLock::new(|| Mutex::new(OF_ENVIRONMENT.clone()));
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The secrets that stand in these words.
+pub fn among(words: &[String]) -> BTreeSet<String> {
+    let of_environment = OF_ENVIRONMENT.keys().map(|(_, value)| value.clone());
+    let present = of_environment.filter(|value| words.iter().any(|word| word.contains(value)));
+    present.chain(secret::in_command(words)).collect()
+}
+
+/// Masks these values from now on, also as a shell, JSON or Python would quote them.
+pub fn learn(values: &BTreeSet<String>) {
+    for value in values {
+        let escaped = |quote| {
+            value
+                .replace('\\', r"\\")
+                .replace(quote, &format!("\\{quote}"))
+        };
+        let in_shell = value.replace('\'', r"'\''");
+        for form in [value.clone(), in_shell, escaped('"'), escaped('\'')] {
+            let key = (Reverse(form.len()), form);
+            known().entry(key).or_insert(STARS.into());
+        }
+    }
+}
+
+pub fn holds_any(bytes: &[u8]) -> bool {
+    known().keys().any(|(_, value)| bytes.contains_str(value))
 }
 
 /// How far a secret can reach back from the end of a piece of text.
 pub fn longest() -> usize {
-    SECRETS.first().map_or(0, |(value, _)| value.len())
+    known().keys().next().map_or(0, |(_, value)| value.len())
 }
 
-pub fn redact(mut text: Vec<u8>) -> Vec<u8> {
-    for (value, stand_in) in SECRETS.iter() {
-        let mut out = Vec::new();
-        let mut copied = 0;
-        for at in memmem::find_iter(&text, value) {
-            out.extend([&text[copied..at], stand_in.as_bytes()].concat());
-            copied = at + value.len();
-        }
-        if copied > 0 {
-            out.extend(&text[copied..]);
-            text = out;
+/// Masks the known values. Unlike [`mask`], it can work on a stream, piece by piece.
+pub fn mask_known(mut bytes: Vec<u8>) -> Vec<u8> {
+    for ((_, value), stand_in) in known().iter() {
+        if value.len() >= SHORTEST && bytes.contains_str(value) {
+            bytes = bytes.replace(value, stand_in);
         }
     }
-    text
+    bytes
 }
 
-pub fn redact_text(text: &str) -> String {
-    String::from_utf8_lossy(&redact(text.into())).into_owned()
+/// Masks the known values, and whatever else looks like a secret.
+pub fn mask(text: &str) -> String {
+    let text = String::from_utf8_lossy(&mask_known(text.into())).into_owned();
+    let mut places = secret::find(&text);
+    places.sort_by_key(|at| at.start);
+    let (mut masked, mut copied) = (String::new(), 0);
+    for at in places {
+        if at.start >= copied {
+            masked.extend([&text[copied..at.start], STARS]);
+        }
+        copied = copied.max(at.end);
+    }
+    masked + &text[copied..]
 }
 
-pub fn conceal(command: &[String]) -> Vec<String> {
-    command.iter().map(|word| redact_text(word)).collect()
+fn replace_by_names(word: &str, is_wanted: fn(&str) -> bool) -> String {
+    let wanted = OF_ENVIRONMENT
+        .iter()
+        .filter(|((_, value), _)| is_wanted(value));
+    wanted.fold(word.to_owned(), |word, ((_, value), name)| {
+        word.replace(value, name)
+    })
+}
+
+/// A word as it is stored: a token from the environment becomes `{env:NAME}`, and is read from there again.
+/// A value that could be there by chance, such as `imagenet`, stays.
+pub fn refer_to_tokens(word: &str) -> String {
+    replace_by_names(word, looks_generated)
+}
+
+/// The same for all of the environment's secrets, which is how a run's folder gets its name.
+pub fn refer_to_all(word: &str) -> String {
+    replace_by_names(word, |_| true)
 }
 
 /// The value behind an `{env:NAME}` placeholder.

@@ -1,6 +1,6 @@
 //! Puts an ended trial's record, steps, samples and output together into its result.
 
-use orchestrate_protocol::record::Record;
+use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::Cause;
 
 use crate::failure::{Failure, ProcessEnd, Reason, Symptoms, classify};
@@ -18,7 +18,9 @@ pub struct Evidence {
     /// The last part of what it printed.
     pub output: String,
     /// The error says why a record that was written cannot be read.
-    pub record: Result<Option<Record>, String>,
+    pub record: Result<Option<Record>, RecordFault>,
+    /// The first line of the events file that is no event.
+    pub junk_line: Option<String>,
     /// Whether the kernel's OOM killer struck while it ran.
     pub oom_killed: bool,
     pub sampled: Sampled,
@@ -40,7 +42,8 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         end: evidence.end.clone(),
         output: &evidence.output,
         record,
-        record_error: evidence.record.as_ref().err().map(String::as_str),
+        record_error: evidence.record.as_ref().err(),
+        junk_line: evidence.junk_line.as_deref(),
         steps: meter.steps(),
         measured,
         non_finite_since: meter.non_finite_since(),
@@ -83,6 +86,7 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         exit_code,
         signal,
         gpu_uuid,
+        gpus_used: (sampled.gpus.len() > 1).then_some(sampled.gpus.len() as u32),
         task: assignment.rule.task,
         epoch_totals: meter.epoch_totals(),
         footprint,

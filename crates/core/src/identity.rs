@@ -21,6 +21,8 @@ pub enum Aspect {
     Cpu,
     #[serde(rename = "the GPU")]
     Gpu,
+    #[serde(rename = "the number of GPUs")]
+    GpuCount,
     #[serde(rename = "the command")]
     Command,
     #[serde(rename = "the kind of run")]
@@ -49,10 +51,12 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// `gpus` is how many each trial is given.
     pub fn new(
         job: &Job,
         plan: &Plan,
         hardware: &Hardware,
+        gpus: usize,
         files: BTreeMap<String, String>,
     ) -> Self {
         let number = |value: Option<u64>| value.map_or("not set".into(), |value| value.to_string());
@@ -71,6 +75,7 @@ impl Identity {
                 number(plan.effective_batch.map(u64::from)),
             ),
             (Aspect::Gpu, hardware.gpu_model()),
+            (Aspect::GpuCount, gpus.to_string()),
             (Aspect::Cpu, hardware.cpu_model()),
         ];
         Self {

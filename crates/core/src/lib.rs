@@ -23,6 +23,7 @@ pub mod results;
 pub mod sampled;
 pub mod schedule;
 pub mod search;
+pub mod secret;
 pub mod stats;
 pub mod text;
 pub mod trial;

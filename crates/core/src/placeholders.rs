@@ -1,4 +1,15 @@
-//! `{name}` within the words of a command. Braces around anything unknown are left as they are.
+//! `{name}` within the words of a command. Braces around anything unknown are left as they are, and so is
+//! `${name}`, which is the shell's or Hydra's. `{{name}}` gives a literal `{name}`.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex, RegexBuilder};
+
+static BRACES: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"\$\{|\{\{(?<doubled>[^{}]*)\}\}|\{(?<name>[^{}]*)\}";
+    let regex = RegexBuilder::new(pattern).unicode(false).build();
+    regex.expect("the tests compile it")
+});
 
 /// The names that every trial has a value for.
 pub const BUILT_IN: [&str; 7] = [
@@ -19,28 +30,55 @@ fn canonical(name: &str) -> &str {
     }
 }
 
-/// Replaces each placeholder for which `value` has one. What it puts in is not looked at again.
-pub fn fill(word: &str, mut value: impl FnMut(&str) -> Option<String>) -> String {
-    let mut pieces = word.split('{');
-    let mut out = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match piece
-            .split_once('}')
-            .and_then(|(name, rest)| Some((value(canonical(name))?, rest)))
-        {
-            Some((value, rest)) => out.extend([value.as_str(), rest]),
-            None => out.extend(["{", piece]),
-        }
-    }
-    out
+fn group<'a>(found: &Captures<'a>, name: &str) -> Option<&'a str> {
+    str::from_utf8(found.name(name)?.as_bytes()).ok()
 }
 
-/// Whatever stands in braces.
-pub fn names(word: &str) -> Vec<String> {
-    let mut names = Vec::new();
-    fill(word, |name| {
-        names.push(name.to_owned());
-        None
+/// Replaces each placeholder for which `value` has one. What it puts in is not looked at again.
+pub fn fill(word: &str, value: impl Fn(&str) -> Option<String>) -> String {
+    let filled = BRACES.replace_all(word.as_bytes(), |found: &Captures| {
+        let text = match group(found, "doubled") {
+            Some(name) if BUILT_IN.contains(&canonical(name)) || value(name).is_some() => {
+                Some(format!("{{{name}}}"))
+            }
+            _ => group(found, "name").and_then(|name| value(canonical(name))),
+        };
+        text.map_or(found[0].to_vec(), String::into_bytes)
     });
-    names
+    String::from_utf8_lossy(&filled).into_owned()
+}
+
+/// Whatever stands in braces where a placeholder could.
+pub fn names(word: &str) -> Vec<String> {
+    let found = BRACES.captures_iter(word.as_bytes());
+    found
+        .filter_map(|found| Some(canonical(group(&found, "name")?).to_owned()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_braces_are_filled() {
+        let filled = |word| fill(word, |name| (name == "batch").then(|| "8".into()));
+        for theirs in [
+            "${batch}",
+            "é${batch_size}/x",
+            "${env:HOME}",
+            "${a:${batch}}",
+            "{other}",
+            "{{other}}",
+            "{batch",
+            "{}",
+        ] {
+            assert_eq!(filled(theirs), theirs);
+            assert!(!names(theirs).contains(&"batch".into()));
+        }
+        assert_eq!(filled("$HOME/{batch_size}é{batch}"), "$HOME/8é8");
+        assert_eq!(filled(r#"{"a":{"b":{batch}}}"#), r#"{"a":{"b":8}}"#);
+        assert_eq!(filled("${eval:2*{batch}}"), "${eval:2*8}");
+        assert_eq!(filled("{{batch}} {{output}}"), "{batch} {output}");
+    }
 }

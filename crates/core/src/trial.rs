@@ -97,6 +97,9 @@ pub struct Trial {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub gpu_uuid: Option<String>,
+    /// How many GPUs held its processes, if several did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus_used: Option<u32>,
     /// These four say where it ran, with several GPUs or under Slurm.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<Vec<usize>>,
@@ -118,6 +121,15 @@ pub struct Trial {
     pub footprint: Option<Footprint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
+}
+
+impl Trial {
+    /// How many GPUs or ranks shared the work.
+    pub fn devices(&self) -> u32 {
+        self.gpus_used
+            .unwrap_or(1)
+            .max(self.facts.world_size.unwrap_or(1))
+    }
 }
 
 /// A few of the trials' warnings, each once.

@@ -1,4 +1,4 @@
-//! `estimate` against what the worker took on an H200, in bf16 with AdamW. `benchmarks/tools.py` measured it.
+//! `estimate` against what the worker took on an H200, in bf16 with AdamW. `benchmarks/estimate.py` measured it.
 
 use orchestrate_core::cell::Cell;
 use orchestrate_core::estimate::{Estimate, Images, Network, Precision, Recipe, Transformer};

@@ -12,6 +12,7 @@ fn symptoms(end: ProcessEnd, output: &str) -> Symptoms<'_> {
         output,
         record: None,
         record_error: None,
+        junk_line: None,
         steps: 0,
         measured: false,
         non_finite_since: None,

@@ -1,18 +1,31 @@
 //! `--help` fits a screen, and leaves the rarer options to `--help-all`.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, ArgAction, Command, Parser};
+use orchestrate_common::error::{Error, Result};
 
 /// Exits on bad usage, and after printing help.
-pub fn parse<Cli: Parser>(args: &[OsString]) -> Cli {
+pub fn parse<Cli: Parser>(args: &[OsString]) -> Result<Cli> {
     let matches = Cli::command()
         .mut_subcommands(fit)
         .try_get_matches_from(args);
-    let matches =
-        matches.unwrap_or_else(|error| with_missing_dashes(error, &Cli::command(), args).exit());
-    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => Ok(cli),
+        Err(error) if error.use_stderr() => {
+            with_missing_dashes(error, &Cli::command(), args).exit()
+        }
+        Err(help) => {
+            if let Err(error) = help.print()
+                && error.kind() != std::io::ErrorKind::BrokenPipe
+            {
+                return Err(Error::file("write", Path::new("the help"), &error));
+            }
+            std::process::exit(0)
+        }
+    }
 }
 
 /// A stray word is most likely the start of the user's own command.

@@ -20,7 +20,7 @@ fn main() -> ExitCode {
     let work = async {
         match &args[..] {
             [_, role, round] if role == slurm::job::ROLE => slurm::job::run(round.into()).await,
-            _ => help::parse::<cli::Cli>(&args).run().await,
+            _ => help::parse::<cli::Cli>(&args)?.run().await,
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread()

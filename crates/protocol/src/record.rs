@@ -32,10 +32,73 @@ pub struct WrittenRecord {
 #[derive(Clone, Debug, Default)]
 pub struct Record(Map<String, Value>);
 
+pub const MAX_BYTES: usize = 1024 * 1024;
+/// Either gives the rate.
+const RATES: [&str; 2] = ["ips", "avg_batch_cost"];
+const OTHER_FIGURES: [&str; 7] = [
+    "avg_reader_cost",
+    "reader_ratio",
+    "peak_vram_mb",
+    "total_vram_mb",
+    "vram_pct",
+    "avg_gpu_util",
+    "avg_cpu_pct",
+];
+
+/// Why a record, or one of its figures, cannot be used.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RecordFault {
+    TooLarge,
+    NotAnObject(String),
+    BadValue {
+        key: &'static str,
+        value: String,
+    },
+    WrongCase {
+        written: String,
+        key: &'static str,
+    },
+    /// With the keys that it has.
+    NoRate(Vec<String>),
+}
+
 impl Record {
-    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        lenient_json(bytes).map(Self)
+    pub fn parse(bytes: &[u8]) -> Result<Self, RecordFault> {
+        let keys = lenient_json(bytes).map_err(|error| RecordFault::NotAnObject(error.to_string()));
+        keys.map(Self)
+    }
+
+    fn fault_of(&self, key: &'static str) -> Option<RecordFault> {
+        let Some(value) = self.0.get(key) else {
+            let is_meant = |written: &&String| written.trim().eq_ignore_ascii_case(key);
+            let written = self.0.keys().find(is_meant)?.clone();
+            return Some(RecordFault::WrongCase { written, key });
+        };
+        let is_sound = value.is_null() || matches!(json::number(value), Some(0.0..f64::INFINITY));
+        let value = value.to_string();
+        (!is_sound).then_some(RecordFault::BadValue { key, value })
+    }
+
+    /// Why it gives no rate. A record with only a status means to give none.
+    pub fn rate_fault(&self) -> Option<RecordFault> {
+        if self.has_rate() {
+            return None;
+        }
+        let no_rate = match RATES.into_iter().find(|key| self.0.contains_key(*key)) {
+            Some(key) => RecordFault::BadValue {
+                key,
+                value: self.0[key].to_string(),
+            },
+            None => RecordFault::NoRate(self.0.keys().cloned().collect()),
+        };
+        let fault = RATES.into_iter().find_map(|key| self.fault_of(key));
+        fault.or(self.status().is_none().then_some(no_rate))
+    }
+
+    pub fn other_faults(&self) -> impl Iterator<Item = RecordFault> {
+        OTHER_FIGURES
+            .into_iter()
+            .filter_map(|key| self.fault_of(key))
     }
 
     fn text(&self, key: &str) -> Option<&str> {
@@ -84,8 +147,6 @@ impl Record {
     }
 
     pub fn has_rate(&self) -> bool {
-        self.positive("ips")
-            .or(self.positive("avg_batch_cost"))
-            .is_some()
+        RATES.iter().any(|key| self.positive(key).is_some())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use orchestrate_common::secrets;
 use orchestrate_core::rank::{Report, Row, Scope};
 use orchestrate_core::results::Results;
 use orchestrate_core::trial::FORMAT_VERSION;
@@ -85,17 +86,29 @@ impl<'a> Document<'a> {
         Self {
             format_version: FORMAT_VERSION,
             run_dir: &folder.path,
-            job: job.describe(),
+            job: secrets::mask(&job.describe()),
             paste: report
                 .best
                 .as_ref()
-                .map(|best| paste::lines(job, best, &report)),
+                .map(|best| secrets::mask(&paste::lines(job, best, &report))),
             reason: rationale::words(&report),
             findings: Message::sorted(unmeasured.into_iter().chain(found)),
             report,
             folder,
             results,
         }
+    }
+
+    pub fn secret_axes(&self) -> impl Iterator<Item = &String> {
+        let values = self.report.plan.space.axes.values().flatten();
+        values.filter(|value| secrets::mask(value) != **value)
+    }
+
+    /// The values of an axis tell cells apart, so a secret among them is masked last of all.
+    pub fn mask_axes(&self, text: String) -> String {
+        self.secret_axes().fold(text, |text, value| {
+            text.replace(value, &secrets::mask(value))
+        })
     }
 
     pub fn with_cells(&self) -> WithCells<'_> {

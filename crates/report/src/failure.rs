@@ -3,12 +3,14 @@
 use nix::sys::signal::Signal;
 use orchestrate_common::error::Error;
 use orchestrate_common::files::shorten;
+use orchestrate_common::secrets;
 use orchestrate_core::core_share::Crowding;
 use orchestrate_core::failure::{Failure, RamLimit, Reason, Remedy};
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::results::CellResult;
 use orchestrate_core::text;
 use orchestrate_core::text::{count, duration, memory};
+use orchestrate_protocol::record::RecordFault;
 use orchestrate_protocol::status::Cause;
 use orchestrate_store::Folder;
 
@@ -24,8 +26,10 @@ pub fn put_into_words(outcome: &mut Outcome) {
 
 pub fn line(failure: &Failure) -> String {
     match &failure.reason {
-        Reason::Line(line) => line.clone(),
-        Reason::NotStarted { program, error } => format!("could not start `{program}`: {error}"),
+        Reason::Line(line) => secrets::mask(line),
+        Reason::NotStarted { program, error } => {
+            secrets::mask(&format!("could not start `{program}`: {error}"))
+        }
         Reason::NotRunnable(code) => format!("exit code {code}: the command could not be run"),
         Reason::ExitCode(code) => format!("the trial exited with code {code}"),
         Reason::DiedOf(number) => format!("the trial died of {}", signal(*number)),
@@ -60,7 +64,10 @@ pub fn line(failure: &Failure) -> String {
         Reason::WorkerNonFinite => "the worker's loss was not finite".into(),
         Reason::RecordSays(status) => format!("the trial's record says {status}"),
         Reason::RecordFailed => "the trial's record says that it failed".into(),
-        Reason::UnreadableRecord(error) => format!("the record is not a JSON object: {error}"),
+        Reason::BadRecord(fault) => secrets::mask(&bad_record(fault)),
+        Reason::UnreadableStep(line) => secrets::mask(&format!(
+            "a step needs numbers under `t` and `samples`, but the trial wrote: {line}"
+        )),
         Reason::NoSteps => {
             "the command exited with 0, but no training step was seen and it wrote no record".into()
         }
@@ -74,6 +81,27 @@ pub fn line(failure: &Failure) -> String {
         Reason::RuledOutBy(cell) => format!("ruled out: {cell} ran out of GPU memory"),
         Reason::OutOfBudget => "the time budget ran out first".into(),
     }
+}
+
+fn bad_record(fault: &RecordFault) -> String {
+    match fault {
+        RecordFault::TooLarge => "the record is larger than the limit of 1 MiB".into(),
+        RecordFault::NotAnObject(error) => format!("the record is not a JSON object: {error}"),
+        RecordFault::BadValue { key, value } => {
+            format!("the record's `{key}` is {value}, which is not a plain positive number")
+        }
+        RecordFault::WrongCase { written, key } => {
+            format!("the record has `{written}`, but keys are in lower case: write `{key}`")
+        }
+        RecordFault::NoRate(keys) => {
+            format!("the record has neither `ips` nor `avg_batch_cost`, only {keys:?}")
+        }
+    }
+}
+
+/// A warning about a figure that the trial can do without.
+pub fn ignored_figure(fault: &RecordFault) -> String {
+    format!("A figure is left out: {}.", bad_record(fault))
 }
 
 fn signal(number: i32) -> String {
@@ -145,6 +173,9 @@ fn remedy(remedy: Remedy) -> &'static str {
         }
         Remedy::UseWorkers => {
             "leave 0 out of --workers, or drop {workers} so that the loader's options are kept legal for you"
+        }
+        Remedy::MendReport => {
+            "write a small JSON object with plain numbers, such as {\"ips\": 1234.5} for a record, or {\"t\": 1.5, \"samples\": 32} for a step"
         }
         Remedy::FreeDisk => "free some disk space, then use --retry-failed",
     }

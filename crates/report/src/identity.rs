@@ -1,6 +1,7 @@
 //! How one job differs from another, in words.
 
 use orchestrate_common::error::Error;
+use orchestrate_common::secrets;
 use orchestrate_core::identity::{Aspect, Change};
 use orchestrate_core::text::shell_line;
 use orchestrate_store::Folder;
@@ -12,6 +13,7 @@ pub fn name(aspect: Aspect) -> &'static str {
         Aspect::WarmupSteps => "--warmup-steps",
         Aspect::Cpu => "CPU",
         Aspect::Gpu => "GPU",
+        Aspect::GpuCount => "number of GPUs",
         Aspect::Command => "command",
         Aspect::Kind => "kind of run",
     }
@@ -23,7 +25,10 @@ pub fn change(change: &Change) -> String {
         Change::Aspect { aspect, was, is } => {
             let name = name(*aspect);
             let article = if name.starts_with('-') { "" } else { "the " };
-            format!("{article}{name} was `{was}` and is now `{is}`")
+            match [was, is].map(|value| secrets::mask(value)) {
+                [was, is] if was == is => format!("a secret in {article}{name} has changed"),
+                [was, is] => format!("{article}{name} was `{was}` and is now `{is}`"),
+            }
         }
     }
 }

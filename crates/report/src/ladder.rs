@@ -4,6 +4,7 @@ use std::path::Path;
 
 use console::style;
 use orchestrate_common::files::shorten;
+use orchestrate_common::secrets;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::memory::{BatchRow, Ladder, LadderFinding, Verdict};
 use orchestrate_core::plan::Mode;
@@ -71,7 +72,7 @@ impl<'a, T> LadderReport<'a, T> {
             mode: manifest.plan.mode,
             run_dir: &folder.path,
             folder,
-            job: manifest.job.describe(),
+            job: secrets::mask(&manifest.job.describe()),
             report,
             batches: ladder.rows().into_iter().map(WordedRow::new).collect(),
             findings,

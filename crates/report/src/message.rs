@@ -1,7 +1,7 @@
 //! A finding in words: a warning or a note that goes with a result.
 
 use itertools::Itertools;
-use orchestrate_common::say;
+use orchestrate_common::{say, secrets};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -23,7 +23,7 @@ pub fn warning(code: &'static str, message: impl Into<String>) -> Message {
     Message {
         level: Level::Warning,
         code,
-        message: message.into(),
+        message: secrets::mask(&message.into()),
     }
 }
 

@@ -10,6 +10,7 @@ use orchestrate_core::trial::FORMAT_VERSION;
 use serde::Serialize;
 
 use crate::message::{Level, Message};
+use crate::sanitize;
 
 pub fn width() -> usize {
     Term::stdout()
@@ -24,7 +25,7 @@ pub fn wrap(words: &str, first: &str) -> String {
         .initial_indent(first)
         .subsequent_indent("  ");
     textwrap::fill(
-        &text::plain(words),
+        &sanitize::line(words),
         options
             .break_words(false)
             .word_splitter(textwrap::WordSplitter::NoHyphenation),

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use orchestrate_common::error::Result;
-use orchestrate_common::files::{shorten, write_atomically};
+use orchestrate_common::error::{Error, Result};
+use orchestrate_common::files::shorten;
 use orchestrate_common::say;
 
 use crate::document::Document;
@@ -13,8 +13,15 @@ use crate::{Format, csv, html, markdown, terminal};
 
 pub fn print(document: &Document, format: Format) -> Result<()> {
     let printed = to_stdout(|out| match format {
-        Format::Table => out.write_all(terminal::render(document).as_bytes()),
-        Format::Json => write_json(out, &document.with_cells()),
+        Format::Table => out.write_all(document.mask_axes(terminal::render(document)).as_bytes()),
+        Format::Json if document.secret_axes().next().is_none() => {
+            write_json(out, &document.with_cells())
+        }
+        Format::Json => writeln!(
+            out,
+            "{}",
+            document.mask_axes(serde_json::to_string_pretty(&document.with_cells())?)
+        ),
         Format::Csv => csv::write(out, &document.report),
         Format::Md => out.write_all(markdown::render(document).as_bytes()),
         Format::Html => out.write_all(html::render(document).as_bytes()),
@@ -27,12 +34,10 @@ pub fn print(document: &Document, format: Format) -> Result<()> {
 
 /// Leaves the HTML page in the run folder. A run has not failed for want of it.
 pub fn save_page(document: &Document) {
-    let path = document.folder.page_path();
-    match write_atomically(&path, html::render(document).as_bytes()) {
-        Ok(()) => say::status(&format!("Report: {}", shorten(&path))),
-        Err(cause) => say::warning(&format!(
-            "could not write {}: {cause}. `orchestrate report --format html` prints the page.",
-            shorten(&path)
+    match document.folder.save_page(&html::render(document)) {
+        Ok(path) => say::status(&format!("Report: {}", shorten(&path))),
+        Err(Error { message, .. }) => say::warning(&format!(
+            "{message}. `orchestrate report --format html` prints the page."
         )),
     }
 }

@@ -17,7 +17,7 @@ use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
 use orchestrate_store::Folder;
 
-use crate::figures;
+use crate::{figures, sanitize};
 
 const REDRAW: Duration = Duration::from_millis(200);
 
@@ -33,11 +33,10 @@ pub struct Progress {
 }
 
 pub fn title(cell: &Cell, purpose: Purpose) -> String {
-    if purpose == Purpose::Search {
-        text::plain(&cell.to_string())
-    } else {
-        text::plain(&format!("{cell} ({})", purpose))
-    }
+    sanitize::line(&match purpose {
+        Purpose::Search => cell.to_string(),
+        _ => format!("{cell} ({purpose})"),
+    })
 }
 
 impl Default for Progress {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 
 use orchestrate_common::error::Result;
 use orchestrate_common::files::shorten;
-use orchestrate_common::say;
+use orchestrate_common::{say, secrets};
 use orchestrate_core::hardware::Hardware;
-use orchestrate_core::identity::Identity;
+use orchestrate_core::identity::{Aspect, Change, Identity};
 use orchestrate_core::job::Job;
 use orchestrate_core::plan::Plan;
 use orchestrate_core::trial::{FORMAT_VERSION, Trial};
-use orchestrate_core::{search, text};
+use orchestrate_core::{placeholders, search, text};
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::host;
 use orchestrate_report::identity;
@@ -34,6 +34,7 @@ pub struct Setup {
     pub options: RunOptions,
     /// What `resume` needs to give the same command again.
     pub request: serde_json::Value,
+    pub secrets: BTreeSet<String>,
 }
 
 /// Where trials run.
@@ -117,6 +118,7 @@ fn load(
         job,
         options,
         request,
+        secrets,
         ..
     } = setup;
     let (mut stored, mut trials) = (folder.try_manifest()?, folder.trials()?);
@@ -128,10 +130,18 @@ fn load(
     if !has_jobs {
         folder.tidy();
     }
+    // A trial that merely sees several GPUs seldom uses them. `RunState` notices if it does.
+    let are_given = options.cluster.slurm || options.cluster.gpus_per_trial.is_some();
+    let gpus = if are_given {
+        hardware.gpus.len().max(1)
+    } else {
+        1
+    };
     let mut manifest = Manifest {
         format_version: FORMAT_VERSION,
-        identity: Identity::new(&job, &plan, &hardware, Sources::of(&job).digests),
+        identity: Identity::new(&job, &plan, &hardware, gpus, Sources::of(&job).digests),
         request,
+        secrets,
         job,
         plan,
         hardware,
@@ -147,8 +157,10 @@ fn load(
             manifest.set_aside = &stored.set_aside & &ids;
             manifest.forks_distrusted = stored.forks_distrusted;
             manifest.identity.outputs = stored.identity.outputs.clone();
-            let changes = stored.identity.changes(&manifest.identity);
-            changes.iter().map(identity::change).collect()
+            changes(stored, &manifest)
+                .iter()
+                .map(identity::change)
+                .collect()
         }
     };
     let mut run = RunState::new(folder, manifest, trials, options);
@@ -163,6 +175,25 @@ fn load(
         return Err(identity::refusal(message, &run.folder));
     }
     Ok(run)
+}
+
+fn changes(mut stored: Manifest, now: &Manifest) -> Vec<Change> {
+    let aspects = &mut stored.identity.aspects;
+    if stored.hardware.gpus.len() == now.hardware.gpus.len() {
+        aspects.remove(&Aspect::GpuCount);
+    }
+    // One command can be stored with a secret, or with the name of its variable.
+    let revealed = |job: &Job| {
+        Vec::from_iter(
+            job.command
+                .iter()
+                .map(|word| placeholders::fill(word, secrets::reveal)),
+        )
+    };
+    if !now.job.is_worker() && revealed(&stored.job) == revealed(&now.job) {
+        aspects.remove(&Aspect::Command);
+    }
+    stored.identity.changes(&now.identity)
 }
 
 fn choose_reruns(run: &mut RunState, gpu_is_quiet: bool) {

@@ -2,19 +2,20 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Once;
 use std::time::Duration;
 
 use orchestrate_common::error::{OnFile, Result};
-use orchestrate_common::say;
+use orchestrate_common::{say, secrets};
 use orchestrate_core::conclude::conclude;
 use orchestrate_core::failure::{RamLimit, StallLimits};
 use orchestrate_core::measure::Meter;
 use orchestrate_core::observer::Observer;
 use orchestrate_core::search::Assignment;
+use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{allocation, cores};
+use orchestrate_protocol::record::Record;
 use orchestrate_protocol::status::Cause;
 use orchestrate_report::failure;
 use orchestrate_store::{Manifest, TrialFiles};
@@ -154,16 +155,26 @@ impl Runner {
         if evidence.sampled.vram_still_held {
             trial.warnings.push(failure::VRAM_STILL_HELD.into());
         }
+        let faults = evidence
+            .record
+            .iter()
+            .flatten()
+            .flat_map(Record::other_faults);
+        trial
+            .warnings
+            .extend(faults.map(|it| failure::ignored_figure(&it)));
+        for warning in &mut trial.warnings {
+            *warning = secrets::mask(&text::plain(warning));
+        }
         self.note_place(&mut trial, files);
         Ok(Some(trial))
     }
 
     async fn await_forks(&mut self, start: Start) {
-        static SAID: Once = Once::new();
         if start == Start::Forked
             && let Err(why) = self.launcher.await_forks().await
         {
-            SAID.call_once(|| say::note(&format!("each trial starts a new interpreter: {why}")));
+            say::note_once(&format!("each trial starts a new interpreter: {why}"));
         }
     }
 

@@ -1,5 +1,6 @@
 //! A run's folder and results while it goes on, and what the results may change about the run.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use orchestrate_common::error::Result;
@@ -24,6 +25,8 @@ pub struct RunState {
     pub results: Results,
     pub options: RunOptions,
     next_sequence: u64,
+    /// New trials with another number of GPUs or ranks than the earlier ones, and both numbers.
+    other_devices: BTreeMap<String, (u32, u32)>,
     /// The sizes and times of the job's files when their contents were last compared.
     source_stamps: Vec<Option<(u64, SystemTime)>>,
 }
@@ -40,6 +43,7 @@ impl RunState {
             next_sequence: trials.last().map_or(1, |last| last.sequence + 1),
             results: Results::new(trials, &manifest.set_aside),
             source_stamps: Vec::new(),
+            other_devices: BTreeMap::new(),
             folder,
             manifest,
             options,
@@ -48,6 +52,7 @@ impl RunState {
 
     /// What the search asks for, once the results so far have had their say. No trial may be in flight.
     pub(crate) fn next(&mut self) -> Result<Next> {
+        self.refuse_other_devices()?;
         self.distrust_contradicted_forks()?;
         self.drop_idle_workers()?;
         Ok(schedule::next(&self.results, &self.manifest.plan))
@@ -60,6 +65,17 @@ impl RunState {
 
     pub(crate) fn add(&mut self, trial: Trial) {
         self.next_sequence = self.next_sequence.max(trial.sequence + 1);
+
+        // An axis may be there to vary their number.
+        let is_peer = |it: &&Trial| it.outcome.succeeded() && it.outcome.axes == trial.outcome.axes;
+        if let Some(peer) = self.results.trials().find(is_peer)
+            && trial.outcome.succeeded()
+            && peer.devices() != trial.devices()
+            && !self.options.accept_changes
+        {
+            self.other_devices
+                .insert(trial.id.clone(), (peer.devices(), trial.devices()));
+        }
         self.results.add(trial);
     }
 
@@ -89,6 +105,19 @@ impl RunState {
             self.manifest.set_aside.insert(trial.id.clone());
         }
         self.results.set_aside(unwanted);
+    }
+
+    fn refuse_other_devices(&mut self) -> Result<()> {
+        let unlike = std::mem::take(&mut self.other_devices);
+        let Some((was, is)) = unlike.values().next() else {
+            return Ok(());
+        };
+        self.set_aside("it had another number of GPUs or ranks", |it| {
+            unlike.contains_key(&it.id)
+        });
+        self.folder.save_manifest(&self.manifest)?;
+        let message = format!("the job's number of GPUs or ranks was {was}, and is now {is}");
+        Err(identity::refusal(message, &self.folder))
     }
 
     fn distrust_contradicted_forks(&mut self) -> Result<()> {

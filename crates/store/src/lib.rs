@@ -3,23 +3,25 @@
 
 mod lock;
 mod manifest;
+mod ownership;
 mod trials;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use orchestrate_common::error::{Error, OnFile, Result};
-use orchestrate_common::files::{shorten, write_atomically};
-use orchestrate_common::secrets;
+use orchestrate_common::files::{decode, shorten, write_atomically};
 use orchestrate_core::trial::FORMAT_VERSION;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use lock::Lock;
 pub use manifest::Manifest;
+pub use ownership::PAGE_FOOTER;
 pub use trials::TrialFiles;
 
 const MANIFEST: &str = "run.json";
+const LOCK: &str = "lock";
 const PAGE: &str = "report.html";
 const TRIALS: &str = "trials";
 const SCRATCH: &str = "scratch";
@@ -35,7 +37,7 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
         .map_err(io::Error::other)
         .on("write", path)?;
     bytes.push(b'\n');
-    write_atomically(path, &secrets::redact(bytes)).on("write", path)
+    write_atomically(path, &bytes).on("write", path)
 }
 
 /// The outer error is a format that is too new. The inner one is damage.
@@ -48,10 +50,13 @@ fn read_versioned<T: DeserializeOwned>(
     struct Versioned {
         format_version: u64,
     }
-    let parsed = serde_json::from_slice::<T>(bytes).map_err(|error| error.to_string());
+    let Some(text) = decode(bytes) else {
+        return Ok(Err("it is not text".into()));
+    };
+    let parsed = serde_json::from_str::<T>(&text).map_err(|error| error.to_string());
     let version = match &parsed {
         Ok(value) => Some(u64::from(version_of(value))),
-        Err(_) => serde_json::from_slice::<Versioned>(bytes)
+        Err(_) => serde_json::from_str::<Versioned>(&text)
             .ok()
             .map(|only| only.format_version),
     };
@@ -71,6 +76,7 @@ fn read_versioned<T: DeserializeOwned>(
 impl Folder {
     /// Makes the folder if need be, and takes its lock.
     pub fn claim(path: &Path) -> Result<(Self, Lock)> {
+        ownership::check(path)?;
         fs::create_dir_all(path.join(TRIALS)).on("create", path)?;
         let folder = Self {
             path: path.canonicalize().on("open", path)?,
@@ -105,8 +111,12 @@ impl Folder {
         shorten(&self.path)
     }
 
-    pub fn page_path(&self) -> PathBuf {
-        self.path.join(PAGE)
+    /// Returns the page's path.
+    pub fn save_page(&self, html: &str) -> Result<PathBuf> {
+        ownership::check(&self.path)?;
+        let path = self.path.join(PAGE);
+        write_atomically(&path, html.as_bytes()).on("write", &path)?;
+        Ok(path)
     }
 
     /// Moves the whole run into `earlier/`, and returns its new place.

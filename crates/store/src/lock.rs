@@ -16,7 +16,7 @@ pub struct Lock {
 
 impl Lock {
     pub(super) fn take(folder: &Path) -> Result<Self> {
-        let path = folder.join("lock");
+        let path = folder.join(crate::LOCK);
         // On NFS, an exclusive lock needs a file that is open for writing.
         let mut file = File::options()
             .create(true)

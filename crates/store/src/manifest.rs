@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
 use orchestrate_common::error::{Error, OnFile, Result};
+use orchestrate_common::secrets;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::identity::Identity;
 use orchestrate_core::job::Job;
@@ -25,6 +26,9 @@ pub struct Manifest {
     pub plan: Plan,
     pub hardware: Hardware,
     pub identity: Identity,
+    /// The secrets that the request holds, for a report to mask when its environment no longer shows them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<String>,
     /// Trials that no longer count, because they are to be run again. Their files stay.
     #[serde(default)]
     pub set_aside: BTreeSet<String>,
@@ -36,6 +40,14 @@ pub struct Manifest {
     pub out_of_budget: bool,
 }
 
+impl Manifest {
+    /// The first release listed none, so the command is searched too.
+    pub fn learn_secrets(&self) {
+        secrets::learn(&self.secrets);
+        secrets::learn(&secrets::among(&self.job.command));
+    }
+}
+
 impl Folder {
     /// The outer error stops everything. The inner one is a manifest that is missing or damaged.
     pub fn try_manifest(&self) -> Result<std::result::Result<Manifest, String>> {
@@ -44,12 +56,17 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Ok(Err(format!("{} is missing", path.display())))
             }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Error::input(
+                format!("could not read {}: {error}", path.display()),
+                "a run whose command holds a secret is for its owner only; its report.html can be shared",
+            )),
             read => {
                 let parsed =
                     read_versioned(&path, &read.on("read", &path)?, |manifest: &Manifest| {
                         manifest.format_version
                     })?;
                 let whole = parsed.and_then(|manifest| {
+                    manifest.learn_secrets();
                     if manifest.plan.space.size() > 0 {
                         Ok(manifest)
                     } else {

@@ -1,7 +1,7 @@
 //! Decides whether a trial failed, and why, from all the evidence together.
 
 use orchestrate_protocol::exit_code::{NON_FINITE_LOSS, OUT_OF_MEMORY};
-use orchestrate_protocol::record::Record;
+use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::{Cause, Status};
 
 use super::output::{self, Reading};
@@ -25,7 +25,9 @@ pub struct Symptoms<'a> {
     pub output: &'a str,
     pub record: Option<&'a Record>,
     /// Why a record that was written could not be read.
-    pub record_error: Option<&'a str>,
+    pub record_error: Option<&'a RecordFault>,
+    /// The first line of the events file that is no event.
+    pub junk_line: Option<&'a str>,
     pub steps: u64,
     /// Whether the steps gave a rate.
     pub measured: bool,
@@ -44,7 +46,7 @@ pub fn classify(symptoms: &Symptoms) -> Option<Failure> {
         .map(|step| Failure::new(Cause::Nan, Reason::NonFiniteSince(step)));
     let failed_record = record.filter(|record| record.failed());
     if matches!(end, ProcessEnd::Measured | ProcessEnd::Exited(0)) && failed_record.is_none() {
-        let reported = record.is_some_and(|record| record.has_rate() || record.status().is_some());
+        let reported = record.is_some_and(|record| record.rate_fault().is_none());
         if diverged.is_some() || symptoms.measured || reported {
             return diverged;
         }
@@ -150,12 +152,22 @@ fn by_end(
             }
             _ => (Cause::Crash, line_or(said.or(last), Reason::ExitCode(code))),
         },
-        _ => match (survived, symptoms.record_error, symptoms.steps) {
-            (Some((cause, line)), ..) => (cause, Reason::Line(line)),
-            (_, Some(error), _) => (Cause::Crash, Reason::UnreadableRecord(error.into())),
-            (.., 0) => (Cause::BadConfig, Reason::NoSteps),
-            (.., steps) => (Cause::BadConfig, Reason::TooFewSteps(steps)),
-        },
+        _ => return survived.map_or_else(|| unreported(symptoms), printed),
     };
     Failure::new(cause, reason)
+}
+
+/// A trial that ended well, and gave no rate.
+fn unreported(symptoms: &Symptoms) -> Failure {
+    if let Some(fault) = symptoms.record_error {
+        return Failure::new(Cause::Crash, Reason::BadRecord(fault.clone()));
+    }
+    let rate_fault = symptoms.record.and_then(Record::rate_fault);
+    let reason = match (rate_fault, symptoms.junk_line, symptoms.steps) {
+        (Some(fault), ..) => Reason::BadRecord(fault),
+        (_, Some(line), 0) => Reason::UnreadableStep(line.into()),
+        (.., 0) => Reason::NoSteps,
+        (.., steps) => Reason::TooFewSteps(steps),
+    };
+    Failure::new(Cause::BadConfig, reason)
 }

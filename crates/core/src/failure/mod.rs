@@ -7,6 +7,7 @@ mod signs;
 mod stall;
 
 use itertools::Itertools;
+use orchestrate_protocol::record::RecordFault;
 use orchestrate_protocol::status::{Cause, Status};
 
 use crate::cell::Cell;
@@ -58,7 +59,9 @@ pub enum Reason {
     WorkerNonFinite,
     RecordSays(Status),
     RecordFailed,
-    UnreadableRecord(String),
+    BadRecord(RecordFault),
+    /// The first line of the events file that is no event.
+    UnreadableStep(String),
     NoSteps,
     TooFewSteps(u64),
     NoLoader,

@@ -19,6 +19,7 @@ pub enum Remedy {
     InstallModule,
     UseWorkers,
     FreeDisk,
+    MendReport,
 }
 
 impl Remedy {
@@ -32,6 +33,7 @@ impl Remedy {
                 Some(Self::WaitForFirstStep)
             }
             Reason::NotStarted { program, .. } => Self::of_program(program),
+            Reason::BadRecord(_) | Reason::UnreadableStep(_) => Some(Self::MendReport),
             Reason::NoSteps => Some(Self::ReportSteps),
             Reason::TooFewSteps(_) => Some(Self::TrainLonger),
             Reason::NoLoader => Some(Self::PassBatchSize),

@@ -6,11 +6,12 @@ use clap::Args;
 use orchestrate_common::error::{Error, NO_RECOMMENDATION, Result};
 use orchestrate_common::say;
 use orchestrate_core::compare::Standards;
-use orchestrate_core::parse;
 use orchestrate_report::Format;
 use orchestrate_report::compare::{Side, SideBySide};
 use orchestrate_report::document::Document;
 use orchestrate_store::Folder;
+
+use crate::settings::bare_numbers;
 
 #[derive(Debug, Args)]
 pub struct CompareArgs {
@@ -25,10 +26,10 @@ pub struct CompareArgs {
     #[arg(long)]
     pub fail_on_slowdown: bool,
     /// A change up to this size is no change
-    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse::share)]
+    #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = bare_numbers::share)]
     pub tolerance: f64,
     /// How far off a rate with no interval of its own may be
-    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = parse::share)]
+    #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = bare_numbers::share)]
     pub noise: f64,
 }
 

@@ -171,8 +171,9 @@ fn watch_command(
         .chain(arguments)
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
+    secrets::learn(&secrets::among(&words));
     Ok(Watched {
-        line: shell_line(&secrets::conceal(&words)),
+        line: secrets::mask(&shell_line(&words)),
         exit_code: status
             .code()
             .or(status.signal().map(|signal| 128 + signal))

@@ -1,7 +1,7 @@
 //! What every command that runs trials does: settle the request, run, print, and say how to go on.
 
 use orchestrate_common::error::{NO_RECOMMENDATION, Result};
-use orchestrate_common::say;
+use orchestrate_common::{say, secrets};
 use orchestrate_core::plan::Mode;
 use orchestrate_core::schedule;
 use orchestrate_core::search::Next;
@@ -25,7 +25,7 @@ pub async fn run(request: Request) -> Result<u8> {
     let (options, setup) = request.settle(command)?;
     debug!(
         "the job is {}, in {}",
-        setup.job.describe(),
+        secrets::mask(&setup.job.describe()),
         setup.job.cwd.display()
     );
     let mut run = Run::open(setup, |hardware| {

@@ -8,6 +8,7 @@ use std::path::Path;
 use clap::{Arg, CommandFactory, Parser};
 use itertools::Itertools;
 use orchestrate_common::error::{Error, OnFile, Result};
+use orchestrate_common::files;
 use toml::{Spanned, Value};
 
 use super::options::Options;
@@ -39,14 +40,12 @@ pub fn read(path: &Path) -> Result<Config> {
             "check that --config names a TOML file",
         ));
     }
-    // Windows tools write UTF-16, with a byte order mark that says so.
-    let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
-    if is_garbled {
-        return Err(Error::input(
+    let text = files::decode(&bytes).ok_or_else(|| {
+        Error::input(
             format!("{} is not UTF-8 text", path.display()),
             "save it as UTF-8",
-        ));
-    }
+        )
+    })?;
     let text = text
         .trim_start_matches('\u{feff}')
         .replace("\r\n", "\n")

@@ -1,5 +1,6 @@
 //! From flags, the config file and defaults to the job and the plan of a run.
 
+pub mod bare_numbers;
 pub mod config;
 mod ladder_options;
 pub mod options;

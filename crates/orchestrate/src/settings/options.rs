@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ladder_options::LadderOptions;
-use super::paths;
+use super::{bare_numbers, paths};
 
 // The alias keeps clap from reading the list as several arguments.
 pub type List = Vec<u32>;
@@ -24,10 +24,10 @@ pub const BATCH_ALIASES: [&str; 4] = ["batch-size", "batch_size", "batch-sizes",
 #[serde(default)]
 pub struct RankingOptions {
     /// The most GPU memory that the best cell may use: 80% or 20G [default: 90%]
-    #[arg(long, value_name = "AMOUNT", value_parser = parse::amount)]
+    #[arg(long, value_name = "AMOUNT", value_parser = bare_numbers::amount)]
     pub max_vram: Option<Amount>,
     /// Rates this close to the fastest tie with it [default: 2%]
-    #[arg(long, value_name = "PERCENT", value_parser = parse::share)]
+    #[arg(long, value_name = "PERCENT", value_parser = bare_numbers::share)]
     pub tolerance: Option<f64>,
     /// Your present setting, to give the gain over it [default: the script's own]
     #[arg(long, value_name = "BATCH,WORKERS", value_parser = parse::cell, hide_short_help = true)]
@@ -83,7 +83,7 @@ pub struct Options {
     #[serde(flatten)]
     pub ranking: RankingOptions,
     /// Stop a trial that uses more host memory: 50% or 32G [default: most of what is free]
-    #[arg(long, value_name = "AMOUNT", value_parser = parse::amount, hide_short_help = true)]
+    #[arg(long, value_name = "AMOUNT", value_parser = bare_numbers::amount, hide_short_help = true)]
     pub max_ram: Option<Amount>,
     /// Run cells that an earlier OOM rules out
     #[arg(long, hide_short_help = true)]

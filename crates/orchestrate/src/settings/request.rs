@@ -1,12 +1,15 @@
 //! What the user typed, and the run that it comes to.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use orchestrate_common::error::{Error, Result};
+use orchestrate_common::files::digest;
 use orchestrate_common::secrets;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::job::Job;
+use orchestrate_core::placeholders;
 use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_run::Setup;
 use orchestrate_run::options::RunOptions;
@@ -39,6 +42,9 @@ pub struct Request {
     pub config: Option<PathBuf>,
     pub command: Vec<String>,
     pub cwd: PathBuf,
+    /// For each token that is read from the environment again, a digest of the value that it had.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub token_digests: BTreeMap<String, String>,
 }
 
 impl Request {
@@ -48,8 +54,9 @@ impl Request {
             mode,
             options: args.options.anchored(&cwd)?,
             config: paths::config_path(args.config.as_deref())?,
-            command: secrets::conceal(&args.command),
+            command: args.command,
             cwd,
+            token_digests: BTreeMap::new(),
         })
     }
 
@@ -57,7 +64,8 @@ impl Request {
     pub fn settle(&self, command: &dyn RunCommand) -> Result<(Options, Setup)> {
         let config = self.config.as_deref().map(config::read);
         let config = config.transpose()?.unwrap_or_default();
-        let options = self.options.clone().over(config.options);
+        let mut options = self.options.clone().over(config.options);
+        self.check_tokens()?;
         options.cluster.check(&self.options.cluster)?;
         let mut job = self.job(&options, &config.command)?;
         command.prepare(&self.options, &options, &mut job)?;
@@ -70,13 +78,55 @@ impl Request {
         }
         let mut stored = self.clone();
         stored.options = stored.options.lasting();
+        let flags = [
+            &mut stored.options.cluster.sbatch,
+            &mut options.cluster.sbatch,
+        ];
+        for word in [&mut stored.command, &mut job.command]
+            .into_iter()
+            .chain(flags)
+            .flatten()
+        {
+            let typed = std::mem::take(word);
+            *word = secrets::refer_to_tokens(&typed);
+            for name in placeholders::names(word) {
+                if *word != typed
+                    && let Some(value) = secrets::reveal(&name)
+                {
+                    stored.token_digests.insert(name, digest(value.as_bytes()));
+                }
+            }
+        }
+        if self.command.is_empty() {
+            // The config file is read again, so its tokens are whatever it then says.
+            stored.token_digests.clear();
+        }
+        let secrets = secrets::among(&[job.command.clone(), options.free_text()].concat());
+        secrets::learn(&secrets);
         let setup = Setup {
             dir,
             job,
             options: options.for_running(),
             request: serde_json::json!(stored),
+            secrets,
         };
         Ok((options, setup))
+    }
+
+    /// A variable that has changed would change what runs.
+    fn check_tokens(&self) -> Result<()> {
+        for (placeholder, was) in &self.token_digests {
+            if secrets::reveal(placeholder).is_some_and(|now| digest(now.as_bytes()) != *was) {
+                let name = placeholder.trim_start_matches("env:");
+                return Err(Error::input(
+                    format!("the command took a secret from {name}, which now has another value"),
+                    format!(
+                        "export the earlier {name}, or give the first command again to run with the new one"
+                    ),
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn job(&self, options: &Options, configured: &[String]) -> Result<Job> {
@@ -90,7 +140,7 @@ impl Request {
             && job.is_worker()
             && !configured.is_empty()
         {
-            (job.command, job.cwd) = (secrets::conceal(configured), folder.to_owned());
+            (job.command, job.cwd) = (configured.to_vec(), folder.to_owned());
         }
         if job.is_worker() {
             job.worker = options.set.iter().cloned().collect();
@@ -123,6 +173,19 @@ impl Options {
         self.ranking.apply(&mut plan);
         command.adapt_plan(self, &mut plan);
         Ok(plan)
+    }
+
+    /// The values that may be any text, and so a secret.
+    fn free_text(&self) -> Vec<String> {
+        let axes = self
+            .axis
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        let settings = self.set.iter().map(|(key, value)| (key, value));
+        let pairs = axes
+            .chain(settings)
+            .map(|(name, value)| format!("{name}={value}"));
+        pairs.chain(self.cluster.sbatch.clone()).collect()
     }
 
     fn for_running(&self) -> RunOptions {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use orchestrate_common::error::{Error, Result};
 use orchestrate_common::files::digest;
-use orchestrate_common::say;
+use orchestrate_common::{say, secrets};
 use orchestrate_core::job::Job;
 use orchestrate_store::Folder;
 
@@ -14,7 +14,13 @@ const RUNS: &str = "runs";
 
 /// Where a new run of the job goes.
 pub fn usual_folder(cwd: &Path, job: &Job) -> PathBuf {
-    cwd.join(RUNS).join(folder_name(job))
+    let mut job = job.clone();
+    job.command = job
+        .command
+        .iter()
+        .map(|word| secrets::refer_to_all(word))
+        .collect();
+    cwd.join(RUNS).join(folder_name(&job))
 }
 
 /// The script or model, and a few digits that tell its variants apart.

@@ -10,6 +10,7 @@ use console::style;
 use itertools::Itertools;
 use maud::html;
 use orchestrate_common::error::Result;
+use orchestrate_common::secrets;
 use orchestrate_core::compare::{Comparison, Pair, Standards};
 use orchestrate_core::identity::{Aspect, Identity};
 use orchestrate_core::rank::Report;
@@ -39,11 +40,10 @@ impl Side {
         let plan = &self.report.plan;
         let list = |values: &[u32]| values.iter().join(",");
         // The hardware is among the surroundings.
-        let job = self
-            .identity
-            .aspects
-            .iter()
-            .filter(|(aspect, _)| !matches!(aspect, Aspect::Gpu | Aspect::Cpu));
+        let job =
+            self.identity.aspects.iter().filter(|(aspect, _)| {
+                !matches!(aspect, Aspect::Gpu | Aspect::GpuCount | Aspect::Cpu)
+            });
         let job = job.map(|(aspect, value)| (identity::name(*aspect).to_owned(), value.clone()));
         let files = self
             .identity
@@ -82,6 +82,13 @@ struct Difference {
     b: Option<String>,
 }
 
+impl Difference {
+    fn masked(self) -> Self {
+        let [a, b] = [self.a, self.b].map(|value| Some(secrets::mask(&value?)));
+        Self { a, b, ..self }
+    }
+}
+
 /// As JSON, it is the output of `compare --format json`.
 #[derive(Serialize)]
 pub struct SideBySide<'a> {
@@ -113,6 +120,7 @@ impl<'a> SideBySide<'a> {
                 b: of_b.get(name).cloned(),
             })
             .filter(|difference| difference.a != difference.b)
+            .map(Difference::masked)
             .collect();
         let comparison = Comparison::of(&a.report, &b.report, standards);
         let findings = words::findings(&a.report, &b.report, &comparison);

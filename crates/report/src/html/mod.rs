@@ -43,7 +43,7 @@ pub fn page(title: &str, parts: &[&dyn Fn() -> Markup]) -> String {
             }
             body {
                 main { @for part in parts { (part()) } }
-                footer { "Made by orchestrate " (env!("CARGO_PKG_VERSION")) }
+                footer { (orchestrate_store::PAGE_FOOTER) (env!("CARGO_PKG_VERSION")) }
                 script { (PreEscaped(include_str!("sort.js"))) }
             }
         }

@@ -64,6 +64,7 @@ fn difference(run: &Hardware, here: &Hardware) -> Option<String> {
 }
 
 async fn measure(work: Work, task: usize, folder: Folder, gpus: Gpus) -> Result<Receipt> {
+    work.manifest.learn_secrets();
     let signals = Signals::listen(None)?;
     let launcher = Launcher::new(work.manifest.job.clone(), &work.manifest.plan.space)?;
     let mut runner = Runner::new(launcher, gpus);

@@ -121,7 +121,7 @@ impl Submitter {
 
     /// The facts of a compute node: from an earlier job that asked for the same, or else from a short one.
     pub fn survey(&mut self, afresh: bool) -> Result<Hardware> {
-        let mut flags = secrets::conceal(&self.flags);
+        let mut flags = Vec::from_iter(self.flags.iter().map(|it| secrets::refer_to_tokens(it)));
         flags.retain(|flag| !flag.starts_with("--time="));
         let mut round = None;
         if let Some(inherited) = &self.inherited {

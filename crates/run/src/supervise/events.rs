@@ -23,6 +23,7 @@ pub struct Events {
     /// Since the last event.
     junk: u64,
     pub caught_up: bool,
+    pub first_junk_line: Option<String>,
 }
 
 impl Events {
@@ -33,6 +34,7 @@ impl Events {
             line: Vec::new(),
             junk: 0,
             caught_up: true,
+            first_junk_line: None,
         })
     }
 
@@ -62,6 +64,9 @@ impl Events {
         } else {
             None
         };
+        if event.is_none() && self.first_junk_line.is_none() && !self.line.trim_ascii().is_empty() {
+            self.first_junk_line = Some(String::from_utf8_lossy(&self.line).into_owned());
+        }
         self.line.clear();
         event.is_some_and(|event| {
             self.junk = 0;

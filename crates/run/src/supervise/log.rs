@@ -36,7 +36,7 @@ impl Log {
         if self.total < HEAD_BYTES {
             self.held_back
                 .extend(&bytes[..bytes.len().min(HEAD_BYTES - self.total)]);
-            let mut clean = secrets::redact(std::mem::take(&mut self.held_back));
+            let mut clean = secrets::mask_known(std::mem::take(&mut self.held_back));
             self.held_back = clean.split_off(clean.len().saturating_sub(secrets::longest()));
             self.file.write_all(&clean).on("write", &self.path)?;
         }
@@ -50,19 +50,19 @@ impl Log {
 
     /// The end of the output.
     pub fn text(&self) -> String {
-        String::from_utf8_lossy(&secrets::redact(self.tail.clone())).into_owned()
+        String::from_utf8_lossy(&secrets::mask_known(self.tail.clone())).into_owned()
     }
 
     pub fn close(&mut self) -> Result<()> {
         let unwritten = self.total.saturating_sub(HEAD_BYTES);
         let rest = match self.tail.len().checked_sub(unwritten) {
-            Some(from) => secrets::redact([&self.held_back, &self.tail[from..]].concat()),
+            Some(from) => secrets::mask_known([&self.held_back, &self.tail[from..]].concat()),
             None => {
                 let gap = format!(
                     "\n[orchestrate left out {} bytes here]\n",
                     unwritten - self.tail.len()
                 );
-                let tail = secrets::redact(self.tail.clone());
+                let tail = secrets::mask_known(self.tail.clone());
                 [
                     gap.as_bytes(),
                     tail.get(secrets::longest()..).unwrap_or_default(),

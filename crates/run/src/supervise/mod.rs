@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use orchestrate_common::error::Result;
-use orchestrate_common::secrets;
+use orchestrate_common::files::decode;
 use orchestrate_core::conclude::Evidence;
 use orchestrate_core::failure::{
     Activity, Failure, ProcessEnd, RamLimit, Reason, StallLimits, shows_fatal_error,
@@ -19,7 +19,7 @@ use orchestrate_core::failure::{
 use orchestrate_core::observer::Observer;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{host, process};
-use orchestrate_protocol::record::Record;
+use orchestrate_protocol::record::{self, Record, RecordFault};
 use orchestrate_protocol::status::Cause;
 use orchestrate_store::TrialFiles;
 use tokio::io::AsyncReadExt;
@@ -35,7 +35,6 @@ use sampler::Sampler;
 
 /// How often the events file, the clock and the signals are looked at.
 const TICK: Duration = Duration::from_millis(40);
-const MAX_RECORD_BYTES: u64 = 1024 * 1024;
 
 /// A process to run, and the limits that it must keep to.
 pub struct ProcessSpec {
@@ -118,6 +117,7 @@ pub async fn supervise(
         end,
         output: supervisor.log.text(),
         record: read_record(&files.record).transpose(),
+        junk_line: supervisor.events.first_junk_line,
         oom_killed: host::oom_kills()
             .zip(oom_kills)
             .is_some_and(|(now, before)| now > before),
@@ -134,14 +134,18 @@ fn stopped(cause: Cause, reason: Reason) -> ProcessEnd {
 }
 
 /// `None` if the trial wrote none.
-fn read_record(path: &Path) -> Option<std::result::Result<Record, String>> {
+fn read_record(path: &Path) -> Option<std::result::Result<Record, RecordFault>> {
     if !path.is_file() {
         return None;
     }
     let mut bytes = Vec::new();
-    let mut file = File::open(path).ok()?.take(MAX_RECORD_BYTES);
+    let mut file = File::open(path).ok()?.take(record::MAX_BYTES as u64 + 1);
     file.read_to_end(&mut bytes).ok()?;
-    Some(Record::parse(&secrets::redact(bytes)).map_err(|error| error.to_string()))
+    if bytes.len() > record::MAX_BYTES {
+        return Some(Err(RecordFault::TooLarge));
+    }
+    let text = decode(&bytes);
+    Some(Record::parse(text.as_deref().map_or(&bytes, str::as_bytes)))
 }
 
 impl Supervisor<'_> {

@@ -4,6 +4,7 @@ mod args;
 mod recipe;
 
 use orchestrate_common::error::{Error, Result};
+use orchestrate_common::secrets;
 use orchestrate_core::estimate::Estimate;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::host;
@@ -33,7 +34,11 @@ pub fn run(args: &EstimateArgs) -> Result<u8> {
                         "measure some with `orchestrate vram`",
                     )
                 })?;
-            EstimateReport::new(Some(manifest.job.describe()), None, estimate)
+            EstimateReport::new(
+                Some(secrets::mask(&manifest.job.describe())),
+                None,
+                estimate,
+            )
         }
         None => {
             let (recipe, settings) = recipe(args)?;
