@@ -49,13 +49,16 @@ def wait_for(condition):
 class Trial:
     """The files of one trial, and what they hold."""
 
-    def __init__(self, folder, batch=8, workers=0, force=None, seed=None, **orders):
+    def __init__(self, folder, batch=8, workers=0, force=None, seed=None, scout=None, **orders):
         self.folder = folder
         (folder / "scratch").mkdir(parents=True)
         (folder / "events").touch()
         self.code = None
         force = {"batch_size": batch, "num_workers": workers} if force is None else force
         orders = {"set": force, "protect": True, "self_reporting": False, "run_dir": str(folder), **orders}
+        self.orders = 0
+        if scout is not None:
+            orders["scout"] = {"orders": str(folder / "orders"), "workers": scout}
         self.variables = {
             "ORCHESTRATE_PROBE": json.dumps(orders),
             "ORCHESTRATE_BATCH": str(batch),
@@ -71,7 +74,7 @@ class Trial:
 
     @property
     def lines(self):
-        return [json.loads(line) for line in (self.folder / "events").read_text().splitlines()]
+        return [json.loads(line) for line in (self.folder / "events").read_text().split("\n")[:-1]]
 
     @property
     def steps(self):
@@ -97,6 +100,20 @@ class Trial:
     def each(self, key):
         return [step.get(key) for step in self.steps]
 
+    def order(self, batch, workers=None, steps=4):
+        """Gives a scout an order, to replay if it has no `workers`. Returns its first so many steps."""
+        self.orders += 1
+        order = {"order": self.orders, "batch": batch, "workers": workers or 0, "replay": workers is None}
+        with open(self.folder / "orders", "a") as file:
+            file.write(json.dumps(order) + "\n")
+
+        def obeyed():
+            assert not steps or "Traceback" not in self.log, self.log
+            return [step for step in self.steps if step.get("order") == self.orders]
+
+        wait_for(lambda: len(obeyed()) >= steps)
+        return obeyed()[:steps]
+
     def ended(self, code, expected):
         self.code = code
         assert expected in (code, None), self.log
@@ -104,10 +121,12 @@ class Trial:
         return self
 
 
-def run_plainly(folder, command, *, env=None, expect=0, **settings):
+@contextlib.contextmanager
+def started_plainly(folder, command, *, env=None, **settings):
+    """Starts a trial, and ends it on leaving."""
     trial = Trial(folder / f"trial-{len(list(folder.glob('trial-*')))}", **settings)
     with open(trial.folder / "log", "w") as log:
-        process = subprocess.Popen(
+        trial.process = subprocess.Popen(
             [str(part) for part in command],
             cwd=folder,
             env=environment(**{**trial.variables, **(env or {})}),
@@ -117,22 +136,31 @@ def run_plainly(folder, command, *, env=None, expect=0, **settings):
             start_new_session=True,
         )
     try:
-        return trial.ended(process.wait(PATIENCE), expect)
+        yield trial
     finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
+        if trial.process.poll() is None:
+            # A launcher's ranks have sessions of their own, and only it knows them.
+            trial.process.terminate()
+            trial.process.wait(PATIENCE)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(trial.process.pid, signal.SIGKILL)
+
+
+def run_plainly(folder, command, *, expect=0, **settings):
+    with started_plainly(folder, command, **settings) as trial:
+        return trial.ended(trial.process.wait(PATIENCE), expect)
 
 
 class Server:
     """A fork server, and the parent's end of its socket."""
 
-    def __init__(self, folder, argv, python=sys.executable):
+    def __init__(self, folder, argv, python=sys.executable, **variables):
         self.folder = folder
         self._numbers = itertools.count()
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(PATIENCE)
         command = [python, "-m", "orchestrate_probe.forkserver", *map(str, argv)]
-        self.process = subprocess.Popen(command, cwd=folder, env=environment(), stdin=theirs)
+        self.process = subprocess.Popen(command, cwd=folder, env=environment(**variables), stdin=theirs)
         theirs.close()
         self._answers = self._socket.makefile()
         self.greeting = json.loads(self._answers.readline())

@@ -57,6 +57,25 @@ tell(ours=warned(internals.loader_length), torchs=warned(len))
     assert told(probe, source) == {"ours": [2, 8, False], "torchs": [2, 8, True]}
 
 
+def test_an_idle_iterators_workers_take_tasks(probe):
+    source = """
+class Table(data.Dataset):
+    def __getitem__(self, index): return 1 / index, data.get_worker_info().id, data.get_worker_info().dataset
+start = lambda _: internals.set_worker_dataset("theirs")
+idle = iter(DataLoader(Table(), None, sampler=[], num_workers=2, worker_init_fn=start))
+internals.give_task(idle, 1, 7, 4)
+while not internals.results_waiting(idle):
+    time.sleep(0.01)
+tell(result=internals.take_result(idle), pinned=internals.pinned({"a": ["b"]}))
+internals.give_task(idle, 0, 8, 0)
+try:
+    internals.take_result(idle)
+except ZeroDivisionError:
+    tell(raised=True)
+"""
+    assert told(probe, source) == {"result": [7, [0.25, 1, "theirs"]], "pinned": {"a": ["b"]}, "raised": True}
+
+
 def test_the_compilers_names(probe):
     source = """
 seen = []

@@ -33,7 +33,11 @@ def start() -> None:
         try:
             from .measure.instrument import install
 
-            install(orders.get("set", {}), origin, guard.saving_seconds if protect else float)
+            tracker = install(orders.get("set", {}), origin, guard.saving_seconds if protect else float)
+            if orders.get("scout"):
+                from .scout import scout
+
+                scout.install(tracker, orders["scout"])
         except Exception as error:
             events.emit("warning", message=f"the probe cannot measure with this torch: {error!r}")
 

@@ -51,6 +51,14 @@ def compiled_graphs() -> int:
     return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
 
 
+def compile_next_shapes_afresh() -> None:
+    """Has a new batch size compiled as in a run of its own, and not as a size that varies."""
+    if compiled_graphs():
+        torch._dynamo.config.cache_size_limit += 8
+        if shapes_seen := sys.modules.get("torch._dynamo.pgo"):
+            shapes_seen.reset_code_state()
+
+
 # Loaders
 
 LoaderIterator = torch.utils.data.dataloader._BaseDataLoaderIter
@@ -81,14 +89,36 @@ def loader_length(loader: Any) -> int:
 
 def ready_batches(iterator: Any) -> int | None:
     """The batches that the workers have finished and the script has not taken. None without workers."""
-    queue = getattr(iterator, "_data_queue", None)
-    if queue is None:
+    if not hasattr(iterator, "_tasks_outstanding"):
         return None
-    try:
-        out_of_turn = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
-        return max(0, int(out_of_turn + queue.qsize()))
-    except (AttributeError, NotImplementedError):
-        return None
+    out_of_turn = iterator._send_idx - iterator._rcvd_idx - iterator._tasks_outstanding
+    return max(0, int(out_of_turn + results_waiting(iterator)))
+
+
+def results_waiting(iterator: Any) -> int:
+    return int(iterator._data_queue.qsize())
+
+
+def give_task(iterator: Any, worker: int, number: int, index: Any) -> None:
+    """Has one of an idle iterator's workers load `index`."""
+    iterator._index_queues[worker].put((number, index))
+
+
+def take_result(iterator: Any) -> tuple[int, Any]:
+    """Waits for any task's number and result, pinned if the loader pins. Raises what the worker raised."""
+    number, result = iterator._get_data()
+    if isinstance(result, torch._utils.ExceptionWrapper):
+        result.reraise()
+    return number, result
+
+
+def set_worker_dataset(dataset: Any) -> None:
+    """Changes what `get_worker_info().dataset` gives."""
+    object.__setattr__(torch.utils.data.get_worker_info(), "dataset", dataset)
+
+
+def pinned(batch: Any) -> Any:
+    return torch.utils.data._utils.pin_memory.pin_memory(batch)
 
 
 # The rest
@@ -97,6 +127,15 @@ def ready_batches(iterator: Any) -> int | None:
 def profiler_config(stacks: bool) -> Any:
     """Without this, operators come without their stacks."""
     return torch._C._profiler._ExperimentalConfig(verbose=stacks)
+
+
+def edits(tensors: list[Any]) -> int:
+    """Rises when one of the tensors, or a view of one, is changed in place."""
+    return sum(tensor._version for tensor in tensors)
+
+
+def ranks_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
 
 
 def cuda_is_lost_to_fork() -> bool:

@@ -20,7 +20,7 @@ class Facts:
     """The facts of this process."""
 
     def __init__(self, reporter: Reporter, forced: Mapping[str, Any]) -> None:
-        self.rank = 0
+        self.rank, self.world_size = 0, 1
         self.asked_batch = protocol.whole_number(protocol.BATCH) or 1
         self._reporter = reporter
         self._forced = forced
@@ -48,6 +48,7 @@ class Facts:
         if device == "cuda":
             found = {"cuda": torch.version.cuda, "cudnn": _cudnn_version()}
             versions.update({name: str(version) for name, version in found.items() if version})
+        self.world_size = world_size
         self._count(parameters)
         self._tell(world_size=world_size, device=device, versions=versions)
 

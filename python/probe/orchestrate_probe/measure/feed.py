@@ -10,10 +10,9 @@ from typing import Any
 
 import torch
 
-from .. import torch_internals
 from .facts import Facts
 from .loaders import Loaders
-from .passes import Batch, Pass
+from .passes import Batch, Ordered, Pass
 from .timer import StepTimer
 
 # When a fetch began, and the batches that were ready then.
@@ -46,7 +45,7 @@ class Feed:
         if source.trains:
             self._timer.step.waits.append((source.began, source.began.host, time.monotonic()))
 
-    def fetch_starts(self, source: Pass, iterator: Any) -> Fetch | None:
+    def fetch_starts(self, source: Pass, ready: int | None) -> Fetch | None:
         if source is not self.latest:
             self._turn_to(source)
         if not source.used:
@@ -56,12 +55,12 @@ class Feed:
             return None
         if not source.fetched:
             self._facts.model_loaded()
-        return self._timer.wait_starts(), torch_internals.ready_batches(iterator)
+        return self._timer.wait_starts(), ready
 
-    def fetched(self, source: Pass, batch: Any, fetch: Fetch | None) -> None:
+    def fetched(self, source: Pass, batch: Any, fetch: Fetch | None, ordered: Ordered | None = None) -> None:
         began, ready = fetch or (None, None)
         self._timer.wait_ends(began)
-        source.deliver(batch, ready)
+        source.deliver(batch, ready, ordered)
         if source.trains:
             self.fetched_since_step = True
             if source not in self._training:

@@ -15,7 +15,7 @@ from .. import torch_internals
 from ..torch_internals import LoaderIterator
 from . import options
 from .feed import Feed
-from .loaders import Loaders
+from .loaders import Loaders, UnwatchedLoader
 from .passes import Pass
 from .shield import leave_uncompiled, replace, shielded
 from .tracker import Tracker
@@ -24,7 +24,7 @@ from .updates import Updates
 _PASS = "_orchestrate_pass"
 
 
-def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[], float]) -> None:
+def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[], float]) -> Tracker:
     """Starts measuring, with the `forced` options on the training loader and times counted from `origin`."""
     tracker = Tracker(Loaders(forced), origin, saving_seconds)
     inherited = []
@@ -42,6 +42,11 @@ def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[
     _watch_first_forward(tracker)
     _watch_eval_mode(tracker)
     _watch_failure(tracker)
+    return tracker
+
+
+def _is_the_scripts(loader: Any) -> bool:
+    return get_worker_info() is None and not isinstance(loader, UnwatchedLoader)
 
 
 def _watch_loaders(tracker: Tracker) -> None:
@@ -49,21 +54,25 @@ def _watch_loaders(tracker: Tracker) -> None:
     fetch, next_index = LoaderIterator.__next__, getattr(LoaderIterator, torch_internals.DRAWS_INDICES)
     legal_arguments, built = shielded(options.legal_arguments), shielded(tracker.loaders.built)
     pass_starts, pass_started = shielded(tracker.pass_starts), shielded(Feed.pass_started)
-    fetch_starts, fetched = shielded(Feed.fetch_starts), shielded(Feed.fetched)
+    fetched = shielded(Feed.fetched)
     pass_ends, ask = shielded(Feed.pass_ends), shielded(Pass.ask)
     # An iterator asks for its first indices while it is being built or reset, before it is returned.
     starting: dict[int, Pass | None] = {}
+
+    @shielded
+    def fetch_starts(source: Pass, iterator: Any) -> Any:
+        return tracker.feed.fetch_starts(source, torch_internals.ready_batches(iterator))
 
     @replace(DataLoader, "__init__")
     def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
         legal = legal_arguments(args, kwargs)
         construct(self, *args, **(kwargs if legal is None else legal))
-        if get_worker_info() is None:
+        if _is_the_scripts(self):
             built(self)
 
     @replace(DataLoader, "__iter__")
     def _iterate(self: Any) -> Any:
-        source = starting[id(self)] = pass_starts(self) if get_worker_info() is None else None
+        source = starting[id(self)] = pass_starts(self) if _is_the_scripts(self) else None
         try:
             iterator = iterate(self)
         finally:
@@ -94,12 +103,14 @@ def _watch_loaders(tracker: Tracker) -> None:
         source = vars(self).get(_PASS)
         if source is None:
             return fetch(self)
+        if tracker.driver and tracker.driver.supplies(source, self):
+            return tracker.driver.next_batch(source)
         if source.restart_on is not None:
             if source.restarted is None:
                 torch_internals.stop_workers(self)
                 source.restarted = _iterate(source.restart_on)
             return next(source.restarted)
-        start = fetch_starts(tracker.feed, source, self)
+        start = fetch_starts(source, self)
         try:
             batch = fetch(self)
         except StopIteration:
@@ -137,6 +148,8 @@ def _watch_cuda_graphs(tracker: Tracker) -> _Capture:
 
     @replace(graph, "capture_begin")
     def _begin(self: Any, *args: Any, **kwargs: Any) -> None:
+        if tracker.driver:
+            tracker.driver.graph_captured()
         if not capture.active:
             tracker.reporter.lock.acquire()
         capture.active, capture.optimizers = True, []
@@ -301,11 +314,13 @@ def _watch_failure(tracker: Tracker) -> None:
     report = sys.excepthook
 
     @shielded
-    def finish() -> None:
+    def finish(error: BaseException) -> None:
+        if tracker.driver:
+            tracker.driver.failed(error)
         tracker.reporter.finish(failed=True)
 
     def excepthook(*exception: Any) -> None:
-        finish()
+        finish(exception[1])
         report(*exception)
 
     sys.excepthook = excepthook

@@ -14,6 +14,10 @@ from torch.utils.data import DataLoader
 from . import guess, options
 
 
+class UnwatchedLoader(DataLoader):
+    """A loader of the probe's own."""
+
+
 class Role:
     """What a loader is for. A framework's rebuilt copy shares the role of the original."""
 
@@ -38,6 +42,13 @@ class Loaders:
     @property
     def any_proven(self) -> bool:
         return bool(self._training_sites)
+
+    def is_set(self, loader: Any) -> bool:
+        """Whether the loader has the trial's options."""
+        return "_orchestrate_own" in vars(loader)
+
+    def any_set(self) -> bool:
+        return any(map(self.is_set, self._roles))
 
     def built(self, loader: Any) -> None:
         """Takes in a new loader, and sets it up before the script can ask for its length."""
@@ -81,7 +92,7 @@ class Loaders:
     def configure(self, loader: Any, trains: bool) -> bool:
         """Gives a loader the trial's options or its own, and says whether that changed it."""
         role = self._roles[loader]
-        if not trains and "_orchestrate_own" not in vars(loader):
+        if not trains and not self.is_set(loader):
             return False
         # Kept on the loader, so that a copy or a pickle of it still knows them.
         own = vars(loader).setdefault("_orchestrate_own", options.read(loader))
@@ -108,7 +119,7 @@ class Loaders:
                 if role is not None:
                     builder = type(stack[0].variables.get("self"))
                     role.reads_for_all_ranks = builder.__name__ == "DataLoaderDispatcher"
-                    if "_orchestrate_own" in vars(original):
+                    if self.is_set(original):
                         vars(loader)["_orchestrate_own"] = role.own
                     return role
         score = guess.score(loader, stack)

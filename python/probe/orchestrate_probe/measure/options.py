@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,6 +21,15 @@ _WITHOUT_WORKERS = {
 }
 _WHOLE_DATASET = {"RandomSampler", "SeedableRandomSampler", "SequentialSampler", "DistributedSampler"}
 _PLAIN_BATCHING = {"BatchSampler", "BatchSamplerShard", "_RepeatSampler"}
+
+
+class _ProbeAsks(threading.local):
+    """A scout stretches `len(loader)` for the script, but not for the probe."""
+
+    length = False
+
+
+probe_asks = _ProbeAsks()
 
 
 def read(loader: Any) -> dict[str, Any]:
@@ -50,7 +60,7 @@ def write(loader: Any, options: Mapping[str, Any]) -> bool:
     if options["batch_size"] is not None:
         for sampler in _sized_samplers(loader):
             sampler.batch_size = options["batch_size"]
-        if attributes["batch_size"] is not None and not _sampler_batches(loader):
+        if attributes["batch_size"] is not None and not sampler_batches(loader):
             attributes["batch_size"] = options["batch_size"]
     # Persistent workers belong to the old options.
     torch_internals.drop_persistent_workers(loader)
@@ -91,7 +101,11 @@ def length(sized: Any, measure: Callable[[Any], int] = len) -> int | None:
 
 
 def epoch_batches(loader: Any) -> int | None:
-    return length(loader, torch_internals.loader_length)
+    probe_asks.length = True
+    try:
+        return length(loader, torch_internals.loader_length)
+    finally:
+        probe_asks.length = False
 
 
 def rank_samples(loader: Any) -> int | None:
@@ -105,13 +119,13 @@ def rotation(loader: Any, seed: int) -> tuple[int, int] | None:
     It leaves the script's random numbers alone, and is the same on all ranks. It is safe only where the
     sampler treats all indices alike.
     """
-    *batching, sampler = _samplers(loader)
-    if streams(loader) or not batching or type(sampler).__name__ not in _WHOLE_DATASET:
+    sampler = _samplers(loader)[-1]
+    if streams(loader) or type(sampler).__name__ not in _WHOLE_DATASET:
         return None
     # Tensors are read from no file, and at a million samples a second the offset would cost time.
     if isinstance(loader.dataset, data.TensorDataset):
         return None
-    if any(type(layer).__name__ not in _PLAIN_BATCHING for layer in batching):
+    if not batches_plainly(loader):
         return None
     # Data that is padded and read in order may be sorted by length, and trials would get unequal work.
     if not shuffles(loader) and loader.collate_fn is not data.default_collate:
@@ -122,15 +136,26 @@ def rotation(loader: Any, seed: int) -> tuple[int, int] | None:
     return random.Random(seed).randrange(size), size
 
 
-def _sampler_batches(loader: Any) -> bool:
+def batches_plainly(loader: Any) -> bool:
+    """Whether a batch is just the next so many of the sampler's indices."""
+    *batching, _ = _samplers(loader)
+    return bool(batching) and all(type(layer).__name__ in _PLAIN_BATCHING for layer in batching)
+
+
+def batch_sampler(loader: Any) -> Any:
+    """What yields the indices of each batch, if anything does."""
+    plain = loader.batch_sampler is not None and not sampler_batches(loader)
+    return loader.batch_sampler if plain else loader.sampler
+
+
+def sampler_batches(loader: Any) -> bool:
     """Whether each index is itself a batch, as with `sampler=BatchSampler(...)`."""
     return isinstance(loader.sampler, data.BatchSampler)
 
 
 def _samplers(loader: Any) -> list[Any]:
     """The loader's samplers, each wrapping the next."""
-    plain = loader.batch_sampler is not None and not _sampler_batches(loader)
-    chain = [loader.batch_sampler if plain else loader.sampler]
+    chain = [batch_sampler(loader)]
     while len(chain) < 8:
         attributes = getattr(chain[-1], "__dict__", {})
         inner = attributes.get("batch_sampler", attributes.get("sampler"))
@@ -142,7 +167,7 @@ def _samplers(loader: Any) -> list[Any]:
 
 def _sized_samplers(loader: Any) -> list[Any]:
     chain = _samplers(loader)
-    if loader.batch_size is not None and not _sampler_batches(loader):
+    if loader.batch_size is not None and not sampler_batches(loader):
         # The loader's own batching; a sampler below it may have a `batch_size` that means something else.
         chain = [sampler for sampler in chain if isinstance(sampler, data.BatchSampler)][:1]
     return [sampler for sampler in chain if type(getattr(sampler, "__dict__", {}).get("batch_size")) is int]

@@ -14,12 +14,22 @@ from .loaders import Role
 from .shield import warn
 
 
+class Ordered(NamedTuple):
+    """How a scout came by a batch."""
+
+    order: int
+    samples: int
+    # Seconds that it took to load. None if it is replayed.
+    load: float | None
+
+
 class Batch(NamedTuple):
     samples: int
     elements: int
     ready: int | None
     # Which time round the data this is. Above 0 only for a sampler that repeats itself.
     lap: int
+    ordered: Ordered | None
 
 
 class Pass:
@@ -28,6 +38,8 @@ class Pass:
     def __init__(self, loader: Any, role: Role, trains: bool, began: Mark) -> None:
         # The script alone decides when a loader and its workers go.
         self.loader = weakref.ref(loader)
+        # Only a scout holds on to it.
+        self.held_loader: Any = None
         self.role = role
         self.trains = trains
         self.began = began
@@ -57,21 +69,23 @@ class Pass:
             return indices
         asked = len(indices[0]) if len(indices) == 1 and type(indices[0]) is list else len(indices)
         self._asked.append(asked)
-        if self._rotation is None:
+        return self.rotated(indices)
+
+    def rotated(self, indices: list[Any]) -> list[Any]:
+        if self._rotation is None or type(indices[0]) is not int:
             return indices
         offset, size = self._rotation
-        if type(indices[0]) is not int:
-            return indices
         return [(index + offset) % size for index in indices]
 
-    def deliver(self, batch: Any, ready: int | None) -> None:
-        asked = self._asked.popleft() if self._asked else None
+    def deliver(self, batch: Any, ready: int | None, ordered: Ordered | None) -> None:
+        asked = ordered.samples if ordered else self._asked.popleft() if self._asked else None
         samples, elements = batches.count(batch, asked, self._streamed)
         lap = self.fetched // self.epoch_batches if self.epoch_batches and not self._streamed else 0
-        self.unused.append(Batch(samples, elements, ready, lap))
+        self.unused.append(Batch(samples, elements, ready, lap, ordered))
         self.fetched += 1
         self.last_fetch = time.monotonic()
-        if self.fetched <= 2 and self.trains and self._streamed and self.options["num_workers"] > 1:
+        split = self._streamed and self.options["num_workers"] > 1 and ordered is None
+        if split and self.fetched <= 2 and self.trains:
             self._compare_workers(batch)
 
     def _compare_workers(self, batch: Any) -> None:

@@ -72,9 +72,17 @@ class Reporter:
         """Queues an event behind the steps before it."""
         self._add({"event": event, **keys})
 
+    def start_readings(self) -> None:
+        """Waits for the steps so far and writes them. The next ones are read as closely as the first."""
+        with self.lock:
+            self._memory_read = 0.0
+            self._flush(wait=True)
+            self._steps, self._memory_read = 0, 0.0
+
     def reset_peaks(self) -> None:
         """Starts the memory keys again, after steps at another batch size."""
         with self.lock:
+            self.start_readings()
             if self.clock.device is not None:
                 torch.cuda.empty_cache()
                 torch.cuda.reset_peak_memory_stats(self.clock.device)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -25,6 +25,17 @@ from .updates import Updates
 _MOST_UPDATES_PER_BATCH = 32
 
 
+class Driver(Protocol):
+    """Chooses the batches in place of the script's loader, as a scout does."""
+
+    def supplies(self, source: Pass, iterator: Any) -> bool: ...
+    def next_batch(self, source: Pass) -> Any: ...
+    def step_keys(self, used: list[tuple[Pass, Batch]]) -> dict[str, Any]: ...
+    def step_ended(self) -> None: ...
+    def graph_captured(self) -> None: ...
+    def failed(self, error: BaseException) -> None: ...
+
+
 class TrainedModel:
     """What is known of the model in training, to tell when the script evaluates it."""
 
@@ -38,6 +49,8 @@ class TrainedModel:
 
 class Tracker:
     """The training loop of one process, as far as it has been seen."""
+
+    driver: Driver | None = None
 
     def __init__(self, loaders: Loaders, origin: float, saving_seconds: Callable[[], float]) -> None:
         self.loaders = loaders
@@ -54,7 +67,9 @@ class Tracker:
     def pass_starts(self, loader: Any) -> Pass:
         model = self._model.set_to_eval
         evaluating = not torch.is_grad_enabled() or (model is not None and not model.training)
-        return self.feed.pass_starts(loader, evaluating)
+        source = self.feed.pass_starts(loader, evaluating)
+        source.held_loader = loader if self.driver else None
+        return source
 
     def model_set_to_eval(self, module: Any) -> bool:
         """Begins a pause if this is the model in training, between steps. Says if only `train` can end it."""
@@ -134,7 +149,7 @@ class Tracker:
             keys["elements"] = elements
         if last.ready is not None:
             keys["ready"] = last.ready
-        self._end_step(keys)
+        self._end_step(keys, used)
 
     def _end_unloaded_step(self, backwards: int) -> bool:
         """Ends a step that took no batch from a loader, unless it is one more update on the last batch."""
@@ -152,17 +167,21 @@ class Tracker:
                 return False
             batch_size = self.epochs.batch_size
         batches = self.updates.batches(backwards)
-        self._end_step({"samples": batch_size * batches, "batches": batches})
+        self._end_step({"samples": batch_size * batches, "batches": batches}, [])
         return True
 
-    def _end_step(self, keys: dict[str, Any]) -> None:
+    def _end_step(self, keys: dict[str, Any], used: list[tuple[Pass, Batch]]) -> None:
         latest, timer = self.feed.latest, self.timer
         # A second loader that feeds each step was no evaluation.
         if latest is not None and not latest.trains and latest.with_gradients and not latest.exhausted:
             timer.pauses.cancel(timer.step, latest.began)
         if self.facts.rank:
             keys["rank"] = self.facts.rank
+        if self.driver:
+            keys.update(self.driver.step_keys(used))
         timer.end_step(keys, self.updates.loss)
         self.updates.loss = self._model.set_to_eval = None
         self.feed.fetched_since_step = False
+        if self.driver:
+            self.driver.step_ended()
         self._profiler.step_ended(timer.steps_ended, self.facts.rank, self.reporter.clock.device)
