@@ -48,10 +48,12 @@ def test_the_other_commands_mask_it_too(here, command):
 
 
 def test_a_secret_among_the_values_of_an_axis_is_masked(here):
-    axis = "--axis=db=mysql://me:MadeUp1@a,mysql://me:MadeUp2@b"
+    axis = "--axis=db=mysql://me:MadeUp1@a,hf_MadeUpMadeUpMadeUp"
     shown = [here.run(*GRID, axis, *fake(ECHO), "{db}")]
     shown += [here.run("report", "out", "--format", name) for name in FORMATS]
+    shown += [here.run("compare", "out", "out", "--format", name) for name in FORMATS]
     assert not [run.args for run in shown if "MadeUp" in run.stdout + run.stderr]
+    assert not list(here.path.glob("out/**/*MadeUp*"))
     assert len(argv(here)) == 2 and not readable_by_others(here, "MadeUp")
 
 

@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexBuilder};
 
 /// The last word of a name whose value is secret, whatever it looks like.
-const SECRET_NAMES: &str = r"(password|passwd|pwd|passphrase|secret|credentials?|authorization|cookie|token|(api|access|secret|private|license|account|auth|wandb)[-_]?key)$|(^|[-_.])(pass|auth|pat|sig|signature)$";
+const SECRET_NAMES: &str = r"(password|passwd|pwd|passphrase|secret|credentials?|authorization|cookie|webhook([-_]?url)?|token|(api|access|secret|private|license|account|auth|wandb)[-_]?key)$|(^|[-_.])(pass|auth|pat|sig|signature)$";
 /// In training, these are about the model's tokens.
 const MODEL_TOKENS: &str = r"(^|[-_.])(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|per|max|min|num|next|first|last|class|image|placeholder|initializer)[-_]?token$";
 /// In each, the group is the secret.
-const SHAPES: [&str; 3] = [
+const SHAPES: [&str; 4] = [
     // A port and then a path is no password.
     r"://[^\s:/@]*:(\d+|\d*[^\d\s/]\S*)@",
     r"\b((?:hf_|gh[pousr]_|AKIA|ASIA)[A-Za-z0-9]{16,}|(?:sk-|github_pat_|glpat-|xox[a-z]-|AIza|wandb_v1_|eyJ)[\w.-]{16,})",
+    r"://([\w.~-]{20,})@",
     r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,})",
 ];
 /// `NAME=`, `NAME: `, `"NAME": ` or `--NAME `.
@@ -43,7 +44,7 @@ fn is_secret(name: &str, value: &str) -> bool {
 
 /// Where the secrets of a text are. The places may overlap.
 pub fn find(text: &str) -> Vec<Range<usize>> {
-    static FINDERS: LazyLock<([Regex; 3], Regex, Regex)> =
+    static FINDERS: LazyLock<([Regex; 4], Regex, Regex)> =
         LazyLock::new(|| (SHAPES.map(regex), regex(NAMED), regex(VALUE)));
     let (shapes, named, value) = &*FINDERS;
     let group = |found: regex::bytes::Captures| found.iter().flatten().last().map(|it| it.range());
@@ -109,6 +110,7 @@ mod tests {
         const SECRET: &str = "s3same";
         for form in [
             "--hf-token|S",
+            "--slack-webhook|S",
             "--hub_token=S",
             "--db-password|S",
             "db.password=S",

@@ -99,18 +99,6 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub fn secret_axes(&self) -> impl Iterator<Item = &String> {
-        let values = self.report.plan.space.axes.values().flatten();
-        values.filter(|value| secrets::mask(value) != **value)
-    }
-
-    /// The values of an axis tell cells apart, so a secret among them is masked last of all.
-    pub fn mask_axes(&self, text: String) -> String {
-        self.secret_axes().fold(text, |text, value| {
-            text.replace(value, &secrets::mask(value))
-        })
-    }
-
     pub fn with_cells(&self) -> WithCells<'_> {
         WithCells {
             best: self.report.best.as_ref().map(AdvisedRow::new),

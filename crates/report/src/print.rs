@@ -8,20 +8,15 @@ use orchestrate_common::say;
 
 use crate::document::Document;
 use crate::message::Message;
-use crate::stdout::{to_stdout, write_json};
+use crate::sanitize::SecretAxes;
+use crate::stdout::to_stdout;
 use crate::{Format, csv, html, markdown, terminal};
 
 pub fn print(document: &Document, format: Format) -> Result<()> {
+    let axes = SecretAxes::of(&[&document.report.plan]);
     let printed = to_stdout(|out| match format {
-        Format::Table => out.write_all(document.mask_axes(terminal::render(document)).as_bytes()),
-        Format::Json if document.secret_axes().next().is_none() => {
-            write_json(out, &document.with_cells())
-        }
-        Format::Json => writeln!(
-            out,
-            "{}",
-            document.mask_axes(serde_json::to_string_pretty(&document.with_cells())?)
-        ),
+        Format::Table => out.write_all(axes.mask(terminal::render(document)).as_bytes()),
+        Format::Json => axes.write_json(out, &document.with_cells()),
         Format::Csv => csv::write(out, &document.report),
         Format::Md => out.write_all(markdown::render(document).as_bytes()),
         Format::Html => out.write_all(html::render(document).as_bytes()),

@@ -21,11 +21,6 @@ pub enum Format {
     Html,
 }
 
-pub fn write_json(mut out: impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut out, value)?;
-    writeln!(out)
-}
-
 /// A reader that has gone away is no error: the results are in the folder.
 pub fn to_stdout(write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
     // As a file, since `Stdout` passes over a descriptor that cannot be written to.

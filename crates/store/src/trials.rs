@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use orchestrate_common::error::{Error, OnFile, Result};
 use orchestrate_common::files::{PARTIAL, digest, shorten};
-use orchestrate_common::say;
+use orchestrate_common::{say, secrets};
 use orchestrate_core::cell::Cell;
 use orchestrate_core::trial::Trial;
 
@@ -74,6 +74,7 @@ fn cell_name(cell: &Cell) -> String {
         .map(|(name, value)| format!("-{name}={value}"))
         .collect();
     let is_safe = axes.len() <= 100
+        && secrets::mask(&axes) == axes
         && axes
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_=.".contains(c));

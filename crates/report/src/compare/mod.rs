@@ -21,7 +21,8 @@ use serde_json::json;
 
 use crate::document::AdvisedRow;
 use crate::message::Message;
-use crate::stdout::{to_stdout, write_json};
+use crate::sanitize::SecretAxes;
+use crate::stdout::to_stdout;
 use crate::table::{self, Table};
 use crate::{Format, csv, html, identity, markdown, page, sanitize};
 
@@ -97,6 +98,8 @@ pub struct SideBySide<'a> {
     b: Summary<'a>,
     differences: Vec<Difference>,
     findings: Vec<Message>,
+    #[serde(skip)]
+    secret_axes: SecretAxes<'a>,
     #[serde(flatten)]
     pub comparison: Comparison<'a>,
 }
@@ -130,6 +133,7 @@ impl<'a> SideBySide<'a> {
             b: summary(b),
             differences,
             findings,
+            secret_axes: SecretAxes::of(&[&a.report.plan, &b.report.plan]),
             comparison,
         }
     }
@@ -137,7 +141,7 @@ impl<'a> SideBySide<'a> {
     pub fn print(&self, format: Format) -> Result<()> {
         let printed = to_stdout(|out| match format {
             Format::Table => out.write_all(self.terminal().as_bytes()),
-            Format::Json => write_json(out, self),
+            Format::Json => self.secret_axes.write_json(out, self),
             Format::Csv => self.csv(out),
             Format::Md => out.write_all(self.markdown().as_bytes()),
             Format::Html => out.write_all(self.html().as_bytes()),

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use orchestrate_common::error::{Error, NO_RECOMMENDATION, Result};
 use orchestrate_common::files::digest;
+use orchestrate_common::secrets;
 use orchestrate_core::text;
 use orchestrate_store::Folder;
 
@@ -104,7 +105,7 @@ impl Client {
         ];
         let printed = call("sbatch", &[flags, &own].concat(), script).map_err(|error| match error.exit_code {
             NO_RECOMMENDATION => Error::input(
-                format!("{}\n  flags: {}", error.message, flags.join(" ")),
+                format!("{}\n  flags: {}", error.message, secrets::mask(&flags.join(" "))),
                 "set what the site needs with the --slurm-* options or --sbatch; `sinfo` lists the partitions",
             ),
             _ => error,
