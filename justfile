@@ -12,6 +12,10 @@ setup:
 test *arguments:
     scripts/test "$@"
 
+# All but Slurm, installs and chaos
+quick:
+    scripts/test --quick
+
 # Rewrite the snapshots of what the user sees; then read `git diff`
 snapshots:
     scripts/test tests/snapshots --update-snapshots

@@ -9,6 +9,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("ORCHESTRATE_BINARY", ROOT / "target/release/orchestrate")).absolute()
+# Python 3.9 with torch 2.0.
+OLDEST_PYTHON = Path(
+    os.environ.get("ORCHESTRATE_TEST_OLD_PYTHON", ROOT / ".venv/oldest/bin/python")
+).absolute()
 FAKE_TRIAL = Path(__file__).with_name("fake_trial.py")
 
 

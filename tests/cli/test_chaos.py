@@ -10,7 +10,10 @@ import signal
 import subprocess
 import time
 
+import pytest
 from cli.driver import best, by_cell, fake, wait_for
+
+pytestmark = pytest.mark.slow
 
 JOB = """
 (b + w) % 3 or stubborn_family()

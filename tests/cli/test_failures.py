@@ -54,10 +54,15 @@ def test_a_timeout_tells_slow_from_hung(here):
     ]
 
 
+@pytest.mark.first
 def test_with_no_timeout_a_hang_is_ended_and_a_long_compile_is_not(here):
     """All three wait for longer than a sleeper may, so they run side by side."""
-    compiles = "steps(count=3); end = time.time() + 70\n"
-    compiles += "while time.time() < end: sum(range(10**6)); time.sleep(0.02)"
+    compiles = """
+steps(count=3); end = time.time() + 70
+while time.time() < end:
+    burst = time.process_time() + 0.3
+    while time.process_time() < burst: pass
+    time.sleep(5)"""
     jobs = {
         "hang": "steps(count=3); hang()",
         "shm": f"steps(count=3); print({SHM!r}); hang()",

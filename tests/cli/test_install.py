@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from cli.driver import BINARY, ROOT
 
+pytestmark = pytest.mark.slow
+
 GRID = ["grid", "--batch=8", "--workers=0", "--confirm=0", "--format=json"]
 WORKER = """
 import json, os, sys

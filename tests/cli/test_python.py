@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from cli.driver import wait_for
+from cli.driver import OLDEST_PYTHON, wait_for
 
 SCRIPT = """
 import atexit, signal, sys, time
@@ -32,6 +32,12 @@ def train(here):
         return ["--", sys.executable, "train.py"]
 
     return write
+
+
+@pytest.fixture
+def train_on_oldest(train):
+    """For tests that need many starts, and any torch: the oldest reaches its first step in half the time."""
+    return lambda *args, **parts: ["--", OLDEST_PYTHON, *train(*args, **parts)[2:]]
 
 
 def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
@@ -73,16 +79,16 @@ def test_a_grid_whose_cells_all_run_the_same_thing_is_stopped_and_not_ranked(her
     assert [cell["batch_size"] for cell in report["trials"]] == [5, 5, 5]
 
 
-def test_a_script_with_no_loader_needs_a_placeholder(here, train):
-    command = train("iter(lambda: torch.rand(int([*sys.argv, 5][1]), 4), None)")
+def test_a_script_with_no_loader_needs_a_placeholder(here, train_on_oldest):
+    command = train_on_oldest("iter(lambda: torch.rand(int([*sys.argv, 5][1]), 4), None)")
     assert "--batch-size {batch}" in here.run("grid", *FIXED, *command, code=1).stderr
     report = here.json("grid", "--batch=8,64", "--workers=0", *FIXED, *command, "{batch}")
     assert report["paste"].endswith("train.py 64")
 
 
 @pytest.mark.parametrize("mode", ["grid", "tune"])
-def test_a_script_with_no_loader_is_not_tried_with_workers_unasked(here, train, mode):
-    command = train("iter(lambda: torch.rand(int(sys.argv[1]), 4), None)")
+def test_a_script_with_no_loader_is_not_tried_with_workers_unasked(here, train_on_oldest, mode):
+    command = train_on_oldest("iter(lambda: torch.rand(int(sys.argv[1]), 4), None)")
     report = here.json(mode, "--batch=8,64", *FIXED, *command, "{batch}")
     cells = [(cell["batch_size"], cell["num_workers"], cell["asked"]) for cell in report["trials"]]
     assert cells == [(64, 0, None), (8, 0, None)]
@@ -98,16 +104,16 @@ def test_a_forked_trial_shows_the_host_memory_of_a_plain_one(here, train):
     assert memory[True] == pytest.approx(memory[False], rel=0.15)
 
 
-def test_a_script_that_sets_its_threads_first_is_not_forked(here, train):
-    command = train(before="import os; os.environ['OMP_NUM_THREADS'] = '1'")
+def test_a_script_that_sets_its_threads_first_is_not_forked(here, train_on_oldest):
+    command = train_on_oldest(before="import os; os.environ['OMP_NUM_THREADS'] = '1'")
     done = here.run("grid", "--batch=8..32", "--workers=1", "--baseline=8,1", *FIXED, *command)
     assert "each trial starts a new interpreter" in done.stderr
     assert [trial["forked"] for trial in here.trials()] == [False] * 3
 
 
-def test_a_plain_start_that_disagrees_turns_forking_off(here, train):
+def test_a_plain_start_that_disagrees_turns_forking_off(here, train_on_oldest):
     is_forked = "b'forkserver' in open('/proc/self/cmdline', 'rb').read()"
-    command = train(body=f"time.sleep(0.01 if {is_forked} else 0.05)")
+    command = train_on_oldest(body=f"time.sleep(0.01 if {is_forked} else 0.05)")
     done = here.run("grid", "--batch=8..32", "--workers=0", "--baseline=8,0", *FIXED, *command)
     assert "forking is off" in done.stderr
     assert all(cell["avg_batch_cost"] > 0.05 for cell in here.json("report", "out")["trials"])
@@ -128,9 +134,9 @@ def test_kill_9_leaves_neither_a_forked_trial_nor_its_server(here, train):
     wait_for(lambda: not here.survivors(), 2)
 
 
-def test_a_forked_trial_keeps_to_its_slots_gpu_and_cores(here, nvml, train):
+def test_a_forked_trial_keeps_to_its_slots_gpu_and_cores(here, nvml, train_on_oldest):
     seat = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], sorted(os.sched_getaffinity(0)))"
-    here.run("grid", "--gpus=all", "--batch=8..64", "--workers=0", *FIXED, *train(body=seat))
+    here.run("grid", "--gpus=all", "--batch=8..64", "--workers=0", *FIXED, *train_on_oldest(body=seat))
     # Ten such short steps are noisy enough for a plain start to contradict them, which brings reruns.
     beside = [trial for trial in here.trials() if trial.get("side_by_side") and trial["purpose"] == "search"]
     assert len(beside) == 4 and any(trial["forked"] for trial in beside)

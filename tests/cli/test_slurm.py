@@ -8,6 +8,8 @@ import pytest
 from cli import local_slurm
 from cli.driver import BINARY, ROOT, best, by_cell, fake, wait_for
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ["--out=out", "--warmup-steps=1", "--measure-steps=10", "--workers=0", "--confirm=0"]
 GRID = ["grid", "--slurm", *OPTIONS]
 GATED = "append('jobs', os.environ['SLURM_JOB_ID']); until(lambda: os.path.exists('go')); steps(b)"

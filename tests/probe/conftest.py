@@ -1,10 +1,8 @@
 """Fork servers that the probe's tests share, so that torch is imported once and not once a test."""
 
-import os
-from pathlib import Path
-
 import pytest
-from probe.harness import ROOT, SCRIPTS, Server
+from cli.driver import OLDEST_PYTHON
+from probe.harness import SCRIPTS, Server
 
 
 def serving(folders, script, **arguments):
@@ -21,9 +19,10 @@ def torch_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def oldest_server(tmp_path_factory):
-    python = Path(os.environ.get("ORCHESTRATE_TEST_OLD_PYTHON", ROOT / ".venv/oldest/bin/python"))
-    assert python.exists(), f"no {python}: set ORCHESTRATE_TEST_OLD_PYTHON to Python 3.9 with torch 2.0"
-    yield from serving(tmp_path_factory, SCRIPTS / "toy.py", python=python.absolute())
+    assert OLDEST_PYTHON.exists(), (
+        f"no {OLDEST_PYTHON}: set ORCHESTRATE_TEST_OLD_PYTHON to Python 3.9 with torch 2.0"
+    )
+    yield from serving(tmp_path_factory, SCRIPTS / "toy.py", python=OLDEST_PYTHON)
 
 
 @pytest.fixture(scope="session")

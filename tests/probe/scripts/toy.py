@@ -1,5 +1,8 @@
 """The pieces from which the tests' training scripts are made."""
 
+import atexit
+import ctypes
+import gc
 import json
 import os
 import time
@@ -8,6 +11,11 @@ import torch
 from torch import nn
 from torch.utils import data
 from torch.utils.data import DataLoader as DataLoader
+
+# Taking torch apart at exit costs far more than a test's script. So Python's last collections skip it, and
+# once Python has run its exit handlers and shut down, the process ends before the C++ destructors.
+atexit.register(gc.freeze)
+ctypes.CDLL(None).on_exit(ctypes.CDLL(None)._exit, None)
 
 
 class Numbers(data.Dataset):
