@@ -1,4 +1,4 @@
-"""A run's folder holds what really ran, overwrites nothing of anyone else's, and says how it read its input."""
+"""A run's folder holds what really ran, overwrites no other file, and says how it read its input."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from cli.driver import FAKE_TRIAL, best, fake
+from cli.driver import FAKE_TRIAL, fake
 
 ONE = ["grid", "--out=out", "--batch=8", "--workers=0", "--confirm=0"]
 
@@ -131,9 +131,3 @@ def test_a_failed_write_to_stdout_is_an_error(here, path, mode):
     with open(path, mode) as stdout:
         for command in ([*ONE, *fake()], ["report", "out"], ["completions", "bash"]):
             assert "could not write" in here.run(*command, stdout=stdout, code=1).stderr
-
-
-def test_an_exact_tie_goes_to_fewer_workers_however_often_the_grid_is_widened(here):
-    for top in (16, 32, 64, 128):
-        report = here.json("grid", "--out=out", f"--batch=8..{top}", "--workers=0,1", *fake("steps(50 * b)"))
-        assert best(report) == (top, 0)

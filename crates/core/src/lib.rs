@@ -18,6 +18,7 @@ pub mod outcome;
 pub mod parse;
 pub mod placeholders;
 pub mod plan;
+mod pool;
 pub mod rank;
 pub mod results;
 pub mod sampled;

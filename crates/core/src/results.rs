@@ -6,8 +6,9 @@ use orchestrate_protocol::facts::Facts;
 use orchestrate_protocol::status::Cause;
 
 use crate::cell::{Axes, Cell};
-use crate::outcome::{Outcome, Speed};
-use crate::stats::{largest, mean, scatter, t95};
+use crate::outcome::{Caveat, Outcome};
+use crate::pool;
+use crate::stats::mean;
 use crate::trial::{Purpose, Trial};
 
 /// What is known about one cell.
@@ -80,7 +81,7 @@ impl Results {
         };
         let result = self.cells.entry(cell.clone()).or_insert_with(empty);
         result.trials.push(trial);
-        result.outcome = summarise(&result.trials);
+        result.outcome = pool::outcome(&result.trials);
     }
 
     pub fn get(&self, cell: &Cell) -> Option<&CellResult> {
@@ -110,6 +111,12 @@ impl Results {
             .filter(|oom| oom.batch_size <= cell.batch_size)
     }
 
+    /// How far the cells that ran more than once show the host's speed to stray, as a standard deviation.
+    pub fn wander(&self) -> f64 {
+        let spreads = self.cells().filter_map(CellResult::spread);
+        mean(spreads.map(|spread| spread * spread)).map_or(0.0, f64::sqrt)
+    }
+
     /// What the job's latest successful trial said about it.
     pub fn facts(&self) -> Option<&Facts> {
         self.trials()
@@ -133,6 +140,12 @@ impl CellResult {
             .any(|trial| trial.purpose == Purpose::Confirmation && trial.outcome.succeeded())
     }
 
+    /// Whether it was confirmed, by runs that were long enough to mean it.
+    pub fn is_proven(&self) -> bool {
+        let is_sound = self.outcome.succeeded() && self.outcome.caveat() != Some(Caveat::TooShort);
+        self.is_confirmed() && is_sound
+    }
+
     /// The run that gave the rate before any confirmation.
     pub fn first_run(&self) -> &Outcome {
         let unconfirmed = self
@@ -153,26 +166,25 @@ impl CellResult {
             .is_some_and(|now| self.first_run().contradicts(now))
     }
 
-    /// The outcome, with an interval that reaches each run whose own interval misses the rate. Runs that
-    /// the rate does not rest on still show how far apart this machine's runs can be.
-    pub fn reported(&self) -> Outcome {
+    /// A confirmed cell's rate, as a share of its first run's.
+    pub fn moved(&self) -> Option<f64> {
+        let share = self.outcome.ips()? / self.first_run().ips()?;
+        self.is_confirmed().then_some(share)
+    }
+
+    /// The standard deviation of its runs' rates, as a share, if it ran more than once.
+    pub fn spread(&self) -> Option<f64> {
+        pool::spread(&self.trials)
+    }
+
+    /// The outcome, with an interval no narrower than the host's `wander` allows.
+    pub fn reported(&self, wander: f64) -> Outcome {
         let mut out = self.outcome.clone();
-        let Some((ips, (_, high))) = out.ips().zip(out.interval()) else {
-            return out;
-        };
-        let runs = self
-            .trials
-            .iter()
-            .map(|trial| &trial.outcome)
-            .filter(|run| run.disturbed.is_none());
-        let gaps = runs
-            .filter(|run| run.contradicts(ips))
-            .filter_map(|run| Some((run.ips()? - ips).abs()));
-        if let Some(gap) = largest(gaps)
-            && gap > high - ips
+        let least = 2.0 * wander * pool::left_in(&self.trials);
+        if out.ips_margin().is_some_and(|margin| margin < least)
             && let Ok(speed) = &mut out.result
         {
-            speed.set_interval(Some(gap));
+            speed.set_interval(speed.ips.map(|ips| ips * least));
         }
         out
     }
@@ -184,76 +196,4 @@ impl CellResult {
             .skip_while(|trial| !trial.outcome.succeeded())
             .find(|trial| trial.outcome.cause() == Some(Cause::BadConfig))
     }
-}
-
-/// Those that pass the test, or all of them if none does.
-fn prefer(trials: Vec<&Trial>, test: impl Fn(&Trial) -> bool) -> Vec<&Trial> {
-    if trials.iter().any(|trial| test(trial)) {
-        trials.into_iter().filter(|trial| test(trial)).collect()
-    } else {
-        trials
-    }
-}
-
-fn summarise(trials: &[Trial]) -> Outcome {
-    let trials = prefer(trials.iter().collect(), |trial| {
-        trial.outcome.disturbed.is_none()
-    });
-    let trials = prefer(trials, |trial| {
-        trial.outcome.cause() != Some(Cause::BadConfig)
-    });
-    // One failure is enough: the real run would meet it too.
-    if let Some(failed) = trials.iter().rfind(|trial| !trial.outcome.succeeded()) {
-        return failed.outcome.clone();
-    }
-    // The first run is what made a cell a finalist, so luck has had a hand in it.
-    let rated = prefer(trials.clone(), |trial| {
-        trial.purpose == Purpose::Confirmation
-    });
-    let rated = prefer(rated, |trial| {
-        !matches!(trial.purpose, Purpose::Check | Purpose::Soak)
-    });
-    let rated: Vec<&Outcome> = prefer(rated, |trial| !trial.outcome.stopped_early())
-        .iter()
-        .map(|trial| &trial.outcome)
-        .collect();
-    let mut out = rated[rated.len() - 1].clone();
-    if rated.len() > 1 {
-        pool_rates(&mut out, &rated);
-    }
-    for Trial { outcome: other, .. } in &trials {
-        out.memory.include(&other.memory);
-        out.evaluated |= other.evaluated;
-        out.batches_vary |= other.batches_vary;
-    }
-    if let Some(soak) = trials.iter().rfind(|trial| trial.purpose == Purpose::Soak) {
-        out.memory.vram_growth_mb_per_min = soak.outcome.memory.vram_growth_mb_per_min;
-        out.memory.ram_growth_mb_per_min = soak.outcome.memory.ram_growth_mb_per_min;
-    }
-    out
-}
-
-fn pool_rates(out: &mut Outcome, runs: &[&Outcome]) {
-    let average = |of: fn(&Outcome) -> Option<f64>| mean(runs.iter().filter_map(|run| of(run)));
-    out.usage.avg_gpu_util = average(|run| run.usage.avg_gpu_util);
-    out.usage.avg_cpu_pct = average(|run| run.usage.avg_cpu_pct);
-    let Ok(last) = out.result else { return };
-    let mut speed = Speed {
-        ips: average(Outcome::ips),
-        avg_reader_cost: average(|run| run.speed()?.avg_reader_cost),
-        avg_batch_cost: average(|run| run.speed()?.avg_batch_cost),
-        reader_ratio: average(Outcome::reader_ratio),
-        samples_per_joule: average(|run| run.speed()?.samples_per_joule),
-        ..last
-    };
-    let rates: Vec<f64> = runs.iter().filter_map(|run| run.ips()).collect();
-    if rates.len() > 1 {
-        let n = rates.len() as f64;
-        // The runs' own intervals cannot see what differs between processes, and two or three runs
-        // show that poorly. So both count, and the former vouch for two more degrees of freedom.
-        let within = average(|run| Some((run.interval()?.1 - run.ips()?).powi(2))).unwrap_or(0.0);
-        let between = t95(rates.len() + 1).powi(2) * scatter(&rates) / (n - 1.0);
-        speed.set_interval(Some(((within + between) / n).sqrt()));
-    }
-    out.result = Ok(speed);
 }

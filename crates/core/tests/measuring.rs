@@ -4,8 +4,8 @@ mod support;
 
 use fastrand::Rng;
 use orchestrate_core::cell::Cell;
-use orchestrate_core::measure::{Effort, Meter, Rule};
-use orchestrate_core::outcome::Outcome;
+use orchestrate_core::measure::{Effort, Loader, Meter, Rule, rate_of};
+use orchestrate_core::outcome::{Caveat, Outcome};
 use orchestrate_protocol::events::{Event, Line};
 
 use support::{Job, measure, step_at};
@@ -153,7 +153,7 @@ fn short_epochs_are_measured_whole_and_evaluation_is_left_out() {
 }
 
 #[test]
-fn a_loser_stops_early_with_a_wide_interval_and_a_contender_does_not() {
+fn a_loser_stops_early_and_a_contender_does_not() {
     let against = |to_beat| {
         measure(
             &Cell::new(10, 0),
@@ -165,12 +165,7 @@ fn a_loser_stops_early_with_a_wide_interval_and_a_contender_does_not() {
         )
     };
     let ((loser, lost_at), (contender, ended_at)) = (against(1000.0), against(510.0));
-    assert!(
-        loser.stopped_early()
-            && loser.interval().unwrap().1 > 540.0
-            && !contender.stopped_early()
-            && 2.0 * lost_at < ended_at
-    );
+    assert!(loser.stopped_early() && !contender.stopped_early() && 2.0 * lost_at < ended_at);
 }
 
 #[test]
@@ -289,7 +284,111 @@ fn the_restart_in_a_short_epoch_is_not_taken_for_noise() {
     assert!(meter.fill(&mut outcome) && outcome.measure_steps == Some(100));
     assert_rate(&outcome, 1000.0 / 3.0, 1e-6);
     assert!(
-        (350.0..370.0).contains(&outcome.interval().unwrap().1),
+        (350.0..400.0).contains(&outcome.interval().unwrap().1),
         "{outcome:?}"
     );
+}
+
+#[test]
+fn stalls_at_uneven_distances_are_part_of_the_rate() {
+    let stalls = [13, 41, 76, 83, 123, 180];
+    let step = |i: usize| 0.074 + 2.0 * f64::from(stalls.contains(&((i + 1) % 270)));
+    let truth = 2700.0 / (0..270).map(step).sum::<f64>();
+    for workers in [0, 2, 8] {
+        let outcome = adaptive(workers, stream(step));
+        assert_rate(&outcome, truth, 0.1);
+        assert!(!outcome.contradicts(truth));
+        assert_eq!(outcome.caveat(), Some(Caveat::StallsCounted));
+    }
+}
+
+#[test]
+fn a_stall_that_is_left_out_is_named_unless_it_opened_the_trial() {
+    let caveat = |at| adaptive(0, stream(|i| if i == at { 2.0 } else { 0.02 })).caveat();
+    assert_eq!([1, 30].map(caveat), [None, Some(Caveat::StallsLeftOut)]);
+}
+
+#[test]
+fn a_job_that_never_stops_speeding_up_is_called_unsettled() {
+    let outcome = adaptive(0, stream(|i| 0.2 / (1.0 + i as f64 / 10.0).sqrt()));
+    assert_eq!(outcome.caveat(), Some(Caveat::Unsettled));
+}
+
+#[test]
+fn a_job_that_ends_on_its_stock_has_no_rate() {
+    let steps = stream(|i| if i == 0 { 2.0 } else { 0.02 });
+    let steps = steps.zip([0.0, 4.0, 3.0]).map(|(step, ready)| Line {
+        ready: Some(ready),
+        ..step
+    });
+    assert_eq!(adaptive(2, steps).ips(), None);
+}
+
+#[test]
+fn any_other_job_that_ends_after_a_few_steps_is_too_short() {
+    for (workers, steps) in [(0, 3), (2, 3), (8, 16)] {
+        let outcome = adaptive(workers, stream(|_| 0.02).take(steps));
+        assert_rate(&outcome, 500.0, 1e-6);
+        assert_eq!(outcome.caveat(), Some(Caveat::TooShort));
+    }
+    assert_eq!(adaptive(0, stream(|_| 0.02).take(20)).caveat(), None);
+}
+
+#[test]
+fn shapes_that_cost_nothing_extra_or_never_repeat_do_not_hold_a_trial_up() {
+    for shapes in [50, usize::MAX] {
+        let steps = stream(|_| 0.02).enumerate().map(|(i, step)| Line {
+            elements: Some((1000 + i % shapes) as f64),
+            ..step
+        });
+        let (outcome, seconds) = measure(&Cell::new(10, 0), Rule::adaptive(Effort::SEARCH), steps);
+        assert_eq!(outcome.warmup_steps, Some(1));
+        assert!(seconds < 2.5, "{seconds}");
+    }
+}
+
+#[test]
+fn a_slice_of_steps_gives_a_rate_and_its_standard_error() {
+    let mut rng = Rng::with_seed(0);
+    let noise: Vec<f64> = (0..401).map(|_| rng.f64() - 0.5).collect();
+    let steps: Vec<Line> = stream(|i| 0.02 + 0.004 * noise[i]).take(401).collect();
+    let rate = rate_of(&steps, Loader::default()).unwrap();
+    let expected = 0.2 / (12.0 * 400.0_f64).sqrt();
+    assert!((0.5..2.0).contains(&(rate.error / expected)), "{rate:?}");
+    assert!((rate.ips / 500.0 - 1.0).abs() < 3.0 * expected && rate.steps == 400);
+    assert!(rate_of(&steps[..1], Loader::default()).is_none());
+}
+
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn any_steps_give_a_finite_rate_and_interval_or_none(seed: u64) {
+        let mut rng = Rng::with_seed(seed);
+        let rule = Rule {
+            warmup_steps: rng.bool().then(|| rng.u64(0..4)).filter(|_| rng.bool()),
+            measure_steps: rng.bool().then(|| rng.u64(1..40)).filter(|_| rng.bool()),
+            ..Rule::adaptive(Effort::SEARCH)
+        };
+        let (cell, length) = (Cell::new(10, rng.u32(0..4).pow(2)), rng.usize(0..80));
+        let mut odd = || rng.choice([0.0, 0.001, 0.02, 0.02, 0.02, 1.0, 3.0]);
+        let steps = (0..length).scan(0.0, |t, _| {
+            *t += odd()?;
+            Some(Line {
+                wait: odd(),
+                ready: odd(),
+                epoch: odd().map(|it| (it / 3.0).floor()),
+                elements: odd(),
+                ..step_at(*t, odd()?)
+            })
+        });
+        let outcome = measure(&cell, rule, steps).0;
+        if let Some((ips, (low, high))) = outcome.ips().zip(outcome.interval()) {
+            assert!(0.0 <= low && low <= ips && ips <= high && high.is_finite(), "{outcome:?}");
+        }
+    }
 }

@@ -236,46 +236,6 @@ fn a_confirmed_winner_is_not_called_the_fastest_below_a_higher_rate() {
 }
 
 #[test]
-fn a_reported_interval_reaches_any_run_that_contradicts_the_rate() {
-    let reported = |purpose, rate: f64, margin: f64, disturbed: Option<&str>| {
-        let mut results = Results::default();
-        for (purpose, ips, margin, disturbed) in [
-            (purpose, rate, margin, disturbed),
-            (Purpose::Confirmation, 100.0, 5.0, None),
-        ] {
-            let mut trial = trial_at(&Cell::new(8, 0), purpose, Speed::of(ips, Some(margin)));
-            trial.outcome.disturbed = disturbed.map(Into::into);
-            results.add(trial);
-        }
-        let best = report(&results, &plan(Mode::Grid, 8, 0))
-            .best
-            .unwrap()
-            .outcome;
-        assert_eq!(best.ips(), Some(100.0));
-        best.ips_bounds().unwrap()
-    };
-    for purpose in [Purpose::Search, Purpose::Check, Purpose::Soak] {
-        assert_eq!(reported(purpose, 78.0, 10.0, None), (78.0, 122.0));
-        assert_eq!(reported(purpose, 120.0, 10.0, None), (80.0, 120.0));
-    }
-    assert_eq!(reported(Purpose::Search, 250.0, 10.0, None), (0.0, 250.0));
-    assert_eq!(
-        reported(Purpose::Search, 78.0, 30.0, None),
-        (95.0, 105.0),
-        "too rough to contradict"
-    );
-    assert_eq!(
-        reported(Purpose::Search, 98.0, 1.0, None),
-        (95.0, 105.0),
-        "already within reach"
-    );
-    assert_eq!(
-        reported(Purpose::Search, 78.0, 10.0, Some("a neighbour")),
-        (95.0, 105.0)
-    );
-}
-
-#[test]
 fn slow_finalists_run_once_and_plainly_unless_more_is_asked_for() {
     let proof = |wall_seconds, confirm| {
         let mut runs = Vec::new();

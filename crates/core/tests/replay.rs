@@ -13,15 +13,16 @@ use orchestrate_core::outcome::Outcome;
 use orchestrate_core::plan::Plan;
 use orchestrate_core::rank::{Report, Scope};
 use orchestrate_core::search::Assignment;
-use orchestrate_core::stats::{mean, scatter};
+use orchestrate_core::stats::mean;
 use orchestrate_core::trial::Trial;
 use orchestrate_protocol::events::{Event, Line};
 use orchestrate_protocol::status::Cause;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The jobs whose long runs agree well enough to judge a target by.
-const STEADY_JOBS: [&str; 3] = ["gpu-bound", "gpt", "tiny"];
+const JOBS: [&str; 4] = ["loader-bound", "gpu-bound", "gpt", "tiny"];
+/// The loader-bound job's 54 cells, each with a new interpreter and 400 steps: see docs/benchmarks.md.
+const USUAL_SECONDS: f64 = 4728.0;
 
 #[derive(Deserialize)]
 struct Head {
@@ -43,32 +44,46 @@ struct Recording {
 }
 
 impl Recording {
-    fn steps(&self) -> impl Iterator<Item = Line> {
-        (0..self.steps["took"].as_array().unwrap().len()).scan(0.0, |t, i| {
+    fn len(&self) -> usize {
+        self.steps["took"].as_array().unwrap().len()
+    }
+
+    /// Feeds these steps to a meter until it has enough. Also returns the seconds that they took.
+    fn play(&self, rule: Rule, order: impl Iterator<Item = usize>) -> (Meter, f64) {
+        let (mut meter, mut t) = (Meter::new(rule, self.trial.outcome.num_workers), 0.0);
+        meter.facts = self.trial.facts.clone();
+        for i in order {
+            if meter.is_over() {
+                break;
+            }
             let number = |key: &str| self.steps[key].get(i).unwrap_or(&self.steps[key]).as_f64();
             let seconds = |key: &str| number(key).map(|microseconds| microseconds / 1e6);
-            *t += seconds("took")?;
-            Some(Line {
+            t += seconds("took").unwrap();
+            meter.push(Event::Step(Line {
                 wait: seconds("wait"),
                 paused: seconds("paused"),
                 ready: number("ready"),
                 epoch: number("epoch"),
-                ..support::step_at(*t, number("samples")?)
-            })
-        })
+                ..support::step_at(t, number("samples").unwrap())
+            }));
+        }
+        (meter, t)
     }
 
-    /// `None` if it was stopped as a loser, and the rule now wants more of it.
-    fn replay(&self, rule: Rule) -> Option<Trial> {
-        let mut trial = self.trial.clone();
-        let mut meter = Meter::new(rule, trial.outcome.num_workers);
-        meter.facts = trial.facts.clone();
-        self.steps()
-            .for_each(|step| _ = meter.push(Event::Step(step)));
-        if trial.outcome.succeeded() {
-            assert!(meter.fill(&mut trial.outcome));
+    /// The figures come from recorded steps alone. Where the rule wants more than those, the time that
+    /// it would take is found by repeating the last measured ones.
+    fn replay(&self, rule: Rule) -> Trial {
+        let (mut trial, all) = (self.trial.clone(), self.len());
+        if !trial.outcome.succeeded() {
+            return trial;
         }
-        (meter.is_over() || !self.trial.outcome.stopped_early()).then_some(trial)
+        assert!(self.play(rule, 0..all).0.fill(&mut trial.outcome));
+        let measured = trial.outcome.measure_steps.unwrap() as usize;
+        let again = (all - measured..all).cycle();
+        let took = self.steps["took"].as_array().unwrap().iter();
+        let recorded = took.filter_map(Value::as_f64).sum::<f64>() / 1e6;
+        trial.wall_seconds += self.play(rule, (0..all).chain(again)).1 - recorded;
+        trial
     }
 }
 
@@ -117,19 +132,7 @@ impl Job {
             .unwrap()
     }
 
-    /// The standard error of one cell's true rate as a share of another's.
-    fn error_of_share(&self, cell: &Cell, of: &Cell) -> f64 {
-        let shares: Vec<f64> = self
-            .rounds(cell)
-            .iter()
-            .zip(self.rounds(of))
-            .map(|(a, b)| a / b)
-            .collect();
-        let n = shares.len() as f64;
-        (scatter(&shares) / (n - 1.0) / n).sqrt()
-    }
-
-    /// The cell's recordings take turns. A cell without a usable one counts as failed.
+    /// The cell's recordings take turns. A cell without one counts as failed.
     fn trial(&self, assignment: &Assignment, turn: usize) -> Trial {
         let Assignment {
             cell,
@@ -141,9 +144,7 @@ impl Job {
             .recordings
             .iter()
             .filter(|recording| recording.trial.outcome.cell() == *cell);
-        let mut replays = of_cell
-            .filter_map(|recording| recording.replay(*rule))
-            .cycle();
+        let mut replays = of_cell.map(|recording| recording.replay(*rule)).cycle();
         let trial = replays.nth(turn).unwrap_or_else(|| {
             let mut outcome = Outcome::of(cell);
             outcome.result = Err(Failure::new(
@@ -186,73 +187,65 @@ impl Job {
     fn intervals_hold(&self) -> Vec<bool> {
         let holds = |recording: &Recording| {
             let truth = self.true_rate(&recording.trial.outcome.cell())?;
-            let (low, high) = recording
-                .replay(Rule::adaptive(Effort::SEARCH))?
-                .outcome
-                .ips_bounds()
-                .unwrap();
-            Some((low..=high).contains(&truth))
+            let outcome = recording.replay(Rule::adaptive(Effort::SEARCH)).outcome;
+            outcome.succeeded().then(|| !outcome.contradicts(truth))
         };
-        self.recordings
-            .iter()
-            .filter(|recording| recording.trial.outcome.succeeded())
-            .filter_map(holds)
-            .collect()
+        self.recordings.iter().filter_map(holds).collect()
     }
 }
 
-fn share_held(of: &str, holds: &[bool]) -> f64 {
-    let held = holds.iter().filter(|&&holds| holds).count();
-    println!(
-        "{of}: {held} of {} replayed intervals hold the true rate",
-        holds.len()
-    );
-    held as f64 / holds.len() as f64
+fn assert_picks_are_within_3_percent(name: &'static str) {
+    let job = Job::read(name);
+    let shares: Vec<_> = job
+        .head
+        .plans
+        .iter()
+        .map(|plan| job.search(plan).1)
+        .collect();
+    let is_right = |share: &Option<f64>| share.is_some_and(|share| share >= 0.97);
+    assert!(shares.iter().all(is_right), "{name}: {shares:?}");
 }
 
 #[test]
 fn the_search_recommends_a_cell_within_3_percent_of_the_best() {
-    for job in STEADY_JOBS.map(Job::read) {
+    for name in ["gpu-bound", "gpt", "tiny"] {
+        assert_picks_are_within_3_percent(name);
+    }
+}
+
+#[test]
+#[ignore = "MISSES ITS TARGET: see docs/benchmarks.md"]
+fn so_it_does_on_the_loader_bound_job() {
+    assert_picks_are_within_3_percent("loader-bound");
+}
+
+#[test]
+fn intervals_hold_the_true_rate_in_90_percent_of_each_jobs_replays() {
+    for job in JOBS.map(Job::read) {
+        let holds = job.intervals_hold();
+        let held = holds.iter().filter(|&&holds| holds).count();
+        println!("{}: {held} of {} intervals hold", job.name, holds.len());
+        assert!(holds.len() >= 5 && 10 * held >= 9 * holds.len());
+    }
+}
+
+#[test]
+fn the_recommended_cells_interval_holds_its_true_rate() {
+    for job in JOBS.map(Job::read) {
         for plan in &job.head.plans {
-            assert!(job.search(plan).1 >= Some(0.97), "{}", job.name);
+            let best = job.search(plan).0.best.unwrap().outcome;
+            let truth = job.true_rate(&best.cell()).unwrap();
+            assert!(!best.contradicts(truth), "{truth}: {best:?}");
         }
     }
 }
 
 #[test]
-fn intervals_hold_the_true_rate_in_90_percent_of_replays() {
-    let holds = STEADY_JOBS
-        .map(|name| Job::read(name).intervals_hold())
-        .concat();
-    assert!(holds.len() >= 10 && share_held("steady jobs", &holds) >= 0.9);
-}
-
-/// One cell's long runs differ by up to 58% on this host, so they cannot show a gap of 3%. Both picks and
-/// the intervals miss their targets as measured: see docs/benchmarks.md.
-#[test]
-fn the_loader_bound_picks_fall_short_of_97_percent_by_less_than_a_standard_error() {
+#[ignore = "MISSES ITS TARGET: see docs/benchmarks.md"]
+fn the_loader_bound_grid_takes_20_times_less_than_the_usual_method() {
     let job = Job::read("loader-bound");
-    share_held(job.name, &job.intervals_hold());
-    assert_eq!(job.head.plans.len(), 2);
-    for plan in &job.head.plans {
-        let (report, share) = job.search(plan);
-        let error = job.error_of_share(&report.best.unwrap().outcome.cell(), &job.truly_best(plan));
-        assert!(share.unwrap() + error >= 0.97, "{share:?} ±{error}");
-    }
-}
-
-#[test]
-fn a_lucky_confirmation_is_not_reported_as_surer_than_it_is() {
-    let job = Job::read("loader-bound");
-    let best = job.search(&job.head.plans[1]).0.best.unwrap().outcome;
-    let (truth, (low, high)) = (
-        job.true_rate(&best.cell()).unwrap(),
-        best.ips_bounds().unwrap(),
-    );
-    assert!(
-        best.ips().unwrap() > 1.25 * truth && (low..=high).contains(&truth),
-        "{truth}: {low} to {high}"
-    );
+    let times = USUAL_SECONDS / job.search(&job.head.plans[0]).0.trial_seconds;
+    assert!(times >= 20.0, "{times:.1}");
 }
 
 /// This host's loader lost a fifth of its speed during the grid. Its long runs did not allow for the

@@ -1,6 +1,7 @@
 //! The findings of `grid` and `tune`, in words.
 
 use itertools::Itertools;
+use orchestrate_core::outcome::Caveat;
 use orchestrate_core::rank::{Bottleneck, Finding, Report};
 use orchestrate_core::text::{count, memory};
 
@@ -74,6 +75,26 @@ pub fn message(finding: &Finding, report: &Report) -> Message {
                 ),
             )
         }
+        Finding::Caveat(Caveat::TooShort) => warning(
+            "too_short",
+            "The job ended before it had warmed up and run steps enough, so its trials are too short to trust. Let it train for longer.",
+        ),
+        Finding::Caveat(Caveat::Unsettled) => warning(
+            "unsettled",
+            "The job was still speeding up when its trial ended, so a long run will be faster. Set --warmup-steps to wait for longer.",
+        ),
+        Finding::Caveat(Caveat::SlowWarmUp) => note(
+            "slow_warm_up",
+            "The job speeds up for a long time. The rate is that of its later steps.",
+        ),
+        Finding::Caveat(Caveat::StallsCounted) => note(
+            "stalls",
+            "The job stalls again and again, and the rate counts that time. Look for saving, logging or slow files.",
+        ),
+        Finding::Caveat(Caveat::StallsLeftOut) => note(
+            "stalls",
+            "The job stalled in its first steps, as when it compiles again. The rate leaves that out, so it is too high if such stalls come back.",
+        ),
         Finding::VramUnknown => warning(
             "vram_unknown",
             "The best cell's GPU memory is unknown, so the memory limit could not be checked.",

@@ -32,6 +32,12 @@ fn why_best(why: &WhyBest, report: &Report) -> String {
         fastest += " that keeps within the memory limit";
     }
     let mut words = match &why.fastest {
+        Some(tie) if why.never_waits => {
+            let (cell, rate) = (&tie.cell, figure(tie.ips));
+            format!(
+                "Its steps do not wait for data, so more workers cannot help: the lead of {fastest} ({cell}: {rate} samples/s) is within the machine's changes of speed."
+            )
+        }
         Some(tie) => {
             let (cell, rate, saving) = (&tie.cell, figure(tie.ips), saving(tie));
             format!(

@@ -5,9 +5,13 @@
 
 mod epochs;
 mod growth;
+mod queue;
+mod rate;
 mod rule;
 mod series;
-mod warmup;
+mod shapes;
+mod stalls;
+mod tick;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +25,10 @@ use crate::outcome::{Outcome, Speed, VramSource};
 use crate::stats::{largest, mean};
 use crate::text;
 use crate::trial::EpochTotals;
-use series::Series;
+pub use queue::Loader;
+pub use rate::{HOST_WANDER, Rate, left_of_wander};
+use series::{Reading, Series};
+use tick::Tick;
 use window::Window;
 
 pub use growth::growth_per_minute;
@@ -30,6 +37,14 @@ pub use rule::{Effort, Rule};
 const MAX_RANKS: usize = 1024;
 /// The most diverted files and warnings that one trial keeps.
 const MAX_NOTES: usize = 50;
+
+/// The rate of one rank's steps after their warm-up. The first step only marks the start.
+pub fn rate_of(steps: &[Line], loader: Loader) -> Option<Rate> {
+    let before = steps.iter().take(1).chain(steps);
+    let tick = |(last, step): (&Line, &Line)| Tick::after(last.t.unwrap_or(0.0), last.epoch, step);
+    let ticks: Vec<Tick> = before.zip(steps).map(tick).collect();
+    Window::find(&ticks, loader, 0.0).map(|window| window.rate)
+}
 
 #[derive(Debug)]
 pub struct Meter {
@@ -138,8 +153,8 @@ impl Meter {
         keep(&mut self.memory.alloc_retries, line.alloc_retries);
     }
 
-    fn loader(&self) -> warmup::Loader {
-        warmup::Loader {
+    fn loader(&self) -> Loader {
+        Loader {
             workers: self.facts.num_workers.unwrap_or(self.workers),
             prefetch: self.facts.prefetch.unwrap_or(2),
             epoch_batches: self.facts.epoch_batches,
@@ -216,38 +231,33 @@ impl Meter {
         out.final_loss = mean(self.ranks.values().filter_map(|series| series.last_loss))
             .filter(|loss| loss.is_finite());
 
-        let windows: Option<Vec<Window>> = self
+        let readings: Option<Vec<Reading>> = self
             .ranks
             .values()
-            .map(|series| series.window(&self.rule, self.loader()))
+            .map(|series| series.reading(&self.rule, self.loader()))
             .collect();
-        let Some(windows) = windows.filter(|windows| !windows.is_empty()) else {
+        let Some(readings) = readings.filter(|readings| !readings.is_empty()) else {
             return false;
         };
-        let ips: f64 = windows.iter().map(Window::rate).sum();
+        let rates = || readings.iter().map(|reading| reading.rate);
+        let ips: f64 = rates().map(|rate| rate.ips).sum();
         // Ranks move in step, so their errors add up in full.
-        let margin: Option<f64> = windows.iter().map(Window::margin).sum();
-        let cost = mean(
-            windows
-                .iter()
-                .map(|window| window.seconds / window.steps as f64),
-        );
-        let wait = mean(
-            windows
-                .iter()
-                .filter_map(|window| Some(window.wait? / window.steps as f64)),
-        );
+        let margin: f64 = readings.iter().map(|it| it.margin * it.rate.ips).sum();
+        let cost = mean(rates().map(|rate| rate.seconds / rate.steps as f64));
+        let wait = mean(rates().filter_map(|rate| Some(rate.wait? / rate.steps as f64)));
         (out.warmup_steps, out.measure_steps) =
-            (Some(windows[0].warmup_steps), Some(windows[0].steps));
+            (Some(readings[0].warmup_steps), Some(readings[0].rate.steps));
         out.result = Ok(Speed {
+            ips_error: mean(rates().map(|rate| rate.error)),
             avg_batch_cost: cost,
             avg_reader_cost: wait,
             reader_ratio: wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0)),
-            stopped_early: windows.iter().any(|window| window.stopped_early),
-            ..Speed::of(ips, margin)
+            stopped_early: readings.iter().any(|reading| reading.stopped_early),
+            caveat: readings.iter().filter_map(|reading| reading.caveat).min(),
+            ..Speed::of(ips, Some(margin))
         });
         out.memory.vram_growth_mb_per_min =
-            largest(windows.iter().filter_map(|window| window.vram_growth));
+            largest(readings.iter().filter_map(|reading| reading.vram_growth));
         true
     }
 }

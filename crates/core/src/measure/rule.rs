@@ -2,25 +2,28 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::warmup::{Queue, Shape};
-use super::window::{ONE_CYCLE_ERROR, Window};
+use super::queue::STARVED;
+use super::rate::{FEWEST_ROUNDS, HOST_WANDER};
+use super::window::{Stalled, Window};
 use crate::trial::Task;
 
-/// A cell may stop early when even the top of its interval is below this share of the rate to beat.
-const LOSING: f64 = 0.92;
 /// The least time from which a loser is judged, in seconds.
-const LOSER_SECONDS: f64 = 0.6;
-/// Fewer steps than this may all be slow for a passing reason, such as compiling.
-const FEWEST_STEPS: u64 = 8;
+const LOSER_SECONDS: f64 = 0.5;
+/// Fewer steps than this may all be slow for a passing reason, such as compiling…
+pub(super) const FEWEST_STEPS: u64 = 8;
+/// …though not for this many seconds.
+const LONGEST_COMPILE: f64 = 120.0;
+/// A job that has not settled gets this many times an effort's most seconds, not counting its stalls.
+const PATIENCE: f64 = 6.0;
 
 /// How hard to try.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Effort {
-    /// Stop once half the interval is within this share of the rate…
+    /// Stop once more steps could narrow the interval by no more than this share of the rate…
     pub precision: f64,
     /// …but measure at least this long…
     pub min_seconds: f64,
-    /// …and no longer than this, given enough steps and cycles.
+    /// …and no longer than this, once the job has settled.
     pub max_seconds: f64,
 }
 
@@ -43,6 +46,14 @@ impl Effort {
         min_seconds: 5.0,
         max_seconds: 20.0,
     };
+
+    /// For a job that has shown that its first seconds mislead.
+    pub fn patient(self) -> Self {
+        Self {
+            min_seconds: PATIENCE * self.max_seconds,
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +66,9 @@ pub struct Rule {
     pub to_beat: Option<f64>,
     /// Go on until this many seconds after the first step, whatever is known by then.
     pub soak_seconds: Option<f64>,
+    /// Whether earlier runs show that the job is soon warm. A later speed-up is then the host's.
+    #[serde(default)]
+    pub is_soon_warm: bool,
 }
 
 impl Rule {
@@ -66,6 +80,7 @@ impl Rule {
             effort,
             to_beat: None,
             soak_seconds: None,
+            is_soon_warm: false,
         }
     }
 
@@ -76,77 +91,56 @@ impl Rule {
         }
     }
 
-    /// The final window, or `None` to go on.
-    pub(super) fn decide(&self, mut window: Window, shape: &Shape, elapsed: f64) -> Option<Window> {
-        if let Task::Epochs(_) = self.task {
-            return None;
-        }
-        if let Some(soak) = self.soak_seconds {
-            return (elapsed >= soak).then_some(window);
-        }
-        if let Some(steps) = self.measure_steps {
-            return (window.steps >= steps).then_some(window);
-        }
-        if self.knows_enough(&window, shape) {
-            return Some(window);
-        }
-        (window.error, window.stopped_early) = (Some(self.loses(&window, shape)?), true);
-        Some(window)
+    /// Whether to stop at this window, `elapsed` seconds after the first step.
+    pub(super) fn stop(&self, window: &Window, elapsed: f64, new_shapes: bool) -> Option<Stop> {
+        let enough = match (self.task, self.soak_seconds, self.measure_steps) {
+            (Task::Epochs(_), ..) => false,
+            (_, Some(soak), _) => elapsed >= soak,
+            (.., Some(steps)) => window.rate.steps >= steps,
+            _ if self.knows_enough(window, elapsed, new_shapes) => true,
+            _ => return (!new_shapes && self.loses(window)).then_some(Stop::Lost),
+        };
+        enough.then_some(Stop::Enough)
     }
 
-    fn knows_enough(&self, window: &Window, shape: &Shape) -> bool {
-        let Effort {
-            precision,
-            min_seconds,
-            max_seconds,
-        } = self.effort;
-        let cycles = window.ticks / shape.cycle;
-        // One more long cycle would overshoot by more than it now falls short.
-        let slack = if shape.long_cycle {
-            0.5 * window.seconds / cycles.max(1) as f64
-        } else {
-            0.0
-        };
-        let timed_out = window.seconds + slack >= max_seconds;
-        let enough_cycles = if shape.long_cycle {
-            cycles >= 3 || timed_out
-        } else {
-            cycles >= 4 || timed_out && cycles >= 3
-        };
-        let enough_steps =
-            window.steps >= FEWEST_STEPS || window.steps >= 3 && window.seconds >= 120.0;
-        let settled = match shape.queue {
-            Queue::Steady | Queue::Tight | Queue::Dry => true,
-            Queue::Draining => timed_out,
-            // A loader that is a little too slow takes many times its stock to show.
-            Queue::Unknown => window.ticks >= 10 * shape.stock || timed_out,
-        };
-        let held =
-            shape.start + window.ticks < shape.hold_until && window.seconds < 3.0 * max_seconds;
-        let precise = window.error.is_some_and(|error| error <= precision);
-        enough_cycles
-            && enough_steps
-            && settled
-            && !held
-            && window.seconds + slack >= min_seconds
-            && (precise || timed_out)
+    fn knows_enough(&self, window: &Window, elapsed: f64, new_shapes: bool) -> bool {
+        let (effort, rate) = (self.effort, &window.rate);
+        if rate.steps < FEWEST_STEPS {
+            return rate.steps >= FEWEST_ROUNDS as u64 && rate.seconds >= LONGEST_COMPILE;
+        }
+        if elapsed - window.stall_seconds >= PATIENCE * effort.max_seconds {
+            return window.is_whole || window.stalls == Stalled::Often;
+        }
+        let warms = window.is_changing && window.has_sped_up && !self.is_soon_warm;
+        let settled = !warms && window.stalls != Stalled::Lately && !new_shapes;
+        let precise =
+            rate.sampling_margin() <= effort.precision && !window.may_starve && !window.is_changing;
+        // One more round would overshoot by more than it now falls short.
+        let nearest = rate.seconds * (1.0 + 0.5 / rate.rounds as f64);
+        // It takes many stalls to know how often they come.
+        let timed_out = nearest >= effort.max_seconds && window.stalls != Stalled::Often;
+        window.is_whole && settled && rate.seconds >= effort.min_seconds && (precise || timed_out)
     }
 
-    /// The error to report, if the cell clearly loses.
-    fn loses(&self, window: &Window, shape: &Shape) -> Option<f64> {
-        let waits = window.wait.is_some_and(|wait| wait > 0.3 * window.seconds);
+    /// Whether even the top of the interval is below the rate to beat, which the host may have flattered.
+    fn loses(&self, window: &Window) -> bool {
+        let rate = &window.rate;
         // One pause of the workers empties the queue as a slow loader would, so only time that passed counts.
-        let seconds = window.seconds - window.owed;
-        if seconds < LOSER_SECONDS || !waits && window.steps < FEWEST_STEPS {
-            return None;
-        }
-        // So few cycles say little about their own spread.
-        let error = match window.ticks / shape.cycle {
-            0 => return None,
-            1 => ONE_CYCLE_ERROR,
-            2 => window.error?.clamp(ONE_CYCLE_ERROR / 2.0, ONE_CYCLE_ERROR),
-            _ => window.error?.max(0.1),
-        };
-        (window.samples / seconds * (1.0 + error) < LOSING * self.to_beat?).then_some(error)
+        let passed = rate.seconds - window.owed;
+        let top = rate.ips * rate.seconds / passed * (1.0 + rate.margin().max(HOST_WANDER));
+        // Compiling does not make a step wait for data.
+        let starves = rate.wait.is_some_and(|wait| wait > STARVED * rate.seconds);
+        passed >= LOSER_SECONDS
+            && (rate.steps >= FEWEST_STEPS || starves)
+            && !window.is_changing
+            && matches!(window.stalls, Stalled::Never | Stalled::Early)
+            && self.to_beat.is_some_and(|to_beat| top < to_beat)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    Enough,
+    /// The cell cannot win, so a rough rate will do.
+    Lost,
 }

@@ -3,47 +3,33 @@
 use orchestrate_protocol::events::Line;
 
 use super::epochs::EpochCount;
-use super::rule::Rule;
-use super::warmup::{self, Loader};
-use super::window::Window;
+use super::growth::growth_per_minute;
+use super::queue::Loader;
+use super::rate::Rate;
+use super::rule::{FEWEST_STEPS, Rule, Stop};
+use super::shapes::Shapes;
+use super::tick::{Tick, merged};
+use super::window::{Stalled, Window};
+use crate::outcome::Caveat;
 use crate::trial::Task;
 
 /// Past this many ticks, neighbours are merged.
 const MAX_TICKS: usize = 4096;
 /// One overflow is normal under loss scaling. This many in a row are not.
 const NON_FINITE_RUN: u64 = 5;
-/// Seconds of the trial's clock between two looks at the rule.
+/// The least seconds of the trial's clock between two looks at the rule.
 const LOOK_EVERY: f64 = 0.05;
 
-/// One step, or several that were merged.
+/// What one rank's steps came to.
 #[derive(Clone, Copy, Debug)]
-pub struct Tick {
-    pub seconds: f64,
-    pub samples: f64,
-    pub wait: Option<f64>,
-    pub steps: u64,
-    pub batches: f64,
-    pub ready: Option<f64>,
-    pub vram: Option<f64>,
-    pub starts_epoch: bool,
-}
-
-impl Tick {
-    fn absorb(&mut self, later: &Self) {
-        self.seconds += later.seconds;
-        self.samples += later.samples;
-        self.wait = self.wait.into_iter().chain(later.wait).reduce(|a, b| a + b);
-        self.steps += later.steps;
-        self.batches += later.batches;
-        self.ready = later.ready;
-        self.vram = later.vram.or(self.vram);
-        self.starts_epoch |= later.starts_epoch;
-    }
-
-    /// The time that was not spent waiting for data.
-    pub fn work(&self) -> f64 {
-        self.seconds - self.wait.unwrap_or(0.0)
-    }
+pub struct Reading {
+    pub warmup_steps: u64,
+    pub rate: Rate,
+    /// Half the 95% interval, as a share of the rate.
+    pub margin: f64,
+    pub caveat: Option<Caveat>,
+    pub stopped_early: bool,
+    pub vram_growth: Option<f64>,
 }
 
 #[derive(Debug, Default)]
@@ -52,7 +38,7 @@ pub struct Series {
     /// Each tick holds two to the power of this many steps.
     merges: u32,
     pub steps: u64,
-    /// Steps of a fixed warm-up, which are not kept.
+    /// Steps that are known to be warm-up, and are not kept.
     dropped: u64,
     first_t: f64,
     t: f64,
@@ -62,8 +48,9 @@ pub struct Series {
     non_finite: u64,
     /// The least and the most elements in a sample.
     sample_sizes: Option<(f64, f64)>,
+    shapes: Shapes,
     latest: Option<Window>,
-    decided: Option<Window>,
+    stop: Option<Stop>,
     pub epochs: EpochCount,
 }
 
@@ -75,22 +62,9 @@ impl Series {
         {
             return true;
         }
-        let (t, samples) = (
-            step.t.unwrap_or(0.0).max(self.t),
-            step.samples.unwrap_or(0.0),
-        );
-        let seconds = (t - self.t - step.paused.unwrap_or(0.0)).max(0.0);
+        let tick = Tick::after(self.t, self.epoch, step);
+        let (t, samples) = (step.t.unwrap_or(0.0).max(self.t), tick.samples);
         let moved = t > self.t;
-        let tick = Tick {
-            seconds,
-            samples,
-            wait: step.wait.map(|wait| wait.min(seconds)),
-            steps: 1,
-            batches: step.batches.unwrap_or(1.0).max(1.0),
-            ready: step.ready,
-            vram: step.peak_vram_mb,
-            starts_epoch: self.steps > 0 && step.epoch != self.epoch,
-        };
         if self.steps == 0 {
             self.first_t = t;
         }
@@ -103,14 +77,19 @@ impl Series {
                 self.non_finite + 1
             };
         }
-        if let Some(elements) = step.elements
-            && samples > 0.0
+        if let Some(size) = step
+            .elements
+            .filter(|_| samples > 0.0)
+            .map(|elements| elements / samples)
         {
-            let size = elements / samples;
             let (least, most) = self.sample_sizes.unwrap_or((size, size));
             self.sample_sizes = Some((least.min(size), most.max(size)));
         }
-        if rule.warmup_steps.is_some_and(|warmup| self.steps <= warmup) {
+        let is_warm_up = match rule.warmup_steps {
+            Some(warmup) => self.steps <= warmup,
+            None => rule.measure_steps.is_none() && self.is_planning(step, &tick),
+        };
+        if is_warm_up {
             self.dropped += 1;
             return moved;
         }
@@ -124,23 +103,33 @@ impl Series {
         }
         let short_count = rule.measure_steps.is_some() && self.ticks.len() < 256;
         if t >= self.next_look || short_count || counted.is_some_and(|all| self.steps >= all) {
-            self.next_look = t + LOOK_EVERY.max((t - self.first_t).min(50.0) / 100.0);
+            self.next_look = t + LOOK_EVERY.max(((t - self.first_t) / 25.0).min(0.5));
             self.look(rule, loader);
         }
         moved
     }
 
+    /// Whether the step is the first of its shape, in a job where those are slow.
+    fn is_planning(&mut self, step: &Line, tick: &Tick) -> bool {
+        // A sum over several batches names no shape.
+        let Some(elements) = step.elements.filter(|_| tick.batches == 1.0) else {
+            return false;
+        };
+        let was_known = self.shapes.are_planned;
+        let is_new = self.shapes.see(elements, tick.work());
+        if self.shapes.are_planned && !was_known {
+            self.dropped += merged(&self.ticks).map_or(0, |all| all.steps);
+            (self.ticks, self.latest) = (Vec::new(), None);
+        }
+        is_new && self.shapes.are_planned
+    }
+
     fn keep(&mut self, tick: Tick) {
         match self.ticks.last_mut() {
-            Some(last) if last.steps < 1 << self.merges => last.absorb(&tick),
+            Some(last) if last.steps < 1 << self.merges => *last = last.then(tick),
             _ => {
                 if self.ticks.len() == MAX_TICKS {
-                    let merge = |pair: &[Tick]| {
-                        let mut merged = pair[0];
-                        merged.absorb(&pair[1]);
-                        merged
-                    };
-                    self.ticks = self.ticks.chunks_exact(2).map(merge).collect();
+                    self.ticks = self.ticks.chunks(2).filter_map(merged).collect();
                     self.merges += 1;
                 }
                 self.ticks.push(tick);
@@ -149,13 +138,31 @@ impl Series {
     }
 
     fn look(&mut self, rule: &Rule, loader: Loader) {
-        let shape = warmup::find(&self.ticks, loader, rule, self.epoch.is_some());
-        self.latest = Window::of(&self.ticks, &shape, rule, self.dropped);
-        if self.non_finite == 0 {
-            self.decided = self
-                .latest
-                .and_then(|window| rule.decide(window, &shape, self.t - self.first_t));
+        self.latest = self.window(rule, loader);
+        if let Some(window) = self.latest.as_ref().filter(|_| self.non_finite == 0) {
+            self.stop = rule.stop(window, self.t - self.first_t, self.shapes.are_untested());
         }
+    }
+
+    /// What the rule fixes is kept to, and the rest is found.
+    fn window(&self, rule: &Rule, loader: Loader) -> Option<Window> {
+        let (ticks, all) = (&self.ticks[..], self.ticks.len());
+        let loader = Loader {
+            // Only a job that labels its epochs is known to start its workers anew with each.
+            epoch_batches: self.epoch.and(loader.epoch_batches),
+            ..loader
+        };
+        let found = || Window::find(ticks, loader, rule.effort.max_seconds);
+        let range = match (rule.warmup_steps, rule.measure_steps) {
+            (None, None) => return found(),
+            (None, Some(steps)) => {
+                let start = found()?.ticks.start;
+                start..all.min(start.saturating_add(steps as usize))
+            }
+            (Some(_), None) if all >= loader.round(ticks) => 0..all - all % loader.round(ticks),
+            (Some(_), _) => 0..all,
+        };
+        Window::exactly(ticks, range, loader)
     }
 
     pub fn diverged(&self) -> bool {
@@ -163,7 +170,7 @@ impl Series {
     }
 
     pub fn is_over(&self) -> bool {
-        self.decided.is_some() || self.diverged() || self.epochs.is_done
+        self.stop.is_some() || self.diverged() || self.epochs.is_done
     }
 
     pub fn is_measuring(&self) -> bool {
@@ -180,18 +187,55 @@ impl Series {
     }
 
     pub fn live_rate(&self) -> Option<f64> {
-        let so_far = || Window::over(self.ticks.get(1..)?, 1, 0);
-        self.latest.or_else(so_far).map(|window| window.rate())
+        let so_far = || merged(self.ticks.get(1..)?).map(|all| all.samples / all.seconds);
+        let rate = self.latest.as_ref().map(|window| window.rate.ips);
+        rate.or_else(so_far).filter(|rate| rate.is_finite())
     }
 
-    /// The measured stretch. A trial that ended before the rule did gives what it has.
-    pub fn window(&self, rule: &Rule, loader: Loader) -> Option<Window> {
-        self.decided.or_else(|| {
-            let mut shape = warmup::find(&self.ticks, loader, rule, self.epoch.is_some());
-            if rule.warmup_steps.is_none() {
-                shape.make_do(self.ticks.len());
-            }
-            Window::of(&self.ticks, &shape, rule, self.dropped)
+    /// A trial that ended before the rule did gives what it has.
+    pub fn reading(&self, rule: &Rule, loader: Loader) -> Option<Reading> {
+        // A trial that is not there for its rate does not fail for the lack of a sound one.
+        let stocked = if rule.task == Task::Rate {
+            loader
+        } else {
+            Loader::default()
+        };
+        let window = self
+            .window(rule, loader)
+            .or_else(|| Window::last_resort(&self.ticks, stocked))?;
+        let (warmup, measured) = (..window.ticks.start, window.ticks.clone());
+        let mut clock = 0.0;
+        let vram = self.ticks[measured].iter().filter_map(|tick| {
+            clock += tick.seconds;
+            Some((clock, tick.vram?))
+        });
+        Some(Reading {
+            warmup_steps: self.dropped + merged(&self.ticks[warmup]).map_or(0, |all| all.steps),
+            rate: window.rate,
+            margin: window.rate.margin().hypot(window.trend),
+            caveat: self.caveat(&window, rule),
+            stopped_early: self.stop == Some(Stop::Lost),
+            vram_growth: growth_per_minute(&vram.collect::<Vec<_>>()),
         })
+    }
+
+    fn caveat(&self, window: &Window, rule: &Rule) -> Option<Caveat> {
+        let is_short = !window.is_whole || window.rate.steps < FEWEST_STEPS;
+        let warms_slowly = window.has_sped_up
+            && !rule.is_soon_warm
+            && window.settling_seconds > rule.effort.max_seconds;
+        if self.stop.is_none() && is_short && window.stalls != Stalled::Often {
+            Some(Caveat::TooShort)
+        } else if warms_slowly && window.is_changing {
+            Some(Caveat::Unsettled)
+        } else if warms_slowly {
+            Some(Caveat::SlowWarmUp)
+        } else {
+            match window.stalls {
+                Stalled::Never => None,
+                Stalled::Often => Some(Caveat::StallsCounted),
+                Stalled::Lately | Stalled::Early => Some(Caveat::StallsLeftOut),
+            }
+        }
     }
 }

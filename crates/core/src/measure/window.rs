@@ -1,202 +1,209 @@
-//! The measured stretch of one rank: its rate, and how well that is known.
+//! The measured stretch of one rank's steps: whole rounds, after the warm-up.
 
-use super::growth::growth_per_minute;
-use super::rule::Rule;
-use super::series::Tick;
-use super::warmup::{Queue, Shape};
-use crate::stats::{mean, scatter, t95};
+use std::ops::Range;
 
-/// Steps are correlated, so the spread is taken between this many long blocks of them.
-const BLOCKS: usize = 8;
-/// Slow drift hardly shows within a short trial. It is allowed for as this share of the blocks' spread.
-const DRIFT: f64 = 0.6;
-/// What differs between two processes does not show at all. It is taken to be as large as the
-/// spread between steps, within these shares of the rate.
-const UNSEEN: (f64, f64) = (0.01, 0.025);
-/// A queue with nothing to spare hides its loader's noise, and the steps look steadier than they will be.
-const HIDDEN_BY_QUEUE: f64 = 0.04;
-/// One restart of the workers, or one regular stall, may differ from the next by this share.
-const STALL_ERROR: f64 = 0.25;
-/// How far off real jobs are after a single cycle of their workers.
-pub const ONE_CYCLE_ERROR: f64 = 0.4;
+use super::queue::{Loader, Supply, share_from_stock};
+use super::rate::{BLOCKS, FEWEST_ROUNDS, HOST_WANDER, Rate, wander};
+use super::stalls::Stalls;
+use super::tick::{Tick, merged, seconds};
+use crate::stats::mean;
 
-#[derive(Clone, Copy, Debug)]
+/// A smaller change of speed within a trial is not worth waiting out.
+const LEAST_TREND: f64 = 0.03;
+
+#[derive(Clone, Debug)]
 pub struct Window {
-    pub warmup_steps: u64,
-    pub steps: u64,
-    pub ticks: usize,
-    pub seconds: f64,
-    /// The part of `seconds` that has not passed, but is owed for batches from the queue's stock.
+    pub ticks: Range<usize>,
+    pub rate: Rate,
+    /// The part of the rate's seconds that has not passed, but is owed for batches from the stock.
     pub owed: f64,
-    pub samples: f64,
-    pub wait: Option<f64>,
-    /// The part of the error that more steps would reduce, as a share of the rate.
-    pub error: Option<f64>,
-    unseen: f64,
-    pub vram_growth: Option<f64>,
-    pub stopped_early: bool,
+    /// Whether it has rounds enough to rest on.
+    pub is_whole: bool,
+    /// Whether the queue may yet run dry.
+    pub may_starve: bool,
+    pub stalls: Stalled,
+    /// The time in stalls, measured or not.
+    pub stall_seconds: f64,
+    /// The time that was left out because the speed was still changing.
+    pub settling_seconds: f64,
+    /// The share by which its two halves differ. The speed may yet move as far again.
+    pub trend: f64,
+    /// Whether that is more than chance.
+    pub is_changing: bool,
+    /// Whether the job has sped up since its first steps by more than the host's wander explains.
+    pub has_sped_up: bool,
+}
+
+/// What became of the stalls that followed usual steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stalled {
+    Never,
+    /// They are left out, but it is too soon to say that they have stopped.
+    Lately,
+    /// They are left out.
+    Early,
+    /// They are part of the rate.
+    Often,
 }
 
 impl Window {
-    /// The whole cycles after the warm-up, or exactly the steps that the rule fixes.
-    pub fn of(ticks: &[Tick], shape: &Shape, rule: &Rule, dropped: u64) -> Option<Self> {
-        let (warmup, after) = ticks.split_at_checked(shape.start)?;
-        let length = match rule.measure_steps {
-            Some(steps) => after.len().min(steps as usize),
-            None if rule.warmup_steps.is_some() && after.len() < shape.cycle => after.len(),
-            None => after.len() - after.len() % shape.cycle,
+    /// Finds the warm-up. An epoch is a round if one has ended, or will within `reach` seconds:
+    /// workers start anew with each.
+    pub fn find(ticks: &[Tick], loader: Loader, reach: f64) -> Option<Self> {
+        let stalls = Stalls::find(ticks, loader.round(ticks));
+        let quiet = ticks.get(stalls.end()..)?;
+        let queue = loader.queue(quiet);
+        let every = |start: usize, round: usize| (start..=ticks.len()).step_by(round).collect();
+        let epoch = epoch(ticks, quiet, loader, reach);
+        let (stalled, edges): (_, Vec<usize>) = if stalls.recur(ticks) {
+            (Stalled::Often, stalls.edges(ticks))
+        } else {
+            let stalled = match stalls.ends[..] {
+                [] => Stalled::Never,
+                _ if stalls.may_return(ticks) => Stalled::Lately,
+                _ => Stalled::Early,
+            };
+            let by_workers = || every(stalls.end() + queue.flattered, queue.round);
+            let by_epochs = |epoch| every(stalls.end(), epoch);
+            (stalled, epoch.map_or_else(by_workers, by_epochs))
         };
-        let warmup_steps = dropped + warmup.iter().map(|tick| tick.steps).sum::<u64>();
-        let mut window = Self::over(&after[..length], shape.cycle, warmup_steps)?;
-        if shape.long_cycle && length < 4 * shape.cycle {
-            let within = error_within_cycles(&after[..length], shape);
-            window.error = window.error.into_iter().chain(within).reduce(f64::min);
-        }
-        if matches!(shape.queue, Queue::Tight | Queue::Draining) {
-            window.unseen = HIDDEN_BY_QUEUE;
-        }
-        if shape.queue != Queue::Steady && rule.measure_steps.is_none() {
-            window.allow_for_queue(&after[..length], shape.cycle);
+        let rounds = rounds(ticks, &edges);
+        let (start, end) = (*edges.first()?, *edges.last()?);
+        let wander = match queue.supply {
+            // However steady the steps look, the host sets their pace or soon may.
+            Supply::Short if epoch.is_none() => HOST_WANDER,
+            _ => wander(&ticks[start..end], queue.round, |t| stalls.is_usual(t)),
+        };
+        let settling = settling(&rounds, wander);
+        let has_sped_up = speed_up(&rounds)? > 1.0 + 2.0 * HOST_WANDER;
+        let (opening, rounds) = rounds.split_at(settling);
+        let rate = Rate::of(rounds, wander)?;
+        let halves = Change::at(rounds, rounds.len() / 2);
+        let mut window = Self {
+            is_whole: rounds.len() >= FEWEST_ROUNDS || epoch.is_some() && stalled != Stalled::Often,
+            stalls: stalled,
+            stall_seconds: stalls.seconds,
+            has_sped_up,
+            settling_seconds: seconds(opening),
+            trend: halves.as_ref().map_or(0.0, |change| change.size),
+            is_changing: halves.is_some_and(|change| change.size > change.noise),
+            ..Self::new(edges[settling]..end, rate)
+        };
+        // An epoch's end or a stall refills the queue, so their rounds owe nothing.
+        if epoch.is_none() && stalled != Stalled::Often && queue.supply != Supply::Ample {
+            let share = share_from_stock(&ticks[window.ticks.clone()], queue.round);
+            window.owe(share.unwrap_or(0.0));
+            // A loader that is too slow by the host's wander loses its stock only so fast.
+            let unproven = (quiet.len() as f64) < queue.stock as f64 / HOST_WANDER;
+            window.may_starve = share.is_some() || queue.supply == Supply::Unknown && unproven;
         }
         Some(window)
     }
 
-    /// Batches that came out of the queue's stock will not be there in a long run, so the time that
-    /// the loader would have needed for them is added as waiting.
-    fn allow_for_queue(&mut self, ticks: &[Tick], cycle: usize) {
-        let Some(share) = share_from_stock(ticks, cycle) else {
-            return;
-        };
-        self.owed = self.seconds * share / (1.0 - share);
-        (self.seconds, self.wait) = (
-            self.seconds + self.owed,
-            Some(self.wait.unwrap_or(0.0) + self.owed),
-        );
-        // A burst that slips from one cycle into the next makes the two differ, and the total hardly.
-        let cycles = ticks.len() / cycle;
-        if cycle >= 4 && (3..BLOCKS).contains(&cycles) {
-            self.error = self
-                .error
-                .map(|error| error.min(ONE_CYCLE_ERROR / cycles as f64));
-        }
-    }
-
-    pub fn over(ticks: &[Tick], cycle: usize, warmup_steps: u64) -> Option<Self> {
-        let (seconds, samples) = totals(ticks);
-        let mut clock = 0.0;
-        let vram = ticks.iter().filter_map(|tick| {
-            clock += tick.seconds;
-            Some((clock, tick.vram?))
-        });
-        (seconds > 0.0 && samples > 0.0 && (samples / seconds).is_finite()).then(|| Self {
-            warmup_steps,
-            steps: ticks.iter().map(|tick| tick.steps).sum(),
-            ticks: ticks.len(),
-            seconds,
-            owed: 0.0,
-            samples,
-            wait: ticks
-                .iter()
-                .filter_map(|tick| tick.wait)
-                .reduce(|a, b| a + b),
-            error: error(ticks, if ticks.len() >= 2 * cycle { cycle } else { 1 }),
-            unseen: unseen(ticks),
-            vram_growth: growth_per_minute(&vram.collect::<Vec<_>>()),
-            stopped_early: false,
+    /// Exactly these ticks, whatever happened in them.
+    pub fn exactly(ticks: &[Tick], range: Range<usize>, loader: Loader) -> Option<Self> {
+        let ticks = ticks.get(range.clone())?;
+        let round = loader.round(ticks).min(ticks.len() / FEWEST_ROUNDS).max(1);
+        let whole = ticks.len() / round;
+        let edges: Vec<usize> = (0..whole).map(|n| n * round).chain([ticks.len()]).collect();
+        let rate = Rate::of(&rounds(ticks, &edges), wander(ticks, round, |_| true))?;
+        Some(Self {
+            is_whole: ticks.len() >= FEWEST_ROUNDS * loader.round(ticks),
+            ..Self::new(range, rate)
         })
     }
 
-    /// Half the 95% interval, in samples a second.
-    pub fn margin(&self) -> Option<f64> {
-        Some(self.rate() * self.error?.hypot(self.unseen))
+    /// For a trial that ended within its warm-up: its last third, unless that is known to have come
+    /// from the queue's stock.
+    pub fn last_resort(ticks: &[Tick], loader: Loader) -> Option<Self> {
+        let later = ticks.get(1..)?;
+        let queue = loader.queue(later);
+        if queue.supply == Supply::Short && later.len() <= queue.flattered {
+            return None;
+        }
+        let window = Self::exactly(ticks, (2 * ticks.len() / 3).max(1)..ticks.len(), loader)?;
+        Some(Self {
+            is_whole: false,
+            ..window
+        })
     }
 
-    pub fn rate(&self) -> f64 {
-        self.samples / self.seconds
+    fn new(ticks: Range<usize>, rate: Rate) -> Self {
+        Self {
+            ticks,
+            rate,
+            owed: 0.0,
+            is_whole: true,
+            may_starve: false,
+            stalls: Stalled::Never,
+            stall_seconds: 0.0,
+            settling_seconds: 0.0,
+            trend: 0.0,
+            is_changing: false,
+            has_sped_up: false,
+        }
+    }
+
+    /// Adds, as waiting, the time that the loader would have needed for this share of the batches.
+    fn owe(&mut self, share: f64) {
+        self.owed = self.rate.seconds * share / (1.0 - share);
+        self.rate.ips *= 1.0 - share;
+        self.rate.seconds += self.owed;
+        self.rate.wait = self.rate.wait.map(|wait| wait + self.owed);
     }
 }
 
-fn totals(ticks: &[Tick]) -> (f64, f64) {
-    ticks.iter().fold((0.0, 0.0), |(seconds, samples), tick| {
-        (seconds + tick.seconds, samples + tick.samples)
-    })
+/// The ticks in an epoch, if epochs are short enough to be rounds.
+fn epoch(ticks: &[Tick], quiet: &[Tick], loader: Loader, reach: f64) -> Option<usize> {
+    let foreseen = || {
+        let epoch = Loader::ticks_for(loader.epoch_batches? as f64, ticks);
+        (epoch as f64 * mean(quiet.iter().map(|tick| tick.seconds))? <= reach).then_some(epoch)
+    };
+    let seen = ticks.iter().position(|tick| tick.starts_epoch);
+    seen.or_else(foreseen)
+        .filter(|&epoch| epoch > 0 && loader.workers > 0)
 }
 
-/// The share of the batches by which the queue's level fell, between its means over the first and the
-/// last cycles. `None` where the levels are unknown, or an epoch's end has emptied the queue.
-fn share_from_stock(ticks: &[Tick], cycle: usize) -> Option<f64> {
-    let span = cycle * (ticks.len() / cycle / 4).max(1);
-    if ticks.len() < 2 * span || ticks.iter().any(|tick| tick.starts_epoch) {
-        return None;
-    }
-    let level = |ticks: &[Tick]| mean(ticks.iter().filter_map(|tick| tick.ready));
-    let fall = level(&ticks[..span])? - level(&ticks[ticks.len() - span..])?;
-    let batches: f64 = ticks[span..].iter().map(|tick| tick.batches).sum();
-    Some(if fall < 1.0 {
-        0.0
-    } else {
-        (fall / batches).min(0.75)
-    })
+fn rounds(ticks: &[Tick], edges: &[usize]) -> Vec<Tick> {
+    let between = |pair: &[usize]| merged(&ticks[pair[0]..pair[1]]);
+    edges.windows(2).filter_map(between).collect()
 }
 
-/// See [`UNSEEN`]. Steps that are all exactly alike were computed, not timed, and hide nothing.
-fn unseen(ticks: &[Tick]) -> f64 {
-    let paces: Vec<f64> = ticks
-        .iter()
-        .map(|tick| tick.seconds / tick.steps as f64)
-        .collect();
-    let spread = (scatter(&paces) * paces.len() as f64).sqrt() / paces.iter().sum::<f64>();
-    if spread < 1e-9 {
-        0.0
-    } else {
-        spread.clamp(UNSEEN.0, UNSEEN.1)
-    }
+/// How many times faster the last block of rounds ran than the first.
+fn speed_up(rounds: &[Tick]) -> Option<f64> {
+    let block = rounds.len().div_ceil(BLOCKS);
+    let speed = |rounds: &[Tick]| merged(rounds).map(|all| all.samples / all.seconds);
+    Some(speed(&rounds[rounds.len() - block..])? / speed(&rounds[..block])?)
 }
 
-/// Up to three long cycles are too few to compare, so their steps are compared instead. The stall
-/// in each would pass for noise, and is allowed for apart.
-fn error_within_cycles(ticks: &[Tick], shape: &Shape) -> Option<f64> {
-    let mut rest = Vec::with_capacity(ticks.len());
-    for cycle in ticks.chunks(shape.cycle) {
-        let stall =
-            (0..cycle.len()).max_by(|&a, &b| cycle[a].seconds.total_cmp(&cycle[b].seconds))?;
-        rest.extend(cycle[..stall].iter().chain(&cycle[stall + 1..]));
-    }
-    let share = totals(&rest).0 / totals(ticks).0;
-    let of_rest = error(
-        &rest,
-        if rest.len() >= 4 * shape.round {
-            shape.round
-        } else {
-            1
-        },
-    )?;
-    let stalls = (ticks.len() - rest.len()) as f64;
-    Some((share * of_rest).hypot((1.0 - share) * STALL_ERROR / stalls.sqrt()))
+/// How many rounds to leave out: of the openings, up to half, whose speed differs from the rest's by
+/// more than the host's does, the one that leaves the rest steadiest.
+fn settling(rounds: &[Tick], wander: f64) -> usize {
+    (1..=BLOCKS / 2)
+        .map(|blocks| blocks * rounds.len() / BLOCKS)
+        .filter_map(|cut| Some((cut, Change::at(rounds, cut)?)))
+        .filter(|(_, change)| change.size > change.noise.hypot(2.0 * wander))
+        .min_by(|a, b| a.1.error_after.total_cmp(&b.1.error_after))
+        .map_or(0, |(cut, _)| cut)
 }
 
-/// The method of batch means, on blocks of whole cycles.
-fn error(ticks: &[Tick], cycle: usize) -> Option<f64> {
-    let cycles = ticks.len() / cycle;
-    let blocks = cycles.min(BLOCKS);
-    if blocks < 2 {
-        return None;
+/// How the speed before a round differs from the speed after it. All are shares of the rate.
+struct Change {
+    size: f64,
+    /// What chance explains.
+    noise: f64,
+    error_after: f64,
+}
+
+impl Change {
+    fn at(rounds: &[Tick], cut: usize) -> Option<Self> {
+        let before = merged(&rounds[..cut])?;
+        let after = Rate::of(&rounds[cut..], 0.0).filter(|after| after.rounds >= FEWEST_ROUNDS)?;
+        let noise = after.sampling_margin() * (rounds.len() as f64 / cut as f64).sqrt();
+        Some(Self {
+            size: (before.samples / before.seconds / after.ips).ln().abs(),
+            noise: noise.max(LEAST_TREND),
+            error_after: after.error,
+        })
     }
-    let (seconds, samples) = totals(&ticks[..cycles * cycle]);
-    let edge = |block: usize| cycle * (block * cycles / blocks);
-    // How much longer each block took than its samples should have, as a share of a mean block.
-    let misses: Vec<f64> = (0..blocks)
-        .map(|block| totals(&ticks[edge(block)..edge(block + 1)]))
-        .map(|(took, of)| (took / seconds - of / samples) * blocks as f64)
-        .collect();
-    let squares: f64 = misses.iter().map(|miss| miss * miss).sum();
-    if squares < 1e-18 {
-        return Some(0.0);
-    }
-    let likeness =
-        (misses.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / squares).clamp(-0.3, 0.6);
-    let variance = squares / (blocks - 1) as f64;
-    let of_mean =
-        t95(blocks - 1).powi(2) * variance / blocks as f64 * (1.0 + likeness) / (1.0 - likeness);
-    Some((of_mean + DRIFT * DRIFT * variance).sqrt().min(1.0))
 }

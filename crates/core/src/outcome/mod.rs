@@ -44,11 +44,32 @@ pub struct Speed {
     pub ips: Option<f64>,
     pub ips_low: Option<f64>,
     pub ips_high: Option<f64>,
+    /// The standard error from the steps alone, as a share of the rate. The interval adds the host's wander.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ips_error: Option<f64>,
     pub avg_reader_cost: Option<f64>,
     pub avg_batch_cost: Option<f64>,
     pub reader_ratio: Option<f64>,
     pub samples_per_joule: Option<f64>,
     pub stopped_early: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<Caveat>,
+}
+
+/// What a rate's interval cannot say. The gravest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Caveat {
+    /// The job ended by itself before it had run steps enough.
+    TooShort,
+    /// It was still speeding up when the trial ended.
+    Unsettled,
+    /// It sped up for longer than a trial usually lasts.
+    SlowWarmUp,
+    /// Stalls kept coming back, and are part of the rate.
+    StallsCounted,
+    /// Stalls that followed usual steps did not come back.
+    StallsLeftOut,
 }
 
 /// For a failure, these are the peaks before it.
@@ -212,6 +233,10 @@ impl Outcome {
 
     pub fn stopped_early(&self) -> bool {
         self.speed().is_some_and(|speed| speed.stopped_early)
+    }
+
+    pub fn caveat(&self) -> Option<Caveat> {
+        self.speed()?.caveat
     }
 
     /// The ends of the rate's 95% interval.

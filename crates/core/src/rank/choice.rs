@@ -4,6 +4,7 @@ use orchestrate_protocol::status::Cause;
 
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
+use crate::stats::largest;
 use crate::trial::Purpose;
 
 #[derive(Clone, Debug)]
@@ -83,8 +84,42 @@ impl<'a> Choice<'a> {
                     .is_some_and(|ips| ips >= choice.threshold)
         });
         choice.tied.extend(also);
+        // More workers cannot speed up steps that never wait, so a gap that the other finalists' own runs
+        // span is the host's.
+        let fed = confirmed().filter(|it| needs(it).0 >= needs(choice.best).0);
+        let wander = largest(fed.filter_map(|it| it.spread())).unwrap_or(0.0);
+        let least = choice.threshold / (1.0 + 2.0 * wander);
+        let holds_up = |it: &&CellResult| {
+            it.is_confirmed() && it.outcome.ips().is_some_and(|ips| ips >= least)
+        };
+        if let Some(lean) = leanest_fed(cells, choice.best, tolerance).filter(holds_up) {
+            choice.tied.push(lean);
+            choice.best = lean;
+        }
         Some(choice)
     }
+}
+
+/// Of the cells that differ from this one only in having fewer workers, the one with the fewest whose
+/// steps hardly wait for data.
+pub fn leanest_fed<'a>(
+    cells: &[&'a CellResult],
+    than: &CellResult,
+    tolerance: f64,
+) -> Option<&'a CellResult> {
+    let is_fed = |it: &&CellResult| {
+        (it.cell.batch_size, &it.cell.axes) == (than.cell.batch_size, &than.cell.axes)
+            && it.outcome.num_workers < than.outcome.num_workers
+            && it
+                .outcome
+                .reader_ratio()
+                .is_some_and(|waits| waits < tolerance / 2.0)
+    };
+    cells
+        .iter()
+        .copied()
+        .filter(is_fed)
+        .min_by_key(|it| needs(it))
 }
 
 /// What breaks a tie: the workers that the job really ran with, and then its batch.

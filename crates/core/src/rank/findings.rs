@@ -7,7 +7,7 @@ use orchestrate_protocol::status::Cause;
 use super::drift::drift;
 use super::{Report, Row};
 use crate::cell::Cell;
-use crate::outcome::{Outcome, VramSource};
+use crate::outcome::{Caveat, Outcome, VramSource};
 use crate::results::Results;
 use crate::trial::{Purpose, warnings_of};
 
@@ -39,6 +39,8 @@ pub enum Finding {
     Noisy {
         margin: f64,
     },
+    /// Of the best cell's rate.
+    Caveat(Caveat),
     VramUnknown,
     VramDeviceWide,
     /// In MiB a minute.
@@ -77,6 +79,7 @@ pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
         found.extend([
             edge(report, best),
             noise(report, best),
+            best.outcome.caveat().map(Finding::Caveat),
             unknown_memory(report, best),
             vram_rising.or(memory.ram_growth_mb_per_min.map(Finding::RamRising)),
             memory

@@ -20,7 +20,7 @@ use crate::plan::Plan;
 use crate::results::{CellResult, Results};
 use crate::trial::Purpose;
 
-pub use choice::{Choice, all_ran_the_same, eligible};
+pub use choice::{Choice, all_ran_the_same, eligible, leanest_fed};
 pub use findings::Finding;
 pub use gain::{Gain, baseline_cell};
 pub use rationale::{Rationale, Tie, WhyBest};
@@ -100,12 +100,13 @@ impl Report {
             .flat_map(|choice| &choice.tied)
             .map(|s| &s.cell)
             .collect();
+        let wander = results.wander();
         let row = |result: &CellResult| Row {
             tied: tied.contains(&result.cell),
-            confirmed: result.is_confirmed() && result.outcome.succeeded(),
+            confirmed: result.is_proven(),
             soaked: result.count(Purpose::Soak) > 0,
             trial_ids: result.trials.iter().map(|trial| trial.id.clone()).collect(),
-            ..Row::of(result.reported(), plan)
+            ..Row::of(result.reported(wander), plan)
         };
 
         let mut rows: Vec<Row> = cells.iter().map(|result| row(result)).collect();

@@ -28,6 +28,8 @@ pub struct WhyBest {
     /// Whether a still faster cell may only have been lucky.
     pub faster_unconfirmed: bool,
     pub fastest_is_confirmed: bool,
+    /// Whether it ties only because its steps never wait for data, and the host's speed explains the gap.
+    pub never_waits: bool,
     pub confirmations: usize,
 }
 
@@ -70,8 +72,9 @@ fn why_best(choice: &Choice, cells: &[&CellResult], plan: &Plan) -> WhyBest {
             .iter()
             .any(|it| is_faster(it) && !plan.within_limits(&it.outcome)),
         faster_unconfirmed: choice.tied.iter().any(is_faster),
-        fastest_is_confirmed: fastest.is_confirmed(),
-        confirmations: if best.is_confirmed() {
+        fastest_is_confirmed: fastest.is_proven(),
+        never_waits: rate(best) < choice.threshold,
+        confirmations: if best.is_proven() {
             best.count(Purpose::Confirmation)
         } else {
             0

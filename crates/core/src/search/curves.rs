@@ -25,7 +25,9 @@ pub fn doubt(result: &CellResult) -> f64 {
     if result.outcome.stopped_early() {
         return 0.0;
     }
-    result.outcome.ips_width().unwrap_or(0.0)
+    let error = result.outcome.speed().and_then(|speed| speed.ips_error);
+    let width = error.map(|error| 4.0 * error);
+    width.or(result.outcome.ips_width()).unwrap_or(0.0)
 }
 
 /// The seconds that one worker takes for a batch. They show only in a cell that starves.

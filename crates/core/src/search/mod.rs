@@ -15,9 +15,11 @@ use tracing::debug;
 
 use crate::cell::Cell;
 use crate::measure::{Effort, Rule};
+use crate::outcome::Caveat;
 use crate::plan::Plan;
 use crate::rank::{Choice, baseline_cell, eligible};
 use crate::results::{CellResult, Results};
+use crate::stats::mean;
 use crate::trial::Purpose;
 
 pub use forks::forks_disagree;
@@ -119,12 +121,19 @@ impl<'a> View<'a> {
             measure_steps,
             ..
         } = *self.plan;
+        let effort = if self.starts_mislead() {
+            effort.patient()
+        } else {
+            effort
+        };
         Assignment::new(
             cell,
             purpose,
             Rule {
                 warmup_steps,
                 measure_steps,
+                is_soon_warm: purpose == Purpose::Confirmation
+                    && self.warms_slowly() == Some(false),
                 ..Rule::adaptive(effort)
             },
         )
@@ -144,10 +153,28 @@ impl<'a> View<'a> {
         // The gain is reckoned from the baseline's rate, so stopping it early would mean running it again.
         let may_stop = baseline_cell(self.results, self.plan).as_ref() != Some(&cell);
         let mut assignment = self.assign(cell, purpose, effort);
-        if may_stop {
+        if may_stop && !self.starts_mislead() {
             assignment.rule.to_beat = self.leaders.as_ref().map(|leaders| leaders.threshold);
         }
         assignment
+    }
+
+    /// The share of the full runs so far that had one of these caveats.
+    fn share_with(&self, caveats: &[Caveat]) -> Option<f64> {
+        let outcomes = self.results.trials().map(|trial| &trial.outcome);
+        let runs = outcomes.filter(|run| run.succeeded() && !run.stopped_early());
+        mean(runs.map(|run| run.caveat().is_some_and(|it| caveats.contains(&it)).into()))
+    }
+
+    /// Every run of a job shows its warm-up. What only some show is the host's doing.
+    fn warms_slowly(&self) -> Option<bool> {
+        Some(self.share_with(&[Caveat::Unsettled, Caveat::SlowWarmUp])? > 0.5)
+    }
+
+    /// Whether a trial's first seconds say little. Short trials miss most stalls, so a few that did not are enough.
+    fn starts_mislead(&self) -> bool {
+        let stalls = self.share_with(&[Caveat::StallsCounted]);
+        stalls.is_some_and(|share| share >= 0.25) || self.warms_slowly() == Some(true)
     }
 
     /// A cell whose only trial was disturbed. One more try is all it gets, in case the neighbour stays.

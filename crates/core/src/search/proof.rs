@@ -3,25 +3,21 @@
 
 use tracing::debug;
 
-use super::curves::doubt;
 use super::{Assignment, View};
 use crate::cell::Cell;
-use crate::measure::{Effort, Rule};
+use crate::measure::{Effort, HOST_WANDER, Rule};
 use crate::plan::Plan;
-use crate::rank::{Choice, all_ran_the_same, baseline_cell};
+use crate::rank::{Choice, all_ran_the_same, baseline_cell, leanest_fed};
 use crate::results::CellResult;
+use crate::stats::largest;
 use crate::trial::Purpose;
 
 /// How many cells go through every round of confirmation.
 const FINALISTS: usize = 2;
-/// How many may begin it, where trials are quick and steady.
-const QUICK_FINALISTS: usize = 3;
-/// Two more runs will not tell a cell from its rivals if its interval is wider than this share of its rate.
-const UNSTEADY: f64 = 0.3;
+/// How many may begin it on the strength of one run.
+const PLACES: usize = 3;
 /// The most cells that take part, if the order keeps changing.
 const MOST_CONFIRMED: usize = 5;
-/// A cell below this share of a tie is no finalist.
-const CLOSE: f64 = 0.9;
 /// Finalists whose trials take more seconds than this run once only. A second run costs more than it tells.
 const SLOW_TRIAL: f64 = 12.0;
 /// A failure that is not about memory would meet every cell. So many soaks are enough to know.
@@ -53,65 +49,47 @@ fn prove(view: &View) -> Option<Assignment> {
         .or_else(|| soak(view, best))
 }
 
-/// The cells to confirm as things stand: the leader's closest rival, and then the leader.
+/// The cells to confirm as things stand: the leader's closest rival, the leader with the fewest workers
+/// that keep up, and the leader.
 fn finalists<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
-    let entered = view
-        .eligible
-        .iter()
-        .filter(|result| result.is_confirmed())
-        .count();
-    let places = |result: &CellResult| match is_slow(result) || doubt(result) > UNSTEADY {
-        true => FINALISTS,
-        false => QUICK_FINALISTS,
-    };
+    let (cells, tolerance) = (&view.eligible, view.plan.tolerance);
+    let entered = entered(view);
+    // If every finalist has slowed down, so has the host, and the other first runs are too high as well.
+    let host = largest(cells.iter().filter_map(|it| it.moved())).map_or(1.0, |it| it.min(1.0));
     // The highest of many single runs is mostly luck. Once the places are taken, it takes a clear lead to get one.
-    let rate = |result: &CellResult| {
-        if result.is_confirmed() || entered < places(result) {
-            result.outcome.ips()
-        } else if entered < MOST_CONFIRMED {
-            Some(result.outcome.ips_bounds()?.0)
-        } else {
-            None
+    let rate = |it: &CellResult| match entered {
+        _ if it.is_confirmed() => it.outcome.ips(),
+        ..PLACES => it.outcome.ips(),
+        PLACES..MOST_CONFIRMED => {
+            let error = it.outcome.speed()?.ips_error.unwrap_or(0.0);
+            Some(host * it.outcome.ips()? * (1.0 - 2.0 * error))
         }
+        _ => None,
     };
-    let leaders = Choice::among(&view.eligible, view.plan.tolerance, rate)?;
-    let is_rival = |result: &&CellResult| {
-        let is_close = rate(result).is_some_and(|rate| rate >= CLOSE * leaders.threshold);
-        result.cell != leaders.best.cell && (is_close || result.is_confirmed())
-    };
-    let rate = |result: &CellResult| rate(result).unwrap_or(0.0);
-    let fastest = view
-        .eligible
+    let leaders = Choice::among(cells, tolerance, rate)?;
+    let close = (1.0 - HOST_WANDER) * leaders.threshold;
+    let rival = cells
         .iter()
-        .copied()
-        .filter(is_rival)
-        .max_by(|a, b| rate(a).total_cmp(&rate(b)));
-    // If none is faster than the leader, what could still change the answer is a tie with fewer workers.
-    let may_tie = |result: &&CellResult| {
-        (result.is_confirmed() || entered < FINALISTS)
-            && result
-                .outcome
-                .reader_ratio()
-                .is_none_or(|waits| waits < 0.01)
-            && result
-                .outcome
-                .interval()
-                .is_some_and(|(_, high)| high >= leaders.threshold)
-            && 2 * result.cell.num_workers <= leaders.best.cell.num_workers
+        .filter(|it| it.cell != leaders.best.cell)
+        .filter_map(|&it| Some((it, rate(it)?)))
+        .filter(|&(it, rate)| rate >= close || it.is_confirmed())
+        .max_by(|a, b| a.1.total_cmp(&b.1));
+    let lean = leanest_fed(cells, leaders.best, tolerance)
+        .filter(|it| it.is_confirmed() || entered < MOST_CONFIRMED);
+    let others = rival.map(|(it, _)| it).into_iter().chain(lean);
+    Some(others.chain([leaders.best]).collect())
+}
+
+/// How many cells have been confirmed since the last search. Finalists of narrower ranges take no place.
+fn entered(view: &View) -> usize {
+    let latest = |it: &CellResult, purpose| {
+        let trials = it.trials.iter().filter(|trial| trial.purpose == purpose);
+        trials.map(|trial| trial.sequence).max().unwrap_or(0)
     };
-    let thrifty = view
-        .eligible
-        .iter()
-        .copied()
-        .filter(is_rival)
-        .filter(may_tie)
-        .min_by_key(|s| s.cell.num_workers);
-    let rival = if leaders.fastest().cell == leaders.best.cell {
-        thrifty.or(fastest)
-    } else {
-        fastest
-    };
-    Some(rival.into_iter().chain([leaders.best]).collect())
+    let searched = view.cells().map(|it| latest(it, Purpose::Search)).max();
+    let is_recent = |it| latest(it, Purpose::Confirmation) >= searched.unwrap_or(0);
+    let confirmed = view.eligible.iter().filter(|it| it.is_confirmed());
+    confirmed.filter(|it| is_recent(it)).count()
 }
 
 /// Confirmation runs so far. A disturbed one is made up for, once.

@@ -1,0 +1,47 @@
+//! Batches whose shapes vary. A GPU library plans each new shape once, and with hundreds of shapes
+//! that goes on for minutes at so even a pace that the steps alone show no trend.
+
+use std::collections::BTreeMap;
+
+use super::rate::{FEWEST_ROUNDS, HOST_WANDER};
+use crate::stats::median;
+
+/// So many steps show a few repeats even among a thousand shapes.
+const STEPS_TO_REPEAT: usize = 100;
+/// Shapes beyond this many are not told apart, to bound memory.
+const MAX_SHAPES: usize = 4096;
+
+#[derive(Debug, Default)]
+pub struct Shapes {
+    /// The work of each shape's first step, until it comes again. A shape is a count of elements.
+    first: BTreeMap<u64, Option<f64>>,
+    /// How many times longer a shape took the first time than the second.
+    premiums: Vec<f64>,
+    steps: usize,
+    /// Whether a shape's first step is slower than the host's wander explains.
+    pub are_planned: bool,
+}
+
+impl Shapes {
+    /// Takes a step, and says whether its shape is new.
+    pub fn see(&mut self, elements: f64, work: f64) -> bool {
+        self.steps += 1;
+        if let Some(first) = self.first.get_mut(&(elements as u64)) {
+            if let Some(first) = first.take() {
+                self.premiums.push(first / work);
+                self.are_planned |= self.premiums.len() >= FEWEST_ROUNDS
+                    && median(self.premiums.iter().copied()) > Some(1.0 + 2.0 * HOST_WANDER);
+            }
+            return false;
+        }
+        let has_room = self.first.len() < MAX_SHAPES;
+        has_room && self.first.insert(elements as u64, Some(work)).is_none()
+    }
+
+    /// Whether most steps have had a new shape, and too few have come again to tell what that costs.
+    pub fn are_untested(&self) -> bool {
+        2 * self.first.len() > self.steps.max(2)
+            && self.premiums.len() < FEWEST_ROUNDS
+            && self.steps < STEPS_TO_REPEAT
+    }
+}
