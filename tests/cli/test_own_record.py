@@ -38,7 +38,7 @@ def test_a_page_that_the_job_writes_into_the_folder_is_kept(here):
 
 def test_the_braces_of_hydra_and_the_shell_arrive_whole(here):
     theirs = ["dir=${output}/x", "lr=${batch_size}", "h=${env:HOME}", "${oc.env:NONE}", "${batchs}"]
-    here.run(*ONE, *fake("append('argv', json.dumps(sys.argv[2:])); steps()"), *theirs, "{{batch}}{batch}")
+    here.run(*ONE, *fake("append('argv', json.dumps(sys.argv[2:])); steps()"), *theirs, r"\{batch}{batch}")
     assert json.loads(here.lines("argv")[0]) == [*theirs, "{batch}8"]
 
 

@@ -2,21 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use orchestrate_protocol::status::Cause;
-
 use crate::cell::Cell;
+use crate::failure::{Crowding, handling};
 use crate::outcome::Outcome;
 
 /// A trial that used this much of its share may have wanted more.
 const EXHAUSTED: f64 = 0.85;
-
-/// Why a trial that ran beside others may have fared worse than it would alone.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Crowding {
-    SharedMemory,
-    SharedCores,
-    UsedAllItsCores,
-}
 
 /// What each of several equal slots can count on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,12 +45,11 @@ impl CoreShare {
         let processes = f64::from(outcome.num_workers + 1) * f64::from(self.ranks);
         let busy_cores = outcome.usage.avg_cpu_pct.unwrap_or(0.0) / 100.0;
         match outcome.cause() {
-            Some(Cause::HostOom | Cause::Shm | Cause::Killed) => Some(Crowding::SharedMemory),
-            Some(Cause::TooSlow) => Some(Crowding::SharedCores),
+            Some(cause) => handling(cause).crowding,
             None if processes > self.cores && busy_cores >= EXHAUSTED * self.cores => {
                 Some(Crowding::UsedAllItsCores)
             }
-            _ => None,
+            None => None,
         }
     }
 

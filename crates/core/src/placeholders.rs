@@ -1,12 +1,12 @@
 //! `{name}` within the words of a command. Braces around anything unknown are left as they are, and so is
-//! `${name}`, which is the shell's or Hydra's. `{{name}}` gives a literal `{name}`.
+//! `${name}`, which is the shell's or Hydra's. `\{name}` gives a literal `{name}`.
 
 use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex, RegexBuilder};
 
 static BRACES: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"\$\{|\{\{(?<doubled>[^{}]*)\}\}|\{(?<name>[^{}]*)\}";
+    let pattern = r"\$\{|(?<escape>\\)?\{(?<name>[^{}]*)\}";
     let regex = RegexBuilder::new(pattern).unicode(false).build();
     regex.expect("the tests compile it")
 });
@@ -37,12 +37,14 @@ fn group<'a>(found: &Captures<'a>, name: &str) -> Option<&'a str> {
 /// Replaces each placeholder for which `value` has one. What it puts in is not looked at again.
 pub fn fill(word: &str, value: impl Fn(&str) -> Option<String>) -> String {
     let filled = BRACES.replace_all(word.as_bytes(), |found: &Captures| {
-        let text = match group(found, "doubled") {
-            Some(name) if BUILT_IN.contains(&canonical(name)) || value(name).is_some() => {
-                Some(format!("{{{name}}}"))
+        let text = group(found, "name").and_then(|name| {
+            let value = value(canonical(name));
+            let is_ours = value.is_some() || BUILT_IN.contains(&canonical(name));
+            match found.name("escape") {
+                Some(_) if is_ours => Some(format!("{{{name}}}")),
+                _ => value,
             }
-            _ => group(found, "name").and_then(|name| value(canonical(name))),
-        };
+        });
         text.map_or(found[0].to_vec(), String::into_bytes)
     });
     String::from_utf8_lossy(&filled).into_owned()
@@ -52,6 +54,7 @@ pub fn fill(word: &str, value: impl Fn(&str) -> Option<String>) -> String {
 pub fn names(word: &str) -> Vec<String> {
     let found = BRACES.captures_iter(word.as_bytes());
     found
+        .filter(|found| found.name("escape").is_none())
         .filter_map(|found| Some(canonical(group(&found, "name")?).to_owned()))
         .collect()
 }
@@ -79,6 +82,9 @@ mod tests {
         assert_eq!(filled("$HOME/{batch_size}é{batch}"), "$HOME/8é8");
         assert_eq!(filled(r#"{"a":{"b":{batch}}}"#), r#"{"a":{"b":8}}"#);
         assert_eq!(filled("${eval:2*{batch}}"), "${eval:2*8}");
-        assert_eq!(filled("{{batch}} {{output}}"), "{batch} {output}");
+        assert_eq!(
+            filled(r"\{batch} \{output} \{other} {{batch}}"),
+            r"{batch} {output} \{other} {8}"
+        );
     }
 }

@@ -4,8 +4,7 @@ use nix::sys::signal::Signal;
 use orchestrate_common::error::Error;
 use orchestrate_common::files::shorten;
 use orchestrate_common::secrets;
-use orchestrate_core::core_share::Crowding;
-use orchestrate_core::failure::{Failure, RamLimit, Reason, Remedy};
+use orchestrate_core::failure::{Crowding, Failure, ProcessEnd, RamLimit, Reason, Remedy};
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::results::CellResult;
 use orchestrate_core::text;
@@ -207,5 +206,15 @@ pub fn crowding(crowding: Crowding) -> &'static str {
         Crowding::SharedMemory => "it shared host memory with other trials",
         Crowding::SharedCores => "it shared the cores with other trials",
         Crowding::UsedAllItsCores => "it used up its share of the cores",
+    }
+}
+
+/// How a process ended, for `-v`.
+pub fn process_end(end: &ProcessEnd) -> String {
+    match end {
+        ProcessEnd::Exited(code) => format!("exited with {code}"),
+        ProcessEnd::Signalled(number) => format!("died of {}", signal(*number)),
+        ProcessEnd::Measured => "was ended, as it had been measured enough".into(),
+        ProcessEnd::Stopped(failure) => format!("was stopped: {}", line(failure)),
     }
 }

@@ -10,7 +10,7 @@ use crate::runner::Runner;
 use crate::signals::{Interruption, Signals};
 use crate::slots::Slots;
 use crate::state::RunState;
-use crate::trial_loop::{Company, Dispatcher, run_trials};
+use crate::trial_loop::{Concurrency, Dispatcher, run_trials};
 
 pub struct Local {
     pub whole: Runner,
@@ -54,7 +54,7 @@ impl Dispatcher for LocalDispatcher {
         &mut self,
         run: &mut RunState,
         in_flight: &[Cell],
-    ) -> Result<Option<(Assignment, Company)>> {
+    ) -> Result<Option<(Assignment, Concurrency)>> {
         let mut alone = None;
         if in_flight.is_empty() {
             let Next::Run(assignment) = run.next()? else {
@@ -69,12 +69,12 @@ impl Dispatcher for LocalDispatcher {
                 && alone.as_ref().is_none_or(|alone| *alone == beside)
             {
                 run.check_sources(width)?;
-                return Ok(Some((beside, Company::OtherSlots(share))));
+                return Ok(Some((beside, Concurrency::OtherSlots(share))));
             }
         }
         if alone.is_some() {
             run.check_sources(1)?;
         }
-        Ok(alone.map(|assignment| (assignment, Company::None)))
+        Ok(alone.map(|assignment| (assignment, Concurrency::Alone)))
     }
 }

@@ -31,15 +31,15 @@ pub trait Dispatcher {
         &mut self,
         run: &mut RunState,
         in_flight: &[Cell],
-    ) -> Result<Option<(Assignment, Company)>>;
+    ) -> Result<Option<(Assignment, Concurrency)>>;
 
     fn count_finished(&mut self) {}
 }
 
 /// What runs beside a trial.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Company {
-    None,
+pub enum Concurrency {
+    Alone,
     /// Trials in this machine's other slots.
     OtherSlots(CoreShare),
     /// Trials on other nodes, which share only the storage.
@@ -64,26 +64,29 @@ pub async fn run_trials<D: Dispatcher>(
 ) -> Result<Option<Interruption>> {
     let progress = &RefCell::new(Progress::default());
     let width = slots.len();
-    let (mut whole, mut slots) = (vec![whole], Vec::from_iter(slots.iter_mut().rev()));
+    let mut idle_machine = Some(whole);
+    let mut idle_slots = Vec::from_iter(slots.iter_mut().rev());
     let (mut running, mut in_flight) = (FuturesUnordered::new(), Vec::new());
     let (mut spare_mb, mut title) = (0.0, String::new());
     loop {
-        while in_flight.is_empty()
-            || !whole.is_empty() && !slots.is_empty() && signals.interruption().is_none()
-        {
-            let Some((assignment, company)) = dispatcher.next(run, &in_flight)? else {
+        while idle_machine.is_some() {
+            let slot_can_start = !idle_slots.is_empty() && signals.interruption().is_none();
+            if !in_flight.is_empty() && !slot_can_start {
+                break;
+            }
+            let Some((assignment, concurrency)) = dispatcher.next(run, &in_flight)? else {
                 break;
             };
             if in_flight.is_empty() {
                 spare_mb = spare_ram_mb();
             }
-            let in_slot = matches!(company, Company::OtherSlots(_));
+            let in_slot = matches!(concurrency, Concurrency::OtherSlots(_));
             let (runner, ram_limit) = if in_slot {
                 title = "Side by side".into();
-                (slots.pop(), RamLimit::Shared(spare_mb / width as f64))
+                (idle_slots.pop(), RamLimit::Shared(spare_mb / width as f64))
             } else {
                 title = progress::title(&assignment.cell, assignment.purpose);
-                (whole.pop(), RamLimit::Free(spare_mb))
+                (idle_machine.take(), RamLimit::Free(spare_mb))
             };
             let runner = runner.expect("a trial is asked for only while a runner is idle");
             in_flight.push(assignment.cell.clone());
@@ -93,7 +96,7 @@ pub async fn run_trials<D: Dispatcher>(
                 let show = |observer: &dyn Observer| progress.borrow_mut().update(observer);
                 let trial = runner.run(&prepared, signals, &show).await;
                 let trial = trial.map(|trial| Some(Trial { sequence, ..trial? }));
-                (runner, prepared, company, trial)
+                (runner, prepared, concurrency, trial)
             });
         }
         if in_flight.is_empty() {
@@ -101,15 +104,15 @@ pub async fn run_trials<D: Dispatcher>(
         }
         run.show_plan(&mut progress.borrow_mut(), &title, in_flight.len(), signals);
 
-        let (runner, prepared, company, trial) =
+        let (runner, prepared, concurrency, trial) =
             running.next().await.expect("a trial is in flight");
         in_flight.retain(|cell| *cell != prepared.assignment.cell);
-        match company {
-            Company::OtherSlots(_) => slots.push(runner),
-            _ => whole.push(runner),
+        match concurrency {
+            Concurrency::OtherSlots(_) => idle_slots.push(runner),
+            _ => idle_machine = Some(runner),
         }
         if let Ok(Some(trial)) = trial {
-            store(trial, &prepared, company, run, &progress.borrow())?;
+            store(trial, &prepared, concurrency, run, &progress.borrow())?;
             dispatcher.count_finished();
         } else {
             prepared.files.discard();
@@ -126,12 +129,12 @@ pub async fn run_trials<D: Dispatcher>(
 fn store(
     mut trial: Trial,
     prepared: &Prepared,
-    company: Company,
+    concurrency: Concurrency,
     run: &mut RunState,
     progress: &Progress,
 ) -> Result<()> {
-    trial.side_by_side = company != Company::None;
-    if let Company::OtherSlots(share) = company
+    trial.side_by_side = concurrency != Concurrency::Alone;
+    if let Concurrency::OtherSlots(share) = concurrency
         && let Some(crowding) = share.crowding(&trial.outcome)
     {
         let disturbed = &mut trial.outcome.disturbed;

@@ -115,7 +115,7 @@ impl Folder {
     pub fn save_page(&self, html: &str) -> Result<PathBuf> {
         ownership::check(&self.path)?;
         let path = self.path.join(PAGE);
-        write_atomically(&path, html.as_bytes()).on("write", &path)?;
+        write_atomically(&path, html.as_bytes()).on("write", shorten(&path).as_ref())?;
         Ok(path)
     }
 

@@ -13,10 +13,12 @@ use crate::{LOCK, MANIFEST, PAGE, TRIALS};
 pub const PAGE_FOOTER: &str = "Made by orchestrate ";
 
 pub fn check(folder: &Path) -> Result<()> {
-    // `None` if there is no such file. What is there but is no text is nothing of ours.
+    // `None` if there is no file to overwrite. What is there but is no text is nothing of ours.
     let read = |name: &str| {
         let path = folder.join(name);
-        path.symlink_metadata().ok()?;
+        if path.symlink_metadata().ok()?.is_dir() {
+            return None;
+        }
         let bytes = if path.is_file() {
             fs::read(path).ok()
         } else {

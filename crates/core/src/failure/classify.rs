@@ -3,8 +3,9 @@
 use orchestrate_protocol::exit_code::{NON_FINITE_LOSS, OUT_OF_MEMORY};
 use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::{Cause, Status};
+use tracing::debug;
 
-use super::output::{self, Reading};
+use super::output::{self, OutputScan};
 use super::{Failure, Reason, signs};
 
 /// How the trial's first process came to its end.
@@ -56,23 +57,29 @@ pub fn classify(symptoms: &Symptoms) -> Option<Failure> {
     {
         return Some(failure.clone());
     }
-    let output = Reading::of(symptoms.output);
-    let claim = Reading::of(record.and_then(Record::error).unwrap_or_default());
-    if let Some(found) = failed_record.and_then(|record| by_record(record, &claim, &output)) {
+    let output = OutputScan::of(symptoms.output);
+    let in_record = OutputScan::of(record.and_then(Record::error).unwrap_or_default());
+    if let Some(found) = failed_record.and_then(|record| by_record(record, &in_record, &output)) {
         return Some(found);
     }
     if let ProcessEnd::Stopped(failure) = end {
         // A trial that was slow but still at work has survived whatever it printed.
         // So has one that only logged a missing file or a NaN on its way.
-        if let Some((cause, line)) = output.finding
+        if let Some((cause, line)) = output.cause_line
             && failure.cause == Cause::Hang
-            && (output::is_shortage(cause) || output.error.as_ref() == Some(&line))
+            && (output::is_root_cause(cause) || output.error.as_ref() == Some(&line))
         {
-            return Some(printed((cause, line)));
+            return Some(from_line((cause, line)));
         }
         return Some(failure.clone());
     }
-    let found = claim.finding.or(output.finding).map(printed);
+    let found = in_record.cause_line.or(output.cause_line).map(from_line);
+    if let Some(failure) = &found {
+        debug!(
+            "a line of its output or its record has a known sign of {}",
+            failure.cause
+        );
+    }
     let was_killed = match &found {
         Some(failure) => failure.cause == Cause::Killed,
         None => matches!(end, ProcessEnd::Signalled(9) | ProcessEnd::Exited(137)),
@@ -81,35 +88,36 @@ pub fn classify(symptoms: &Symptoms) -> Option<Failure> {
         return Some(Failure::new(Cause::HostOom, Reason::KernelOomKill));
     }
     found.or(diverged).or_else(|| {
-        let said = claim.error.or(claim.last).or(output.error);
-        Some(by_end(symptoms, said, output.last, output.survived))
+        debug!("no line has a sign of a known cause, so the way that it ended decides");
+        let error_line = in_record.error.or(in_record.last).or(output.error);
+        Some(by_end(symptoms, error_line, output.last, output.survived))
     })
 }
 
-fn printed((cause, line): (Cause, String)) -> Failure {
+fn from_line((cause, line): (Cause, String)) -> Failure {
     Failure::new(cause, Reason::Line(line))
 }
 
 /// What a failed record claims, where its own error text does not speak against it.
-fn by_record(record: &Record, claim: &Reading, output: &Reading) -> Option<Failure> {
+fn by_record(record: &Record, in_record: &OutputScan, output: &OutputScan) -> Option<Failure> {
     let status = record.status()?;
-    let line = claim
+    let line = in_record
         .error
         .clone()
-        .or(claim.last.clone())
+        .or(in_record.last.clone())
         .or(output.error.clone());
     let fits = |about: fn(&str) -> bool| record.error().is_none_or(about);
     let cause = match status {
-        Status::NanLoss if claim.finding.is_none() && fits(signs::mentions_non_finite) => {
+        Status::NanLoss if in_record.cause_line.is_none() && fits(signs::mentions_non_finite) => {
             Cause::Nan
         }
         Status::NanLoss => return None,
         _ if record.cause().is_some_and(|cause| cause != Cause::Crash) => record.cause()?,
-        Status::Oom if claim.finding.is_none() && fits(signs::mentions_memory) => {
-            if let Some(shown) = output.finding.clone()
+        Status::Oom if in_record.cause_line.is_none() && fits(signs::mentions_memory) => {
+            if let Some(shown) = output.cause_line.clone()
                 && shown.0.status() == Status::Oom
             {
-                return Some(printed(shown));
+                return Some(from_line(shown));
             }
             Cause::GpuOom
         }
@@ -125,34 +133,38 @@ fn by_record(record: &Record, claim: &Reading, output: &Reading) -> Option<Failu
 /// With no telling line, the way that the trial ended decides.
 fn by_end(
     symptoms: &Symptoms,
-    said: Option<String>,
+    error_line: Option<String>,
     last: Option<String>,
     survived: Option<(Cause, String)>,
 ) -> Failure {
     use ProcessEnd::{Exited, Signalled};
     let line_or = |line: Option<String>, reason| line.map_or(reason, Reason::Line);
-    let worker_exited =
-        |code: u8| symptoms.is_worker && said.is_none() && symptoms.end == Exited(code.into());
+    let worker_exited = |code: u8| {
+        symptoms.is_worker && error_line.is_none() && symptoms.end == Exited(code.into())
+    };
     let (cause, reason) = match symptoms.end {
         _ if worker_exited(OUT_OF_MEMORY) => (Cause::GpuOom, Reason::WorkerOutOfMemory),
         _ if worker_exited(NON_FINITE_LOSS) => (Cause::Nan, Reason::WorkerNonFinite),
         _ if symptoms.record.is_some_and(Record::failed) => {
-            (Cause::Crash, line_or(said, Reason::RecordFailed))
+            (Cause::Crash, line_or(error_line, Reason::RecordFailed))
         }
         Signalled(signal @ (1 | 2 | 9 | 15)) => (Cause::Killed, Reason::KilledBy(signal)),
         Exited(code @ (129 | 130 | 137 | 143)) => (Cause::Killed, Reason::KilledUnderShell(code)),
-        Signalled(signal) => (Cause::Crash, line_or(said, Reason::DiedOf(signal))),
+        Signalled(signal) => (Cause::Crash, line_or(error_line, Reason::DiedOf(signal))),
         Exited(code @ (126 | 127)) => (
             Cause::BadConfig,
-            line_or(said.or(last), Reason::NotRunnable(code)),
+            line_or(error_line.or(last), Reason::NotRunnable(code)),
         ),
         Exited(code) if code != 0 => match survived {
-            Some((cause, line)) if said.is_none() && Some(&line) == last.as_ref() => {
+            Some((cause, line)) if error_line.is_none() && Some(&line) == last.as_ref() => {
                 (cause, Reason::Line(line))
             }
-            _ => (Cause::Crash, line_or(said.or(last), Reason::ExitCode(code))),
+            _ => (
+                Cause::Crash,
+                line_or(error_line.or(last), Reason::ExitCode(code)),
+            ),
         },
-        _ => return survived.map_or_else(|| unreported(symptoms), printed),
+        _ => return survived.map_or_else(|| unreported(symptoms), from_line),
     };
     Failure::new(cause, reason)
 }

@@ -1,6 +1,7 @@
 //! Why a trial failed. `classify` decides it, and `orchestrate_report::failure` puts it into words.
 
 mod classify;
+mod handling;
 mod output;
 mod remedy;
 mod signs;
@@ -13,6 +14,7 @@ use orchestrate_protocol::status::{Cause, Status};
 use crate::cell::Cell;
 
 pub use classify::{ProcessEnd, Symptoms, classify};
+pub use handling::{Crowding, handling};
 pub use output::shows_fatal_error;
 pub use remedy::Remedy;
 pub use stall::{Activity, StallLimits};

@@ -2,6 +2,7 @@
 
 use orchestrate_protocol::status::Cause;
 
+use super::handling::handling;
 use super::signs;
 use crate::text;
 
@@ -9,34 +10,21 @@ use crate::text;
 const LINES: usize = 4000;
 
 #[derive(Debug, Default)]
-pub struct Reading {
+pub struct OutputScan {
     /// The most telling line of a known kind.
-    pub finding: Option<(Cause, String)>,
-    /// A shortage that the program said it would go on from.
+    pub cause_line: Option<(Cause, String)>,
+    /// A root cause that the program error_line it would go on from.
     pub survived: Option<(Cause, String)>,
     /// The last line that states an error of the program's own.
     pub error: Option<String>,
     pub last: Option<String>,
 }
 
-/// A shortage explains the errors that follow from it, wherever it stands. Lower is more telling.
-fn shortage_rank(cause: Cause) -> Option<usize> {
-    [
-        Cause::Shm,
-        Cause::OpenFiles,
-        Cause::GpuOom,
-        Cause::HostOom,
-        Cause::BatchTooLarge,
-    ]
-    .iter()
-    .position(|&c| c == cause)
+pub fn is_root_cause(cause: Cause) -> bool {
+    handling(cause).root_priority.is_some()
 }
 
-pub fn is_shortage(cause: Cause) -> bool {
-    shortage_rank(cause).is_some()
-}
-
-impl Reading {
+impl OutputScan {
     pub fn of(output: &str) -> Self {
         let mut lines: Vec<String> = output
             .rsplit(['\n', '\r'])
@@ -45,11 +33,12 @@ impl Reading {
             .map(text::plain)
             .collect();
         lines.reverse();
-        let mut reading = Self::default();
-        let mut shortages = Vec::new();
+        let mut scan = Self::default();
+        let mut root_causes = Vec::new();
         // A sign of another kind counts only while no later error overrules it.
         let mut other: Option<(Cause, String)> = None;
-        let (mut frame, mut echo, mut in_source, mut after_panic) = ("", None, false, false);
+        let (mut frame, mut secondary_error, mut in_source, mut after_panic) =
+            ("", None, false, false);
         for whole in &lines {
             // torchrun puts the rank before each line of a traceback.
             let line = whole
@@ -65,25 +54,26 @@ impl Reading {
             if in_source || line.trim().is_empty() {
                 continue;
             }
-            let found = kind(line.trim(), frame).map(|cause| (cause, line.trim().to_owned()));
+            let found =
+                cause_of_line(line.trim(), frame).map(|cause| (cause, line.trim().to_owned()));
             let is_error = signs::is_error(line.trim()) || after_panic;
             after_panic = line.contains("panicked at") && line.ends_with(':');
-            reading.last = Some(line.trim().to_owned());
+            scan.last = Some(line.trim().to_owned());
             if !is_error && signs::is_survived(line) && !signs::is_nccl_warning(line) {
-                let shortage =
-                    found.filter(|(cause, _)| is_shortage(*cause) && !line.contains("Warning: "));
-                reading.survived = shortage.or(reading.survived.take());
+                let root_cause =
+                    found.filter(|(cause, _)| is_root_cause(*cause) && !line.contains("Warning: "));
+                scan.survived = root_cause.or(scan.survived.take());
                 continue;
             }
-            if is_error && signs::is_echo(line) {
-                echo = reading.last.clone();
+            if is_error && signs::is_secondary_error(line) {
+                secondary_error = scan.last.clone();
             } else if is_error {
-                (reading.error, other) = (reading.last.clone(), None);
+                (scan.error, other) = (scan.last.clone(), None);
             }
             match found {
-                Some(found) if is_shortage(found.0) => shortages.push((!is_error, found)),
+                Some(found) if is_root_cause(found.0) => root_causes.push((!is_error, found)),
                 // A launcher kills the other ranks when one fails.
-                Some((Cause::Killed, _)) if reading.error.is_some() || other.is_some() => {}
+                Some((Cause::Killed, _)) if scan.error.is_some() || other.is_some() => {}
                 Some(found) if is_error || other.is_none() => other = Some(found),
                 _ => {}
             }
@@ -97,18 +87,20 @@ impl Reading {
                 .any(|late| late.contains(line.as_str()))
         };
         let other = other.filter(|(cause, line)| {
-            reading.error.as_ref() == Some(line) || *cause == Cause::Killed || recent(line)
+            scan.error.as_ref() == Some(line) || *cause == Cause::Killed || recent(line)
         });
-        let telling = shortages
+        let root_cause = root_causes
             .into_iter()
-            .min_by_key(|(aside, (cause, _))| (shortage_rank(*cause), *aside));
-        reading.finding = telling.map(|(_, found)| found).or(other);
-        reading.error = reading.error.or(echo);
-        reading
+            .min_by_key(|(is_only_logged, (cause, _))| {
+                (handling(*cause).root_priority, *is_only_logged)
+            });
+        scan.cause_line = root_cause.map(|(_, found)| found).or(other);
+        scan.error = scan.error.or(secondary_error);
+        scan
     }
 }
 
-fn kind(line: &str, frame: &str) -> Option<Cause> {
+fn cause_of_line(line: &str, frame: &str) -> Option<Cause> {
     // Semaphores live in /dev/shm. Only the frame tells this from a full disk.
     let in_shm = [
         "synchronize.py",
@@ -121,13 +113,13 @@ fn kind(line: &str, frame: &str) -> Option<Cause> {
     if in_shm && line.contains("No space left") {
         Some(Cause::Shm)
     } else {
-        signs::kind(line)
+        signs::cause_of_line(line)
     }
 }
 
-/// Whether the output holds a shortage that a program seldom gets over.
+/// Whether the output holds a root cause.
 pub fn shows_fatal_error(output: &str) -> bool {
-    Reading::of(output)
-        .finding
-        .is_some_and(|(cause, _)| is_shortage(cause))
+    OutputScan::of(output)
+        .cause_line
+        .is_some_and(|(cause, _)| is_root_cause(cause))
 }

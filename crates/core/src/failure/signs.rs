@@ -18,7 +18,7 @@ fn any_of(patterns: &[&str]) -> Regex {
 const NON_FINITE: &str = r#"(^|[\s(\['"=:,])[-+]?(nans?|infs?|infinite|infinity|non-?finite|not finite|nan/inf|inf/nan)($|[\s)\]'"!,;:]|\.(\s|$))"#;
 
 /// In order: the first kind that matches a line is that line's.
-const KINDS: &[(Cause, &[&str])] = &[
+const CAUSE_PATTERNS: &[(Cause, &[&str])] = &[
     // The name that follows may be anything.
     (
         Cause::BadConfig,
@@ -134,13 +134,13 @@ const KINDS: &[(Cause, &[&str])] = &[
 ];
 
 static COMPILED: LazyLock<Vec<(Cause, Regex)>> = LazyLock::new(|| {
-    KINDS
+    CAUSE_PATTERNS
         .iter()
         .map(|(cause, patterns)| (*cause, any_of(patterns)))
         .collect()
 });
 
-pub fn kind(line: &str) -> Option<Cause> {
+pub fn cause_of_line(line: &str) -> Option<Cause> {
     static ABOUT_TRAINING: LazyLock<Regex> =
         LazyLock::new(|| any_of(&[r"loss|grad|error|exception|detected|encountered|found"]));
     let listed = COMPILED
@@ -153,7 +153,7 @@ pub fn kind(line: &str) -> Option<Cause> {
     })
 }
 
-macro_rules! test_for {
+macro_rules! line_matcher {
     ($(#[$doc:meta])* $name:ident, $patterns:expr) => {
         $(#[$doc])*
         pub fn $name(line: &str) -> bool {
@@ -163,27 +163,27 @@ macro_rules! test_for {
     };
 }
 
-test_for!(mentions_non_finite, [NON_FINITE, r"\bnan_?loss\b|diverge"]);
-test_for!(mentions_data, ["dataset|samples"]);
-test_for!(is_missing_module, ["no module named"]);
-test_for!(is_full_disk, ["no space left"]);
-test_for!(is_from_probe, ["^orchestrate: the probe "]);
-test_for!(
+line_matcher!(mentions_non_finite, [NON_FINITE, r"\bnan_?loss\b|diverge"]);
+line_matcher!(mentions_data, ["dataset|samples"]);
+line_matcher!(is_missing_module, ["no module named"]);
+line_matcher!(is_full_disk, ["no space left"]);
+line_matcher!(is_from_probe, ["^orchestrate: the probe "]);
+line_matcher!(
     needs_workers,
     [r"(needs|requires?|let) num_workers|multi-process"]
 );
-test_for!(mentions_memory, [r"\boom\b|memory|alloc"]);
-test_for!(
+line_matcher!(mentions_memory, [r"\boom\b|memory|alloc"]);
+line_matcher!(
     /// A line about trouble that the program went on from.
     is_survived,
     [r"^\W*(\S+ ){0,3}\W*warn(ing)?\b", r"[a-z]Warning: ", r"skipping|retrying|trying (again|batch)|will retry|falling back|reducing (the )?batch|attempting to recover|not a failure"]
 );
-test_for!(
+line_matcher!(
     /// NCCL explains its errors in warnings.
     is_nccl_warning,
     [r"NCCL WARN"]
 );
-test_for!(
+line_matcher!(
     /// A line that states an error.
     is_error,
     [
@@ -191,9 +191,9 @@ test_for!(
         r"^\S+: (line \d+: |(fatal )?error: )|^(error|fatal)\b|panicked at|what\(\): |segmentation fault|assertion .* failed",
     ]
 );
-test_for!(
+line_matcher!(
     /// What a launcher, a wrapper or a bystander says about an error that happened elsewhere.
-    is_echo,
+    is_secondary_error,
     [
         r"ChildFailedError|CalledProcessError|ProcessRaisedException|torch[./]distributed[./]elastic",
         r"exited unexpectedly|Caught \w+ in (DataLoader|pin memory|replica)|_queue\.Empty|^srun: error",

@@ -1,9 +1,8 @@
 //! Forked trials start fast, but are believed only as long as plain starts bear them out.
 
-use orchestrate_protocol::status::Cause;
-
 use super::View;
 use crate::cell::Cell;
+use crate::failure::handling;
 use crate::results::{CellResult, Results};
 use crate::trial::{Purpose, Trial};
 
@@ -22,11 +21,8 @@ pub(super) fn in_doubt(view: &View) -> Option<Cell> {
 fn doubtful_failure(view: &View) -> Option<Cell> {
     let kind = |trial: &Trial| trial.outcome.failure().map(|it| (it.cause, it.signature()));
     let doubtful = |trial: &&Trial| {
-        trial.forked
-            && matches!(
-                trial.outcome.cause(),
-                Some(Cause::Crash | Cause::BadConfig | Cause::Hang | Cause::Nan)
-            )
+        let cause = trial.outcome.cause();
+        trial.forked && cause.is_some_and(|cause| handling(cause).fork_may_cause)
     };
     let seen_plain = |trial: &Trial| {
         view.results.trials().any(|other| {

@@ -8,6 +8,7 @@ use tracing::debug;
 use super::View;
 use crate::cell::Cell;
 use crate::failure::Failure;
+use crate::failure::handling;
 use crate::rank::all_ran_the_same;
 use crate::results::{CellResult, Results};
 use crate::trial::Trial;
@@ -15,19 +16,19 @@ use crate::trial::Trial;
 /// So many cells must fail alike.
 const WITNESSES: usize = 3;
 
-fn may_be_mistake(cause: Option<Cause>) -> bool {
-    matches!(cause, Some(Cause::BadConfig | Cause::Crash))
+fn may_fail_every_cell(cause: Option<Cause>) -> bool {
+    cause.is_some_and(|cause| handling(cause).may_fail_every_cell)
 }
 
 /// The cells so far, if they all failed in what could be one mistake.
-fn witnesses<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
+fn failing_alike<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
     let mut cells = Vec::new();
     // A cell that ran out of memory may just not have got as far as the mistake.
     for result in view
         .cells()
         .filter(|result| result.outcome.status() != Status::Oom)
     {
-        if !may_be_mistake(result.outcome.cause()) {
+        if !may_fail_every_cell(result.outcome.cause()) {
             return None;
         }
         cells.push(result);
@@ -63,7 +64,7 @@ pub(super) fn hopeless(view: &View) -> Option<Cell> {
         return Some(broken.cell.clone());
     }
     let succeeded = || view.cells().filter(|result| result.outcome.succeeded());
-    let alike = match witnesses(view) {
+    let alike = match failing_alike(view) {
         Some(cells) => cells,
         None if all_ran_the_same(succeeded()) => succeeded().collect(),
         None => return None,
@@ -74,10 +75,8 @@ pub(super) fn hopeless(view: &View) -> Option<Cell> {
 /// While every cell has fared alike, the open cell that is least like them: if any can do better, it will.
 pub(super) fn contrast(view: &View) -> Option<Cell> {
     let ignored = || all_ran_the_same(view.cells()).then(|| view.cells().collect());
-    let tried: Vec<&CellResult> = witnesses(view).or_else(ignored)?;
-    if !tried.is_empty() {
-        debug!("every cell has fared alike, so the next is the one least like them");
-    }
+    let tried: Vec<&CellResult> = failing_alike(view).or_else(ignored)?;
+
     let novelty = |cell: &Cell| {
         let is_new =
             |same: &dyn Fn(&Cell) -> bool| usize::from(!tried.iter().any(|s| same(&s.cell)));
@@ -98,13 +97,16 @@ pub(super) fn contrast(view: &View) -> Option<Cell> {
             u32::MAX - cell.batch_size
         }
     };
-    view.open_cells().min_by_key(|cell| {
+    let order = |cell: &Cell| {
         (
             std::cmp::Reverse(novelty(cell)),
             batch_order(cell),
             cell.num_workers,
         )
-    })
+    };
+    let cell = view.open_cells().min_by_key(order)?;
+    debug!("every cell has fared alike, and {cell} is the least like them");
+    Some(cell)
 }
 
 /// The trials to run again unasked when a run is taken up anew: those that may have met a mistake,
@@ -113,7 +115,7 @@ pub fn worth_another_try(results: &Results) -> Vec<&Trial> {
     if !results.has_success() {
         return results
             .trials()
-            .filter(|trial| may_be_mistake(trial.outcome.cause()))
+            .filter(|trial| may_fail_every_cell(trial.outcome.cause()))
             .collect();
     }
     let error = |trial: &Trial| trial.outcome.failure().map(Failure::signature);

@@ -19,7 +19,7 @@ use crate::runner::Runner;
 use crate::signals::Signals;
 use crate::sources::Sources;
 use crate::state::RunState;
-use crate::trial_loop::{Company, Dispatcher, run_trials};
+use crate::trial_loop::{Concurrency, Dispatcher, run_trials};
 
 /// The first argument of the command that a job runs. The round's folder follows.
 pub const ROLE: &str = "--slurm-job";
@@ -74,10 +74,10 @@ async fn measure(work: Work, task: usize, folder: Folder, gpus: Gpus) -> Result<
         .min(work.options.cluster.jobs_at_once());
     let mut dispatcher = JobDispatcher {
         cells: work.cells_by_job.get(task).cloned(),
-        company: if at_once > 1 {
-            Company::OtherJobs
+        concurrency: if at_once > 1 {
+            Concurrency::OtherJobs
         } else {
-            Company::None
+            Concurrency::Alone
         },
         trials_left: work.options.cluster.trials_per_job(),
     };
@@ -91,7 +91,7 @@ async fn measure(work: Work, task: usize, folder: Folder, gpus: Gpus) -> Result<
 struct JobDispatcher {
     /// With none, the job runs whatever the search asks for.
     cells: Option<Vec<Cell>>,
-    company: Company,
+    concurrency: Concurrency,
     trials_left: usize,
 }
 
@@ -103,7 +103,7 @@ impl Dispatcher for JobDispatcher {
         &mut self,
         run: &mut RunState,
         _in_flight: &[Cell],
-    ) -> Result<Option<(Assignment, Company)>> {
+    ) -> Result<Option<(Assignment, Concurrency)>> {
         // Other jobs' results count too.
         for trial in run.new_trials()? {
             run.add(trial);
@@ -117,7 +117,7 @@ impl Dispatcher for JobDispatcher {
         {
             return Ok(None);
         }
-        Ok(self.choose(run).map(|next| (next, self.company)))
+        Ok(self.choose(run).map(|next| (next, self.concurrency)))
     }
 
     fn count_finished(&mut self) {

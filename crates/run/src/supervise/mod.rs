@@ -31,6 +31,7 @@ use crate::launch::{Invocation, Launcher, Running, Start, python};
 use crate::signals::Signals;
 use events::Events;
 use log::Log;
+use orchestrate_report::failure::process_end;
 use sampler::Sampler;
 
 /// How often the events file, the clock and the signals are looked at.
@@ -111,7 +112,7 @@ pub async fn supervise(
             stopped(Cause::BadConfig, Reason::NotStarted { program, error })
         }
     };
-    debug!("the process of {} is over: {end:?}", files.id);
+    debug!("{} {}", files.id, process_end(&end));
     supervisor.events.finish(supervisor.observer)?;
     Ok(Some(Evidence {
         end,
