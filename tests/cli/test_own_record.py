@@ -1,4 +1,4 @@
-"""A run's folder holds what really ran, overwrites no other file, and says how it read its input."""
+"""A run holds what really ran, overwrites nothing of anyone else, and says how it read its input."""
 
 import json
 import os
