@@ -1,6 +1,8 @@
 """Unedited PyTorch scripts under the real binary. The probe's own cases are in tests/probe."""
 
+import re
 import sys
+from pathlib import Path
 
 import pytest
 from cli.driver import OLDEST_PYTHON, wait_for
@@ -120,15 +122,14 @@ def test_a_plain_start_that_disagrees_turns_forking_off(here, train_on_oldest):
 
 
 def test_kill_9_leaves_neither_a_forked_trial_nor_its_server(here, train):
-    note = 'import os; os.system(f\'echo {os.getpid()} {os.getppid()} | tr " " "\\\\n" >>pids\')'
+    note = "import os; print('pids', os.getpid(), os.getppid())"
     command = train(body=f"len(batch) == 32 and (exec({note!r}), time.sleep(600))")
     parent = here.start("grid", "--batch=8..32", "--workers=0", *FIXED, *command)
-    wait_for(here.survivors, 120)
-    with (
-        open(f"/proc/{parent.pid}/task/{parent.pid}/children") as children,
-        open(here.path / "pids", "a") as pids,
-    ):
-        pids.write("\n".join(children.read().split()))
+    logs = here.path / "out/trials"
+    told = wait_for(lambda: re.search(r"pids (.*)\n", "".join(map(Path.read_text, logs.glob("*.log")))), 120)
+    pids = told[1].split()
+    with open(f"/proc/{parent.pid}/task/{parent.pid}/children") as children:
+        (here.path / "pids").write_text("\n".join(pids + children.read().split()))
     assert len(here.survivors()) == 3
     parent.kill()
     wait_for(lambda: not here.survivors(), 2)

@@ -1,7 +1,12 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 from guard.harness import Project
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path.resolve())
+def project():
+    # pytest's own folders have paths too long for a socket.
+    with tempfile.TemporaryDirectory() as base:
+        yield Project(Path(base).resolve())

@@ -1,7 +1,6 @@
-"""Runs scripts under the guard alone, in a temporary project, and looks at the real files afterwards."""
+"""Runs scripts under the Python guard alone, in a temporary project, and then looks at the real files."""
 
 import hashlib
-import json
 import os
 import subprocess
 import sys
@@ -17,10 +16,10 @@ SITECUSTOMIZE = """
 import os
 exec(os.environ.get("BEFORE_GUARD", ""))
 from orchestrate_probe import guard
-guard.install(os.environ["SCRATCH"], os.environ["RUN_DIR"], "SELF_REPORTING" in os.environ)
+caches = [[("TORCH_HOME", "hub"), ("HOME", ".cache/torch/hub")], [("TRITON_CACHE_DIR", "")]]
+orders = {"caches": caches, "cache_names": ["__pycache__"], "temporary": os.environ["TEMPORARY"]}
+guard.install(os.environ["SCRATCH"], os.environ["RUN_DIR"], "SELF_REPORTING" in os.environ, orders)
 """
-# All that the guard asks of torch in order to see training begin.
-TINY_TORCH = "import types\nautograd = types.SimpleNamespace(backward=lambda: None)\n"
 
 
 def snapshot(folder, skip=None):
@@ -76,6 +75,7 @@ class Project:
             "HOME": str(self.base / "home"),
             "PYTHONPATH": f"{self.site}:{PROBE}",
             "SCRATCH": str(self.scratch),
+            "TEMPORARY": str(self.base / "tmp"),
             "RUN_DIR": str(self.run_dir),
             "ORCHESTRATE_EVENTS": str(self.events_file),
             "OMP_NUM_THREADS": "1",
@@ -105,10 +105,3 @@ class Project:
         process.kill()
         assert line == "now\n", process.communicate()[1]
         process.communicate()
-
-    def events(self, kind):
-        events = map(json.loads, self.events_file.read_text().splitlines())
-        return [event for event in events if event["event"] == kind]
-
-    def diverted(self):
-        return [(os.path.relpath(e["path"], self.folder), e["action"]) for e in self.events("diverted")]

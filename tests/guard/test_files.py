@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from guard.harness import PYTHONS, SCRIPTS, TINY_TORCH, snapshot
+from guard.harness import PYTHONS, SCRIPTS, snapshot
 
 
 @pytest.mark.parametrize("before_guard", ["", "import pathlib, shutil, glob, tempfile"])
@@ -39,31 +39,6 @@ def test_a_kill_in_the_middle_of_writing_changes_nothing(project):
         input()
     """)
     assert project.snapshot() == before
-
-
-def test_each_diverted_change_is_listed_once(project):
-    project.write({"a": "", "b": "", "c": ""})
-    project.run("""
-        import os, tempfile
-        tempfile.NamedTemporaryFile().close()
-        for _ in range(3):
-            open("a", "w").close()
-            open("new", "w").close()
-        os.rename("b", "b2")
-        os.remove("c")
-    """)
-    listed = [("a", "write"), ("new", "write"), ("b", "rename"), ("b2", "write"), ("c", "delete")]
-    assert project.diverted() == listed
-
-
-def test_a_flood_of_new_files_is_capped_and_hides_no_old_one(project):
-    project.write({"old": ""})
-    project.run("""
-        for name in [*range(300), "old"]:
-            open(str(name), "w").close()
-    """)
-    assert len(project.diverted()) == 101
-    assert ("old", "write") in project.diverted()
 
 
 def test_a_hard_link_is_no_way_to_the_original(project):
@@ -168,7 +143,7 @@ def test_temporary_files_sockets_locks_and_devices_work(project, python):
             file.flush()
             subprocess.check_call(f"cp '{file.name}' '{folder}/copy'", shell=True)
             assert os.listdir(folder) == ["copy"]
-            socket.socket(socket.AF_UNIX).bind(folder + "/socket")
+            socket.socket(socket.AF_UNIX).bind(folder + "/s")
         tempfile.TemporaryFile().write(b"x")
         tempfile.TemporaryFile(dir=".").write(b"x")
         with multiprocessing.get_context("fork").Manager() as manager:
@@ -192,15 +167,6 @@ def test_temporary_files_sockets_locks_and_devices_work(project, python):
     """
     assert project.run(script, python=python) == "locked\n"
     assert project.snapshot() == before
-
-
-def test_a_later_trial_sweeps_a_finished_trials_temporary_folders(project):
-    script = "import tempfile; print(tempfile.mkdtemp(), end='')"
-    first = project.run(script)
-    assert os.path.isdir(first)
-    shutil.rmtree(project.scratch)
-    project.run(script)
-    assert not os.path.exists(first)
 
 
 def test_an_error_names_the_scripts_own_path(project):
@@ -242,7 +208,7 @@ def test_a_database_is_changed_only_for_the_trial(project):
 
 
 def test_a_self_reporting_program_is_guarded_once_it_imports_a_framework(project):
-    project.module("torch", TINY_TORCH)
+    project.module("torch", "")
     script = "open('early', 'w').close(); import torch; open('late', 'w').close()"
     project.run(script, SELF_REPORTING="1")
     assert (project.folder / "early").exists() and not (project.folder / "late").exists()

@@ -5,7 +5,7 @@ from guard.harness import SCRIPTS, Project
 
 OLD = ["old.pt", "old.safetensors", "old.npy", "hf/model.safetensors", "hf/checkpoint-0/model.safetensors"]
 # As in the fork server: the libraries are loaded before the guard is installed.
-PRELOAD = "from orchestrate_probe import guard; guard.prepare(); import torch, safetensors.torch"
+PRELOAD = "from orchestrate_probe import guard; guard.prepare(True); import torch, safetensors.torch"
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +33,6 @@ def test_the_script_reads_back_what_it_saved(trial, part):
     assert f"passed {part}\n" in output, output
 
 
-def test_the_project_gains_the_cache_and_nothing_else(trial):
+def test_the_project_is_as_it_was(trial):
     project, before, _ = trial
-    after = project.snapshot()
-    assert after.pop("cache") and after.pop("cache/train.pt")
-    assert after == before
-
-
-def test_overwritten_and_rotated_checkpoints_are_listed(trial):
-    project, _, _ = trial
-    assert {(name, "write") for name in OLD[:-1]} | {(OLD[-1], "delete")} <= set(project.diverted())
-    assert len(project.events("warning")) == 1  # That the cache was kept.
+    assert project.snapshot() == before

@@ -1,5 +1,6 @@
 //! `doctor`: the facts of a machine, and those of them that will spoil a run.
 
+use orchestrate_protocol::protection::Offer;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::Hardware;
@@ -58,6 +59,7 @@ pub struct Checkup {
     pub neighbours: Vec<(usize, String)>,
     pub throttled: Vec<usize>,
     pub free_ram_mb: Option<f64>,
+    pub protection: Offer,
     pub python: Torch,
     pub worker: WorkerCheck,
 }

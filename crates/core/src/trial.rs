@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::profile::{Profile, Profiling};
+use orchestrate_protocol::protection::Protection;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
@@ -110,6 +111,9 @@ pub struct Trial {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm_job: Option<String>,
     pub facts: Facts,
+    /// `None` where nothing was promised, and in a trial from before it was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protection: Option<Protection>,
     pub diverted: Vec<Diversion>,
     pub warnings: Vec<String>,
     pub task: Task,

@@ -13,7 +13,8 @@ use orchestrate_run::{launch, slurm};
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().collect();
-    if let Some(code) = launch::guardian::main_if_asked(&args) {
+    let helper = launch::guardian::main_if_asked(&args);
+    if let Some(code) = helper.or_else(|| orchestrate_sandbox::main_if_asked(&args)) {
         return code;
     }
     say::honour_no_color();

@@ -25,7 +25,7 @@ pub struct Facts {
     pub versions: BTreeMap<String, Option<String>>,
 }
 
-/// A change to a file that the probe kept from happening.
+/// A change to a file that was kept from happening.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Diversion {
     pub path: String,

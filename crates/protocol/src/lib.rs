@@ -5,6 +5,7 @@ pub mod exit_code;
 pub mod facts;
 mod json;
 pub mod profile;
+pub mod protection;
 pub mod record;
 pub mod status;
 pub mod variables;

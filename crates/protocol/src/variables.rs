@@ -15,8 +15,8 @@ pub const SCRATCH: &str = "ORCHESTRATE_SCRATCH";
 pub const PROFILE: &str = "ORCHESTRATE_PROFILE";
 /// The Python probe's settings, as JSON.
 pub const PROBE: &str = "ORCHESTRATE_PROBE";
-/// Tells the fork server that files are not to be protected.
-pub const UNPROTECTED: &str = "ORCHESTRATE_UNPROTECTED";
+/// Tells the fork server what the Python guard is to do: `divert` files, leave them to the `kernel`, or be `off`.
+pub const GUARD: &str = "ORCHESTRATE_GUARD";
 
 /// The variable that holds the value of a further axis.
 pub fn axis(name: &str) -> String {

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::figures::{or_dash, size};
 use crate::message::{Level, Message, note, warning};
 use crate::page::{Page, labelled, title};
+use crate::protection;
 
 #[derive(Serialize)]
 pub struct DoctorReport {
@@ -17,7 +18,9 @@ pub struct DoctorReport {
 
 impl DoctorReport {
     pub fn new(checkup: Checkup) -> Self {
-        let findings = Message::sorted(checkup.findings().iter().map(|it| message(it, &checkup)));
+        let gap = protection::gap(&checkup.protection, None).map(|gap| note("no_overlay", gap));
+        let findings = checkup.findings();
+        let findings = Message::sorted(findings.iter().map(|it| message(it, &checkup)).chain(gap));
         Self { checkup, findings }
     }
 }
@@ -163,6 +166,10 @@ impl Page for DoctorReport {
                 format!("{}, {} free", size(hardware.ram_mb), size(*free_ram_mb)),
             ),
             ("/dev/shm", size(hardware.shm_mb)),
+            (
+                "Protection",
+                protection::summary(self.checkup.protection.level).into(),
+            ),
             ("Open files", shown(&hardware.open_files)),
             (
                 "Python",

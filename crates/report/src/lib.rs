@@ -22,6 +22,7 @@ mod paste;
 pub mod print;
 pub mod progress;
 mod prose;
+pub mod protection;
 mod rationale;
 mod sanitize;
 mod stdout;

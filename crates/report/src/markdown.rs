@@ -9,7 +9,7 @@ use crate::document::Document;
 use crate::matrix::{Matrix, label};
 use crate::message::Level;
 use crate::table::{self, Table};
-use crate::{prose, sanitize};
+use crate::{prose, protection, sanitize};
 
 pub const MOST_ROWS: usize = 200;
 const MOST_BATCHES: usize = 16;
@@ -123,7 +123,7 @@ fn notes(document: &Document) -> String {
         };
         format!("- {level} {}", escape(&finding.message))
     });
-    let notes = prose::diverted(report)
+    let notes = protection::diverted(report)
         .into_iter()
         .chain(report.best.as_ref().map(|_| prose::SCOPE.into()));
     findings

@@ -163,23 +163,3 @@ pub fn troubles(report: &Report) -> Vec<Trouble> {
     };
     by_cause.into_iter().map(tell).collect()
 }
-
-pub fn diverted(report: &Report) -> Option<String> {
-    let mut paths: Vec<String> = report
-        .diverted
-        .iter()
-        .map(|diversion| shorten(Path::new(&diversion.path)))
-        .collect();
-    paths.dedup();
-    let more = if paths.len() > 4 {
-        format!(" and {} more (--format json lists them)", paths.len() - 4)
-    } else {
-        String::new()
-    };
-    (!paths.is_empty()).then(|| {
-        format!(
-            "Your files are untouched. Trials' changes to these were diverted: {}{more}.",
-            paths[..paths.len().min(4)].join(", ")
-        )
-    })
-}

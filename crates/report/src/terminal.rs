@@ -8,7 +8,7 @@ use orchestrate_core::text;
 use crate::document::Document;
 use crate::matrix::{Matrix, label};
 use crate::page::{self, columns, wrap};
-use crate::{figures, prose};
+use crate::{figures, prose, protection};
 
 const MOST_BATCHES: usize = 12;
 const TOP: usize = 5;
@@ -38,7 +38,7 @@ pub fn render(document: &Document) -> String {
         troubles.push(wrap(trouble.advice, "  hint: "));
     }
     let mut notes: Vec<String> = document.findings.iter().map(page::finding).collect();
-    notes.extend(prose::diverted(report).map(|words| wrap(&words, "note: ")));
+    notes.extend(protection::diverted(report).map(|words| wrap(&words, "note: ")));
     if let Some(paste) = &document.paste {
         notes.push(wrap(prose::SCOPE, "note: "));
         let lines = paste

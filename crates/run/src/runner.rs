@@ -18,10 +18,12 @@ use orchestrate_machine::{allocation, cores};
 use orchestrate_protocol::record::Record;
 use orchestrate_protocol::status::Cause;
 use orchestrate_report::failure;
+use orchestrate_sandbox::{Protector, Sandbox};
 use orchestrate_store::{Manifest, TrialFiles};
 use tracing::debug;
 
 use crate::launch::{Affinity, Launcher, Start};
+use crate::protect;
 use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
@@ -30,6 +32,9 @@ pub struct Runner {
     pub launcher: Launcher,
     pub gpus: Gpus,
     is_prepared: bool,
+    protector: Option<Protector>,
+    /// That of the trial which is prepared or running.
+    sandbox: Option<Sandbox>,
 }
 
 /// A trial that has its files, and all that it takes to run it.
@@ -37,6 +42,7 @@ pub struct Prepared {
     pub assignment: Assignment,
     pub files: TrialFiles,
     process: ProcessSpec,
+    keep_scratch: bool,
 }
 
 impl Runner {
@@ -45,6 +51,8 @@ impl Runner {
             launcher,
             gpus,
             is_prepared: false,
+            protector: None,
+            sandbox: None,
         }
     }
 
@@ -64,12 +72,13 @@ impl Runner {
         let Manifest { job, plan, .. } = manifest;
         if !std::mem::replace(&mut self.is_prepared, true) {
             self.launcher.unpack_probe(&run.folder.path)?;
+            self.protector = protect::choose(job, &run.folder.path);
             if !options.no_fork
                 && !manifest.forks_distrusted
                 && plan.space.size() > 2
                 && !job.reports_itself()
             {
-                self.launcher.prepare_forks();
+                self.launcher.prepare_forks(self.protector.as_ref());
             }
         }
         if manifest.forks_distrusted {
@@ -78,6 +87,7 @@ impl Runner {
 
         let Assignment { cell, rule, .. } = &assignment;
         let files = run.folder.begin_trial(cell)?;
+        self.sandbox = protect::open(self.protector.as_ref(), &files)?;
         let successes = results.trials().filter(|trial| trial.outcome.succeeded());
         let startups = successes.map(|it| it.startup_seconds.unwrap_or(it.wall_seconds));
         let known_startup = startups.reduce(f64::max);
@@ -93,7 +103,13 @@ impl Runner {
         );
         let accumulate = plan.accumulation(cell.batch_size);
         let process = ProcessSpec {
-            invocation: self.launcher.invocation(cell, rule, accumulate, &files),
+            invocation: self.launcher.invocation(
+                cell,
+                rule,
+                accumulate,
+                &files,
+                self.sandbox.as_ref(),
+            ),
             start,
             timeout: options.timeout,
             soak_seconds: rule.soak_seconds.unwrap_or(0.0),
@@ -109,6 +125,7 @@ impl Runner {
             assignment,
             files,
             process,
+            keep_scratch: options.keep_scratch,
         })
     }
 
@@ -123,7 +140,9 @@ impl Runner {
             assignment,
             files,
             process,
+            keep_scratch,
         } = prepared;
+        let sandbox = self.sandbox.take();
         tokio::select! {
             biased;
             _ = signals.wait() => return Ok(None),
@@ -139,7 +158,9 @@ impl Runner {
             &mut meter,
             show,
         );
-        let Some(evidence) = supervised.await? else {
+        let evidence = supervised.await?;
+        let changes = protect::finish(sandbox, *keep_scratch).await;
+        let Some(evidence) = evidence else {
             return Ok(None);
         };
         let mut trial = conclude(&self.launcher.job, assignment, &evidence, meter);
@@ -163,10 +184,19 @@ impl Runner {
         trial
             .warnings
             .extend(faults.map(|it| failure::ignored_figure(&it)));
+        self.note_place(&mut trial, files);
+        if let Some(protector) = &self.protector {
+            protect::note(
+                &mut trial,
+                &self.launcher.job,
+                protector,
+                &changes,
+                &evidence.output,
+            );
+        }
         for warning in &mut trial.warnings {
             *warning = secrets::mask(&text::plain(warning));
         }
-        self.note_place(&mut trial, files);
         Ok(Some(trial))
     }
 

@@ -23,6 +23,7 @@ def start() -> None:
                 scratch=os.environ[protocol.SCRATCH],
                 run_dir=orders["run_dir"],
                 self_reporting=self_reporting,
+                orders=orders.get("guard", {}),
             )
     except Exception as error:
         print(f"orchestrate: the probe cannot protect your files: {error!r}", file=sys.stderr, flush=True)

@@ -9,6 +9,7 @@ mod rationale;
 use std::collections::BTreeSet;
 
 use orchestrate_protocol::facts::{Diversion, Facts};
+use orchestrate_protocol::protection::Protection;
 use orchestrate_protocol::status::{Cause, Status};
 use serde::Serialize;
 
@@ -68,6 +69,9 @@ pub struct Report {
     pub cells_missing: usize,
     pub trials_run: usize,
     pub trial_seconds: f64,
+    /// The weakest that any trial had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protection: Option<Protection>,
     pub diverted: BTreeSet<Diversion>,
     pub facts: Facts,
     pub hardware: Hardware,
@@ -163,6 +167,7 @@ impl Report {
             trial_seconds: results
                 .trials()
                 .fold(0.0, |sum, trial| sum + trial.wall_seconds),
+            protection: results.trials().map(|it| it.protection).min().flatten(),
             diverted: results
                 .trials()
                 .flat_map(|trial| &trial.diverted)

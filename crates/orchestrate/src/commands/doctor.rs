@@ -13,6 +13,7 @@ use orchestrate_machine::host;
 use orchestrate_report::doctor::DoctorReport;
 use orchestrate_report::page::Page;
 use orchestrate_run::install::worker;
+use orchestrate_sandbox::Protector;
 use tokio::process::Command;
 
 use crate::settings::Printing;
@@ -60,6 +61,7 @@ pub async fn run(args: &DoctorArgs) -> Result<u8> {
         neighbours,
         throttled,
         free_ram_mb,
+        protection: Protector::find(Path::new("."), &[], scratch.path()).offer(),
         python,
         worker,
     };

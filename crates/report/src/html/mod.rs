@@ -19,7 +19,7 @@ use crate::document::Document;
 use crate::matrix::Matrix;
 use crate::message::{Level, Message};
 use crate::table::{self, Table};
-use crate::{figures, prose, sanitize};
+use crate::{figures, prose, protection, sanitize};
 
 pub const MOST_ROWS: usize = 500;
 const MOST_PLANES: usize = 64;
@@ -240,7 +240,7 @@ fn hardware(document: &Document) -> Markup {
         section #hardware {
             h2 { "Job, hardware and versions" }
             pre { (sanitize::whole(&document.job)) }
-            p.aside { (table::effort(report)) ". " (sanitize::line(&prose::diverted(report).unwrap_or_default())) }
+            p.aside { (table::effort(report)) ". " (sanitize::line(&protection::diverted(report).unwrap_or_default())) }
             dl { @for (name, value) in table::surroundings(report) {
                 div { dt { (sanitize::line(&name)) } dd { (sanitize::line(&value)) } }
             } }

@@ -1,7 +1,6 @@
 //! Talks to the interpreter that has already imported torch, and forks a trial on request.
 //! `python/probe/orchestrate_probe/forkserver` is the other end.
 
-use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Stdio;
@@ -10,12 +9,13 @@ use std::time::Duration;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use orchestrate_sandbox::Door;
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
-use super::guardian;
+use super::{Invocation, guardian};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -78,19 +78,25 @@ impl ForkServer {
     /// Starts a trial under a guardian with these three standard streams, and returns the guardian's pid.
     pub async fn fork(
         &mut self,
-        arguments: &[String],
-        env: &BTreeMap<String, String>,
+        invocation: &Invocation,
         streams: &[OwnedFd; 3],
     ) -> io::Result<u32> {
         let guardian = [
             format!("/proc/{}/exe", std::process::id()),
             guardian::ADOPT.into(),
         ];
+        let (arguments, env) = (&invocation.command[1..], &invocation.env);
+        let (doors, keys): (Vec<Door>, Vec<i32>) = invocation
+            .entrance
+            .0
+            .iter()
+            .map(|(door, key)| (door, key.as_raw_fd()))
+            .unzip();
         let request = format!(
             "{}\n",
-            serde_json::json!({ "argv": arguments, "env": env, "guardian": guardian })
+            serde_json::json!({ "argv": arguments, "env": env, "guardian": guardian, "doors": doors })
         );
-        let descriptors = streams.each_ref().map(AsRawFd::as_raw_fd);
+        let descriptors = [&streams.each_ref().map(AsRawFd::as_raw_fd)[..], &keys].concat();
         let socket = self.socket.get_mut();
         let rights = [ControlMessage::ScmRights(&descriptors)];
         let sent = sendmsg::<()>(

@@ -10,6 +10,7 @@ use orchestrate_core::measure::Rule;
 use orchestrate_core::placeholders;
 use orchestrate_core::trial::Task;
 use orchestrate_protocol::variables;
+use orchestrate_sandbox::{Entrance, Sandbox};
 use orchestrate_store::TrialFiles;
 use serde_json::{Map, Value, json};
 
@@ -24,6 +25,7 @@ const ENDLESS: u64 = 1_000_000_000;
 pub struct Invocation {
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
+    pub entrance: Entrance,
 }
 
 pub(super) fn loader_value(option: &str, text: &str) -> Option<Value> {
@@ -40,7 +42,16 @@ impl Launcher {
         rule: &Rule,
         accumulate: u32,
         files: &TrialFiles,
+        sandbox: Option<&Sandbox>,
     ) -> Invocation {
+        let seed = files.seed();
+        // From here on, the files go by the names that they have in the sandbox.
+        let mut files = files.clone();
+        let mut entrance = Entrance::default();
+        if let Some(sandbox) = sandbox {
+            (files.scratch, files.events) = (sandbox.scratch.clone(), sandbox.events.clone());
+            entrance = sandbox.entrance.clone();
+        }
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut values: BTreeMap<&str, String> = BTreeMap::from([
             ("batch", cell.batch_size.to_string()),
@@ -49,7 +60,7 @@ impl Launcher {
             ("scratch", text(&files.scratch)),
         ]);
         let mut env = BTreeMap::from([
-            (variables::SEED.to_owned(), files.seed().to_string()),
+            (variables::SEED.to_owned(), seed.to_string()),
             (variables::EVENTS.to_owned(), text(&files.events)),
         ]);
         env.extend(
@@ -75,6 +86,7 @@ impl Launcher {
                     text(&files.record),
                 ),
                 env,
+                entrance,
             };
         }
 
@@ -100,14 +112,18 @@ impl Launcher {
         let probe = json!({
             "set": self.loader_settings(cell),
             "protect": self.job.protect,
+            "guard": sandbox.map(|sandbox| &sandbox.guard),
             "self_reporting": self.job.reports_itself(),
             // All that is in this folder is unprotected, so it must not be the one that the job lives in.
             "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
         });
+        let moved = sandbox.iter().flat_map(|sandbox| &sandbox.variables);
+        env.extend(moved.map(|(name, path)| (name.to_string(), text(path))));
         env.insert(variables::PROBE.into(), probe.to_string());
         Invocation {
             command: self.job.command.iter().map(fill).collect(),
             env,
+            entrance,
         }
     }
 

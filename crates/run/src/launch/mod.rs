@@ -17,6 +17,7 @@ use orchestrate_core::cell::Space;
 use orchestrate_core::job::Job;
 use orchestrate_core::placeholders;
 use orchestrate_protocol::variables;
+use orchestrate_sandbox::Protector;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 use tracing::debug;
@@ -130,7 +131,7 @@ impl Launcher {
     }
 
     /// Begins importing a Python script's libraries, for later trials to be forked from.
-    pub fn prepare_forks(&mut self) {
+    pub fn prepare_forks(&mut self, protector: Option<&Protector>) {
         if let Some((program, arguments)) = self
             .job
             .command
@@ -142,7 +143,12 @@ impl Launcher {
                 .map(|word| placeholders::fill(word, secrets::reveal))
                 .collect();
             let mut python = self.command(program);
-            python.envs((!self.job.protect).then_some((variables::UNPROTECTED, "1")));
+            let guard = match protector {
+                Some(protector) if protector.needs_guard() => "divert",
+                Some(_) => "kernel",
+                None => "off",
+            };
+            python.env(variables::GUARD, guard);
             self.fork_server = ForkServer::start(python, &arguments).ok();
         }
     }
@@ -186,12 +192,7 @@ impl Launcher {
             their_output.into(),
         ];
         let (guardian_pid, guardian) = match (start, &mut self.fork_server) {
-            (Start::Forked, Some(server)) => (
-                server
-                    .fork(&invocation.command[1..], &invocation.env, &streams)
-                    .await?,
-                None,
-            ),
+            (Start::Forked, Some(server)) => (server.fork(invocation, &streams).await?, None),
             _ => {
                 // This path still leads to us if the binary is replaced during the night.
                 let mut command = self.command("/proc/self/exe");
@@ -205,6 +206,9 @@ impl Launcher {
                 // In a session of its own, a trial hears neither Ctrl-C nor a closing terminal.
                 // SAFETY: setsid is safe to call between fork and exec.
                 unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+                invocation
+                    .entrance
+                    .admit(command.as_std_mut(), &self.job.cwd)?;
                 let child = command.spawn()?;
                 (child.id().unwrap_or_default(), Some(child))
             }

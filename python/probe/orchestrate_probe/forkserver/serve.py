@@ -11,9 +11,12 @@ import sys
 from typing import Any, NoReturn
 
 from .. import guard
-from . import plan
+from . import entrance, plan
 from .command import CannotFork, Command, parse
 from .preload import preload
+
+# Three standard streams, then the doors of the sandbox.
+_MOST_DESCRIPTORS = 5
 
 
 def serve(argv: list[str]) -> Command:
@@ -37,7 +40,8 @@ def serve(argv: list[str]) -> Command:
         guardian = os.fork()
         if guardian == 0:
             parent.close()
-            _split(request["guardian"], descriptors)
+            _split(request["guardian"], descriptors[:3])
+            entrance.enter(request.get("doors", []), descriptors[3:])
             os.environ.update(request["env"])
             return parse(request["argv"])
         for descriptor in descriptors:
@@ -49,8 +53,9 @@ def _prepare(command: Command) -> None:
     libraries = plan.libraries(command)
     sys.argv = [command.target, *command.arguments]
     # Libraries keep what they find as they load: tracker variables, and functions of `os`.
-    if not os.environ.pop("ORCHESTRATE_UNPROTECTED", None):
-        guard.prepare()
+    protection = os.environ.pop("ORCHESTRATE_GUARD", "divert")
+    if protection != "off":
+        guard.prepare(divert=protection == "divert")
     preload(libraries, command)
 
 
@@ -65,11 +70,13 @@ def _receive(parent: socket.socket) -> tuple[dict[str, Any], list[int]]:
     line, descriptors = b"", []
     while not line.endswith(b"\n"):
         try:
-            data, more, _, _ = socket.recv_fds(parent, 1 << 16, 3)
+            data, more, _, _ = socket.recv_fds(parent, 1 << 16, _MOST_DESCRIPTORS)
         except (OSError, KeyboardInterrupt):
             data = b""
         if not data:
             os._exit(0)
+        for descriptor in more:
+            os.set_inheritable(descriptor, False)
         line += data
         descriptors += more
     return json.loads(line), descriptors

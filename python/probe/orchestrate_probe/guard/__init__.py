@@ -1,50 +1,52 @@
 """Keeps a trial from damaging the user's work. docs/protection.md says what is covered.
 
-Changes to files land in an overlay in the scratch folder, and experiment trackers are switched off.
+Where it can, the parent has the kernel divert changes to files (crates/sandbox). This package does the rest:
 
-    calls, libraries, commands, temporary    catch what the script does
-    overlay                                  makes its changes in the scratch folder
-    view                                     shows it the real files with those changes on top
-    library_caches, script_caches            say what may reach the real disk after all
+    trackers    switches experiment trackers off
+    saving      times checkpoint writers
+    caches      tells the parent where the script keeps its libraries' caches
+    moves       lets files move as freely under the kernel's overlays as on the real disk
+    fallback    diverts Python's own changes, where the kernel cannot
 """
 
 from __future__ import annotations
 
-from ..hooks import when_imported
-from . import calls, commands, libraries, overlay, script_caches, temporary, trackers
+from . import caches, moves, saving, trackers
 from .saving import saving_seconds
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 __all__ = ["install", "prepare", "saving_seconds"]
 
 _prepared = False
 
 
-def prepare() -> None:
-    """Switches trackers off, and puts the file patches in place. They do nothing until `install`."""
+def prepare(divert: bool) -> None:
+    """Switches trackers off, and puts the patches in place before libraries keep what they find."""
     global _prepared
     if _prepared:
         return
     _prepared = True
-    for part in (calls, libraries, commands, temporary, trackers):
-        part.patch()
+    if divert:
+        from . import fallback
 
-
-def install(scratch: str, run_dir: str, self_reporting: bool) -> None:
-    """Guards this process and those that it forks.
-
-    A `self_reporting` program keeps its files to itself until it imports a training framework.
-    """
-    prepare()
-    trackers.confine(scratch)
-
-    def start(_module: object = None) -> None:
-        if overlay.active is None or overlay.active.given_scratch != scratch:
-            overlay.active = overlay.Overlay(scratch, run_dir)
-            notes = overlay.active.notes
-            when_imported("torch", lambda torch: script_caches.keep_when_training_begins(notes, torch))
-
-    if self_reporting:
-        for framework in ("torch", "jax", "tensorflow"):
-            when_imported(framework, start)
+        fallback.patch()
     else:
-        start()
+        moves.patch()
+    saving.patch()
+    trackers.patch()
+
+
+def install(scratch: str, run_dir: str, self_reporting: bool, orders: dict[str, Any]) -> None:
+    """Guards this process and those that it forks. `orders` are the sandbox's `GuardOrders`."""
+    divert = orders.get("divert", True)
+    prepare(divert)
+    trackers.confine(scratch)
+    known = caches.Caches(orders.get("caches", []), orders.get("cache_names", []))
+    known.announce_in(scratch + "/caches")
+    if divert:
+        from . import fallback
+
+        fallback.install(scratch, run_dir, self_reporting, known, orders)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import sys
 
+from ..events import emit
+from ..hooks import when_imported
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -62,3 +65,32 @@ def rebind(replacements: dict[int, Any], modules: Iterable[str]) -> None:
 
 def loaded_modules(package: str) -> list[str]:
     return [name for name in list(sys.modules) if name == package or name.startswith(package + ".")]
+
+
+def wrap_when_imported(module_name: str, wraps: dict[str, Callable[[Any], Any]]) -> None:
+    """Wraps a library's functions, given by their dotted names, under every name that it has for them."""
+
+    def patch(module: Any) -> None:
+        replacements, homes = {}, set()
+        for dotted, wrap in wraps.items():
+            *owners, name = dotted.split(".")
+            owner = module
+            for part in owners:
+                owner = getattr(owner, part, None)
+            if (original := getattr(owner, name, None)) is None:
+                continue  # This version of the library has no such function.
+            wrapper = wrap(original)
+            static = isinstance(vars(owner).get(name), staticmethod)
+            try:
+                setattr(owner, name, staticmethod(wrapper) if static else wrapper)
+            except TypeError:
+                emit("warning", message=f"files that {module_name}.{dotted} opens are not protected")
+                continue
+            if not isinstance(owner, type):
+                replacements[id(original)] = wrapper
+                homes.add(getattr(original, "__module__", None) or "")
+        package = module_name.partition(".")[0]
+        # torch has too many modules to search.
+        rebind(replacements, homes if package == "torch" else loaded_modules(package))
+
+    when_imported(module_name, patch)

@@ -6,13 +6,24 @@ import io
 import sys
 import time
 
-from .patching import disguise
+from .patching import disguise, wrap_when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from .patching import Function
+
+_WRITERS = {
+    "torch": ["save"],
+    "torch.distributed.checkpoint": ["save"],
+    "safetensors.torch": ["save_file", "save_model"],
+    "transformers.modeling_utils": ["PreTrainedModel.save_pretrained"],
+    "transformers.trainer": ["Trainer._save_checkpoint", "Trainer.save_model"],
+    "accelerate.accelerator": ["Accelerator.save_state"],
+    "lightning.pytorch.trainer.trainer": ["Trainer.save_checkpoint"],
+    "pytorch_lightning.trainer.trainer": ["Trainer.save_checkpoint"],
+}
 
 _total = 0.0
 _saving = False
@@ -22,7 +33,12 @@ def saving_seconds() -> float:
     return _total
 
 
-def timed(save: Function) -> Function:
+def patch() -> None:
+    for module, names in _WRITERS.items():
+        wrap_when_imported(module, dict.fromkeys(names, _timed))
+
+
+def _timed(save: Function) -> Function:
     def timed_save(*args: Any, **keys: Any) -> Any:
         global _total, _saving
         # A save in the background holds up no step, and one into memory is how tensors are pickled.

@@ -14,17 +14,17 @@ import sys
 from abc import ABCMeta
 from stat import S_ISREG
 
+from ..patching import like_builtin, rebind
 from . import disk, overlay
 from .listing import Listing
-from .patching import like_builtin, rebind
 from .view import ANY_REAL, ANYTHING, Node, error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from ..patching import Function
     from .overlay import Overlay
-    from .patching import Function
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _UNNAMED = getattr(os, "O_TMPFILE", -1)
@@ -142,7 +142,6 @@ def _os_open(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = N
         try:
             fd = posix.open(path, flags, mode, dir_fd=dir_fd)
         except OSError:
-            files.notes.missed(path)
             if not files.table[ANYTHING]:
                 raise
         else:
@@ -168,8 +167,6 @@ def _place_to_open(files: Overlay, path: Any, flags: int, dir_fd: int | None) ->
         raise error(errno.ELOOP)
     elif flags & _UNNAMED == _UNNAMED or not flags & _WRITES & ~os.O_CREAT:
         return node.actual
-    if flags & os.O_APPEND and not files.is_exempt(node):
-        files.notes.unfinished(node.path)
     return files.writable(node, keep_content=not flags & os.O_TRUNC)
 
 
@@ -178,10 +175,7 @@ def _stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True)
     try:
         stat = posix.stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
     except OSError:
-        if files is None or isinstance(path, int):
-            raise
-        files.notes.missed(path)
-        if not files.table[ANYTHING]:
+        if files is None or isinstance(path, int) or not files.table[ANYTHING]:
             raise
     else:
         if files is None or not files.table[ANY_REAL] or not files.may_have_changed(stat):
@@ -267,10 +261,7 @@ def _symlink(
     *,
     dir_fd: int | None = None,
 ) -> None:
-    node = _find(files, dst, dir_fd, follow=False)
-    original(src, files.place_new(node))
-    if not files.is_exempt(node):
-        files.report(node, "write")
+    original(src, files.place_new(_find(files, dst, dir_fd, follow=False)))
 
 
 def _link(
@@ -293,8 +284,6 @@ def _link(
         return
     # A write through a link to a real file would reach that file, so it is copied.
     disk.copy_tree(source.actual, place, share=source.actual == files.files + source.path)
-    if not files.is_exempt(target):
-        files.report(target, "write")
 
 
 def _remove(files: Overlay, original: Function, path: Any, *, dir_fd: int | None = None) -> None:
@@ -328,10 +317,8 @@ def _set_attribute(files: Overlay, original: Function, path: Any, *args: Any, **
     node = _existing(files, path, keys.pop("dir_fd", None), follow)
     if files.is_exempt(node) or (node.is_folder and node.real is None):
         original(node.actual, *args, **keys)
-        return
-    if not node.is_folder:  # A real folder has no copy to hold the change, which is dropped.
+    elif not node.is_folder:  # A real folder has no copy to hold the change, which is dropped.
         original(files.own_copy(node), *args, **keys)
-    files.report(node, "write")
 
 
 def _is_real(files: Overlay, fd: int) -> bool:

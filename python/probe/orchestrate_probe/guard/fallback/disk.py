@@ -81,7 +81,7 @@ def move_if_absent(source: str, target: str) -> None:
     """Renames, unless another process got there first. Either way the source is gone."""
     try:
         if not _link(source, target) and lstat(target) is None:
-            posix.rename(source, target)
+            move(source, target)
     except OSError as failure:
         if failure.errno not in (errno.EEXIST, errno.ENOTEMPTY):
             raise

@@ -1,6 +1,7 @@
 """Shows the files as a trial sees them: the real ones, with its own changes on top.
 
-The state is on disk, so all the trial's processes share it. Under the scratch folder:
+The state is on disk, so all the trial's processes share it. The parent lists the changes from it.
+Under the scratch folder:
 
     files/PATH            the trial's version of PATH
     guard/gone/DIR/.-/N   the real DIR/N, and all below it, is hidden

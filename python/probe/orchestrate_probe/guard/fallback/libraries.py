@@ -1,15 +1,12 @@
-"""Hands the overlay's paths to libraries that open files in native code, and times checkpoint writers."""
+"""Hands the overlay's paths to libraries that open files in native code."""
 
 from __future__ import annotations
 
 import os
 import posix
 
-from ..events import emit
-from ..hooks import when_imported
+from ..patching import disguise, like_class, wrap_when_imported
 from . import overlay
-from .patching import disguise, like_class, loaded_modules, rebind
-from .saving import timed
 from .view import ANYTHING, lstat
 
 TYPE_CHECKING = False
@@ -17,8 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from ..patching import Function
     from .overlay import Overlay
-    from .patching import Function
 
     # Takes the path and the call's arguments, and returns the path to use.
     Rule = Callable[[Overlay, str, tuple[Any, ...], dict[str, Any]], str]
@@ -29,7 +26,7 @@ def reads(files: Overlay, path: str, *_call: Any) -> str:
         if not files.may_have_changed(posix.stat(path)):
             return path
     except OSError:
-        files.notes.missed(path)
+        pass
     if not files.table[ANYTHING]:
         return path
     try:
@@ -162,55 +159,10 @@ _NATIVE: dict[str, list[tuple[str, int, str, Rule]]] = {
     ],
 }
 
-_CHECKPOINT_WRITERS = {
-    "torch": ["save"],
-    "torch.distributed.checkpoint": ["save"],
-    "safetensors.torch": ["save_file", "save_model"],
-    "transformers.modeling_utils": ["PreTrainedModel.save_pretrained"],
-    "transformers.trainer": ["Trainer._save_checkpoint", "Trainer.save_model"],
-    "accelerate.accelerator": ["Accelerator.save_state"],
-    "lightning.pytorch.trainer.trainer": ["Trainer.save_checkpoint"],
-    "pytorch_lightning.trainer.trainer": ["Trainer.save_checkpoint"],
-}
-
 
 def patch() -> None:
-    for module in {**_NATIVE, **_CHECKPOINT_WRITERS}:
-        when_imported(module, _patch_module)
-
-
-def _patch_module(module: Any) -> None:
-    replaced: dict[int, tuple[Any, Any]] = {}
-
-    def replace(dotted: str, wrap: Callable[[Any], Any]) -> None:
-        *owners, name = dotted.split(".")
-        owner = module
-        for part in owners:
-            owner = getattr(owner, part, None)
-        if (original := getattr(owner, name, None)) is None:
-            return  # This version of the library has no such function.
-        wrapper = wrap(original)
-        static = isinstance(vars(owner).get(name), staticmethod)
-        try:
-            setattr(owner, name, staticmethod(wrapper) if static else wrapper)
-        except TypeError:
-            emit("warning", message=f"files that {module.__name__}.{dotted} opens are not protected")
-            return
-        if not isinstance(owner, type):
-            first = replaced.pop(id(original), (original,))[0]
-            replaced[id(wrapper)] = first, wrapper
-
-    for dotted, position, keyword, rule in _NATIVE.get(module.__name__, ()):
-        replace(dotted, _diverting(position, keyword, rule))
-    for dotted in _CHECKPOINT_WRITERS.get(module.__name__, ()):
-        replace(dotted, timed)
-    # The same function under its other names, such as torch.serialization.save.
-    homes = {getattr(first, "__module__", None) or "" for first, _ in replaced.values()}
-    package = module.__name__.partition(".")[0]
-    rebind(
-        {id(first): wrapper for first, wrapper in replaced.values()},
-        homes if package == "torch" else loaded_modules(package),
-    )
+    for module, functions in _NATIVE.items():
+        wrap_when_imported(module, {name: _diverting(at, key, rule) for name, at, key, rule in functions})
 
 
 def _diverting(position: int, keyword: str, rule: Rule) -> Callable[[Function], Any]:

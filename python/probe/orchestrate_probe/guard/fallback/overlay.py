@@ -7,12 +7,14 @@ import os
 import posix
 from stat import S_IMODE, S_ISREG
 
-from ..events import emit
-from . import disk, library_caches
-from .script_caches import Notes
+from ...events import emit
+from . import disk
 from .view import KERNEL_FOLDERS, MOVED, Node, View, error, lstat, make_folders, within
 
-_MOST_EVENTS = 100
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..caches import Caches
+
 _LARGE_COPY = 1 << 30
 
 # None until the guard is installed; the patches then pass every call on.
@@ -20,33 +22,38 @@ active: Overlay | None = None
 
 
 class Overlay(View):
-    def __init__(self, scratch: str, run_dir: str) -> None:
+    def __init__(
+        self, scratch: str, run_dir: str, temporary: str, caches: Caches, writable: list[str] | None
+    ) -> None:
+        """Under Landlock, `writable` is all that can really be written."""
         super().__init__(scratch, run_dir)
         self.given_scratch = scratch
-        self.notes = Notes(self)
+        self.temporary = os.path.realpath(temporary)
+        self._caches, self._writable = caches, writable
+        make_folders(self.temporary)
         make_folders(self.state + "/began")
         self._began = posix.stat(self.state + "/began").st_mtime_ns
-        self.open_folders = [self.scratch, self.run_dir, *KERNEL_FOLDERS]
-        self.open_folders += [os.path.realpath(local_temporary_folder())]
+        self._open_folders = [self.scratch, self.run_dir, self.temporary, *KERNEL_FOLDERS]
         if events := os.environ.get("ORCHESTRATE_EVENTS"):
-            self.open_folders.append(os.path.realpath(events))
-        self.quiet = False  # While true, new files go unreported.
-        # Kept apart, so that a flood of new files cannot crowd out the news about an old one.
-        self._reported: dict[bool, set[tuple[str, str]]] = {True: set(), False: set()}
+            self._open_folders.append(os.path.realpath(events))
 
     def is_exempt(self, node: Node) -> bool:
         """Whether changes to `node` go to the real disk."""
-        if any(within(node.path, folder) for folder in self.open_folders):
+        if any(within(node.path, folder) for folder in self._open_folders):
             return True
         if node.own is not None:
             return False
         if node.stat is not None and not (S_ISREG(node.stat.st_mode) or node.is_folder or node.is_link):
             return True  # A socket, FIFO or device.
-        return library_caches.holds(node.path) and not self._is_or_hides_old_entry(node)
+        if self._writable is not None and not any(within(node.path, folder) for folder in self._writable):
+            return False  # If it belongs in a cache, the parent puts it there after the trial.
+        # Native code shares a cache, so its new files are written in place.
+        return self._caches.hold(node.path) and not self._is_or_hides_old_entry(node)
 
     def _is_or_hides_old_entry(self, node: Node) -> bool:
         if node.real is not None:
-            return node.real.st_ctime_ns <= self._began and not library_caches.is_working_file(node.path)
+            is_working_file = node.path.endswith((".lock", "/lock", ".ninja")) or ".incomplete" in node.path
+            return node.real.st_ctime_ns <= self._began and not is_working_file
         above: Node | None = node
         while above is not None and above.real is None:
             if lstat(above.path) is not None:
@@ -62,7 +69,6 @@ class Overlay(View):
                 self.layout_changed()
             return node.path
         self._prepare(node)
-        self.notes.created(node.path)
         return self.files + node.path
 
     def place_new(self, node: Node) -> str:
@@ -77,19 +83,15 @@ class Overlay(View):
         if node.is_folder:
             raise error(errno.EISDIR)
         if node.stat is None:
-            target = self.place(node)
-        elif posix.access(node.actual, os.W_OK):
-            target = self.own_copy(node, keep_content)
-        else:
-            raise error(errno.EACCES)
-        self.report(node, "write")
-        return target
+            return self.place(node)
+        _check_writable(node.actual)
+        return self.own_copy(node, keep_content)
 
     def own_copy(self, node: Node, keep_content: bool = True) -> str:
         """Gives the trial a version of the file or link at `node` that shares nothing with the real disk."""
         assert node.stat is not None
         target = self.files + node.path
-        if node.actual == target and not self.notes.is_shared(node):
+        if node.actual == target:
             return target
         self._prepare(node, check=False)
         if keep_content and node.stat.st_size > _LARGE_COPY:
@@ -103,7 +105,7 @@ class Overlay(View):
         if node.own is None:
             disk.move_if_absent(spare, target)
         else:
-            posix.rename(spare, target)
+            disk.move(spare, target)
         return target
 
     def remove(self, node: Node, folder: bool) -> None:
@@ -117,7 +119,6 @@ class Overlay(View):
         self._prepare(node)
         if node.real is not None:
             self._hide(node)
-            self.report(node, "delete")
         if node.own is not None:
             remove(self.files + node.path)
         self.layout_changed()
@@ -141,30 +142,18 @@ class Overlay(View):
             origin = self._gather(source, copy=to_exempt)
             if source.real is not None:
                 self._hide(source)
-                self.report(source, "rename")
-        if not to_exempt:
-            self.report(target, "write")
-            if target.is_folder and target.real is not None:
-                self._hide(target)
+        if not to_exempt and target.is_folder and target.real is not None:
+            self._hide(target)
         disk.move(origin, destination)
         self.layout_changed()
-
-    def report(self, node: Node, action: str) -> None:
-        if self.quiet and node.real is None:
-            return
-        reported = self._reported[node.real is None]
-        if len(reported) < _MOST_EVENTS and (node.path, action) not in reported:
-            if (node.path, action) not in self._reported[node.real is not None]:
-                emit("diverted", path=node.path, action=action)
-            reported.add((node.path, action))
 
     def _prepare(self, node: Node, check: bool = True) -> None:
         """Readies the overlay for a change to the entry at `node`."""
         parent = node.parent
         if parent is None:
             raise error(errno.EBUSY)
-        if check and not posix.access(parent.actual, os.W_OK):
-            raise error(errno.EACCES)
+        if check:
+            _check_writable(parent.actual)
         self.flag(node)
         self.make_own_folder(parent)
 
@@ -198,9 +187,7 @@ class Overlay(View):
         return target
 
 
-def local_temporary_folder() -> str:
-    """The home of all trials' temporary folders. It is short and local, so that sockets can live in it."""
-    base = os.environ.get("TMPDIR", "")
-    if not base.startswith("/") or len(base) > 40 or not posix.access(base, os.W_OK):
-        base = "/tmp"
-    return f"{base.rstrip('/')}/orchestrate-tmp-{os.getuid()}"
+def _check_writable(path: str) -> None:
+    # The sandbox mounts read-only what no overlay can cover, and leaves the changes there to this guard.
+    if not posix.access(path, os.W_OK) and not posix.statvfs(path).f_flag & os.ST_RDONLY:
+        raise error(errno.EACCES)

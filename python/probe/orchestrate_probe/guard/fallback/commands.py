@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import os
 
-from ..hooks import when_imported
+from ...hooks import when_imported
+from ..patching import disguise, like_builtin
 from . import overlay
 from .libraries import reads
-from .patching import disguise, like_builtin
 from .view import ANYTHING
 
 TYPE_CHECKING = False
