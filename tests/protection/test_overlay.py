@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from cli.driver import BINARY, fake
+from cli.driver import BINARY, fake, wait_for
 from protection.jobs import ONE, files_of, listed, log_of, python, words_of, write
 from protection.machines import ROOT, SCRIPTS, WITH_OVERLAY
 
@@ -106,6 +106,23 @@ def test_an_ordinary_user_can_work_in_a_project_that_others_own(here):
         assert files_of(project) == before
         assert "diverted: old, out/deep/best.pt, out/new, train.log." in words_of(result)
         assert not list(project.glob("runs/*/scratch"))
+
+
+def test_a_script_may_clear_its_scratch_folder(here):
+    code = "import shutil; shutil.rmtree(sys.argv[4]); os.mkdir(sys.argv[4]); open('new', 'w').close()"
+    assert listed(here.json(*ONE, *python(code), "{scratch}"), here.path) == {("new", "write")}
+
+
+def test_resuming_removes_the_layers_that_a_killed_run_left(here):
+    code = "import time; open('new', 'w').close(); print('ready'); time.sleep(float(os.environ['PAUSE']))"
+    here.env["PAUSE"] = "60"
+    parent = here.start(*ONE, *python(code), wrapper=USER)
+    wait_for(lambda: "ready" in log_of(here.path))
+    parent.kill()
+    parent.wait()
+    here.env["PAUSE"] = "0"
+    here.run(*ONE, *python(code), wrapper=USER)
+    assert files_of(here.path) == {} and not list(here.path.glob("runs/*/scratch"))
 
 
 def test_a_kept_scratch_folder_holds_what_the_trial_wrote(here):

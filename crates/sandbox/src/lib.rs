@@ -8,6 +8,7 @@ mod changes;
 mod disk;
 mod entrance;
 mod landlock;
+mod local;
 mod overlay;
 mod places;
 mod protector;

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::env;
 use std::fs;
 use std::io;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use serde::Serialize;
 use tempfile::TempDir;
@@ -17,10 +16,7 @@ use crate::entrance::{Door, Entrance};
 use crate::overlay::helper::{self, Failure};
 use crate::overlay::plan::{Flavour, PORTAL, Plan, through_portal};
 use crate::places::Places;
-use crate::{disk, landlock};
-
-/// A socket's path has at most 107 bytes, and must fit below the trial's temporary folder.
-const MAX_TEMPORARY_BYTES: usize = 40;
+use crate::{disk, landlock, local};
 
 /// Where the layers are kept.
 #[derive(Clone, Debug)]
@@ -88,7 +84,16 @@ impl Sandbox {
         scratch: &Path,
         events: &Path,
     ) -> io::Result<Self> {
-        let local = local_folder(method, scratch)?;
+        let parent = match method {
+            Method::Overlay {
+                store: Store::Local(folder),
+                ..
+            } => folder.clone(),
+            _ => local::usual_parent(),
+        };
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| local::sweep(&parent));
+        let local = local::make(&parent, scratch)?;
         let temporary = local.path().join("tmp");
         fs::create_dir(&temporary)?;
         let mut sandbox = Self {
@@ -138,12 +143,18 @@ impl Sandbox {
         );
         let mut hidden = vec![all_scratch.clone()];
         let store = match store {
-            Store::Scratch => self.real_scratch.join("layers"),
+            // Beside the scratch folder, which a script may clear.
+            Store::Scratch => {
+                let mut path = self.real_scratch.clone().into_os_string();
+                path.push(".layers");
+                path.into()
+            }
             Store::Local(_) => {
                 hidden.push(local.join("layers"));
                 local.join("layers")
             }
         };
+        disk::remove_tree(&store);
         fs::create_dir(&store)?;
         self.store = Some(store.clone());
         let (entrance, built) = helper::build(&Plan {
@@ -226,31 +237,6 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.store.iter().for_each(|store| disk::remove_tree(store));
         disk::unlock(self.local.path());
-        let _ = fs::remove_file(self.real_scratch.join("tmp-folders"));
+        let _ = fs::remove_file(self.real_scratch.join(local::LINK));
     }
-}
-
-/// The trial's folder on a local disk. It and the scratch folder link to each other, so that whoever
-/// removes the scratch folder of a killed run can prove whose it is.
-fn local_folder(method: &Method, scratch: &Path) -> io::Result<TempDir> {
-    let usual = env::temp_dir();
-    let parent = match method {
-        Method::Overlay {
-            store: Store::Local(folder),
-            ..
-        } => folder.clone(),
-        _ if usual.as_os_str().len() <= MAX_TEMPORARY_BYTES && disk::may_write(&usual) => usual,
-        _ => "/tmp".into(),
-    };
-    let mut builder = tempfile::Builder::new();
-    builder
-        .prefix("orchestrate-")
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let local = builder
-        .tempdir_in(parent)
-        .or_else(|_| builder.tempdir_in(scratch))?;
-    let link = scratch.join("tmp-folders");
-    // Some file systems have no links.
-    let _ = symlink(&link, local.path().join(".trial")).and_then(|()| symlink(local.path(), &link));
-    Ok(local)
 }

@@ -54,7 +54,7 @@ impl TrialFiles {
 
 /// Links are not followed: the probe fills the folder with links to the user's files.
 fn remove_scratch(scratch: &Path) {
-    // The probe keeps temporary folders on the local disk. The two links prove whose they are.
+    // A killed run leaves its sandbox's layers and its folder on the local disk. Two links prove whose that is.
     let link = scratch.join("tmp-folders");
     if let Some(local) = fs::read_link(&link)
         .ok()
@@ -62,6 +62,9 @@ fn remove_scratch(scratch: &Path) {
     {
         let _ = fs::remove_dir_all(local);
     }
+    let mut layers = scratch.as_os_str().to_owned();
+    layers.push(".layers");
+    let _ = fs::remove_dir_all(layers);
     let _ = fs::remove_dir_all(scratch);
 }
 
