@@ -4,7 +4,7 @@ use orchestrate_common::error::Result;
 use orchestrate_core::cell::Cell;
 use orchestrate_core::core_share::CoreShare;
 use orchestrate_core::schedule;
-use orchestrate_core::search::{Assignment, Next};
+use orchestrate_core::search::Assignment;
 
 use crate::runner::Runner;
 use crate::signals::{Interruption, Signals};
@@ -57,10 +57,10 @@ impl Dispatcher for LocalDispatcher {
     ) -> Result<Option<(Assignment, Concurrency)>> {
         let mut alone = None;
         if in_flight.is_empty() {
-            let Next::Run(assignment) = run.next()? else {
+            alone = run.next()?;
+            if alone.is_none() {
                 return Ok(None);
-            };
-            alone = Some(assignment);
+            }
         }
         if let Some((share, width)) = self.slots {
             let fits = |cell: &Cell| share.fits(cell);

@@ -5,8 +5,9 @@ use std::time::SystemTime;
 
 use orchestrate_common::error::Result;
 use orchestrate_common::say;
+use orchestrate_core::cell::Cell;
 use orchestrate_core::results::Results;
-use orchestrate_core::search::Next;
+use orchestrate_core::search::{Assignment, Next};
 use orchestrate_core::trial::Trial;
 use orchestrate_core::{schedule, search, text};
 use orchestrate_report::identity;
@@ -24,6 +25,8 @@ pub struct RunState {
     pub manifest: Manifest,
     pub results: Results,
     pub options: RunOptions,
+    /// Set once the search has found that no cell would fare better than this one.
+    pub hopeless: Option<Cell>,
     next_sequence: u64,
     /// New trials with another number of GPUs or ranks than the earlier ones, and both numbers.
     other_devices: BTreeMap<String, (u32, u32)>,
@@ -43,6 +46,7 @@ impl RunState {
             next_sequence: trials.last().map_or(1, |last| last.sequence + 1),
             results: Results::new(trials, &manifest.set_aside),
             source_stamps: Vec::new(),
+            hopeless: None,
             other_devices: BTreeMap::new(),
             folder,
             manifest,
@@ -51,11 +55,16 @@ impl RunState {
     }
 
     /// What the search asks for, once the results so far have had their say. No trial may be in flight.
-    pub(crate) fn next(&mut self) -> Result<Next> {
+    pub(crate) fn next(&mut self) -> Result<Option<Assignment>> {
         self.refuse_other_devices()?;
         self.distrust_contradicted_forks()?;
         self.drop_idle_workers()?;
-        Ok(schedule::next(&self.results, &self.manifest.plan))
+        match schedule::next(&self.results, &self.manifest.plan) {
+            Next::Run(assignment) => return Ok(Some(assignment)),
+            Next::Hopeless(cell) => self.hopeless = Some(cell),
+            Next::Done => {}
+        }
+        Ok(None)
     }
 
     pub(crate) fn take_sequence(&mut self) -> u64 {

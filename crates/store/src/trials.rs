@@ -12,6 +12,8 @@ use orchestrate_core::cell::Cell;
 use orchestrate_core::trial::Trial;
 
 use crate::{Folder, SCRATCH, TRIALS, read_versioned, write_json};
+use std::sync::Mutex;
+use std::thread;
 
 /// No trial file comes near this size.
 const MAX_BYTES: u64 = 1024 * 1024;
@@ -159,24 +161,40 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Default::default()),
             entries => entries.on("list", &folder)?,
         };
-        let (mut trials, mut damaged) = (Vec::new(), Vec::new());
+        let mut ids = Vec::new();
         for entry in entries {
-            let path = entry.on("list", &folder)?.path();
-            let Some(id) = path
-                .file_name()
-                .and_then(|name| name.to_str()?.strip_suffix(".json"))
-                .filter(|id| !id.starts_with('.') && !known.contains(*id))
-            else {
-                continue;
-            };
-            match read_trial(&path)? {
-                Ok(trial) => trials.push(Trial {
-                    id: id.to_owned(),
-                    ..trial
-                }),
-                Err(damage) => damaged.push((path.clone(), damage)),
+            let name = entry.on("list", &folder)?.file_name();
+            if let Some(id) = name.to_str().and_then(|name| name.strip_suffix(".json"))
+                && !id.starts_with('.')
+                && !known.contains(id)
+            {
+                ids.push(id.to_owned());
             }
         }
+        let found = Mutex::new((Vec::with_capacity(ids.len()), Vec::new()));
+        let read_all = |ids: &[String]| {
+            ids.iter().try_for_each(|id| {
+                let path = self.trial_path(id, "json");
+                let trial = read_trial(&path)?;
+                let (trials, damaged) = &mut *found.lock().expect("no reader panics");
+                match trial {
+                    Ok(trial) => trials.push(Trial {
+                        id: id.clone(),
+                        ..trial
+                    }),
+                    Err(damage) => damaged.push((path, damage)),
+                }
+                Ok(())
+            })
+        };
+        // Parsing is most of the time that a large folder takes to open, so two threads share it.
+        let (first, second) = ids.split_at(ids.len() / 2);
+        thread::scope(|scope| -> Result<()> {
+            let other = scope.spawn(|| read_all(second));
+            read_all(first).and(other.join().expect("no reader panics"))
+        })?;
+        let (mut trials, mut damaged) = found.into_inner().expect("no reader panics");
+        damaged.sort();
         trials.sort_unstable_by(|a, b| (a.sequence, &a.id).cmp(&(b.sequence, &b.id)));
         Ok((trials, damaged))
     }

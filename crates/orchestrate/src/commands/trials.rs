@@ -3,8 +3,6 @@
 use orchestrate_common::error::{NO_RECOMMENDATION, Result};
 use orchestrate_common::{say, secrets};
 use orchestrate_core::plan::Mode;
-use orchestrate_core::schedule;
-use orchestrate_core::search::Next;
 use orchestrate_core::text::shell_line;
 use orchestrate_report::failure;
 use orchestrate_run::Run;
@@ -39,10 +37,7 @@ pub async fn run(request: Request) -> Result<u8> {
         results,
         ..
     } = &run.state;
-    let hopeless = match (interruption, schedule::next(results, &manifest.plan)) {
-        (None, Next::Hopeless(cell)) => results.get(&cell),
-        _ => None,
-    };
+    let hopeless = run.state.hopeless.as_ref().and_then(|it| results.get(it));
     let is_cut_short = hopeless.is_some() || matches!(interruption, Some(Interruption::Signal(_)));
     let occasion = if is_cut_short {
         Occasion::CutShort

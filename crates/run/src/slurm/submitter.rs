@@ -180,7 +180,7 @@ impl Submitter {
     pub fn run(&mut self, run: &mut RunState) -> Result<Option<Interruption>> {
         let progress = &mut Progress::default();
         self.pick_up(run, progress)?;
-        while let Next::Run(_) = run.next()? {
+        while run.next()?.is_some() {
             self.signals.pause_if_asked();
             if self.signals.interruption().is_none() {
                 run.check_sources(self.jobs_at_once)?;
