@@ -58,6 +58,18 @@ def test_places_beyond_the_working_directory_are_covered(here, machine):
 
 
 @on_each_machine
+def test_links_into_shared_memory_and_the_temporary_folder_are_covered(here, machine):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as shared, tempfile.TemporaryDirectory() as temporary:
+        write(Path(shared), {"best.pt": "precious"})
+        (here.path / "jobs").mkdir()
+        (here.path / "jobs/out").symlink_to(shared)
+        (here.path / "logs").symlink_to(temporary)
+        report = here.json(*ONE, *python("os.system('rm jobs/o*/*; cd l*; touch new')"), wrapper=machine)
+        assert (os.listdir(shared), os.listdir(temporary)) == (["best.pt"], [])
+    assert listed(report, here.path) == {(f"{shared}/best.pt", "delete"), (f"{temporary}/new", "write")}
+
+
+@on_each_machine
 def test_a_disk_that_is_mounted_inside_the_project_is_covered(here, machine):
     write(here.path, {"project/out/best.pt": "precious", "project/train.log": "", "disk/a": "precious"})
     (here.path / "project/my data").mkdir()

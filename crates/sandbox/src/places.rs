@@ -17,7 +17,7 @@ const MAX_TEXT_BYTES: u64 = 256 * 1024;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Places {
     pub cwd: PathBuf,
-    /// The working directory, the project, and what the command names.
+    /// The working directory, where its links lead, the project, and what the command names.
     pub named: BTreeSet<PathBuf>,
     /// The home and temporary folders, and what variables and the named files point at.
     pub mentioned: BTreeSet<PathBuf>,
@@ -38,6 +38,9 @@ impl Places {
             .iter()
             .flat_map(|word| pieces(word).chain([word.as_str()]));
         named.extend(words.filter_map(|word| existing_part(&cwd, word)));
+        let links = disk::children(&cwd).filter(|entry| entry.is_symlink());
+        let targets = links.filter_map(|link| link.canonicalize().ok());
+        named.extend(targets.filter(|target| target.parent().is_some() && disk::may_write(target)));
 
         let mut texts: Vec<String> = named.iter().filter_map(|path| text_of(path)).collect();
         texts.extend(env::vars_os().filter_map(|(_, value)| value.into_string().ok()));

@@ -191,14 +191,19 @@ impl View<'_> {
                 .filter(|path| path.starts_with(run))
                 .cloned(),
         );
-        if places.named.contains(shm) {
-            work.extend(disk::children(shm));
-        }
+        // Shared memory is plain files. A folder there is someone's work, which any link may lead to.
+        let is_work = |entry: &PathBuf| disk::is_folder(entry) && disk::may_write(entry);
+        work.extend(
+            disk::children(shm).filter(|entry| places.named.contains(shm) || is_work(entry)),
+        );
         work.remove(run);
         let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|up| work.contains(up));
-        work.iter()
-            .filter(is_outermost)
-            .try_for_each(|path| self.cover(path))
+        for path in work.iter().filter(is_outermost) {
+            // Another job may remove its folder at any moment.
+            self.cover(path)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+        }
+        Ok(())
     }
 
     /// A socket or a FIFO that is seen through an overlay leads nowhere, so the real ones are put on top.
@@ -212,8 +217,9 @@ impl View<'_> {
         ends.dedup();
         ends.retain(|end| {
             let kind = end.metadata().map(|meta| meta.file_type());
+            let is_real = REAL_FOLDERS.iter().any(|folder| end.starts_with(folder));
             kind.is_ok_and(|kind| kind.is_socket() || kind.is_fifo())
-                && !REAL_FOLDERS.iter().any(|folder| end.starts_with(folder))
+                && (!is_real || end.starts_with("/dev/shm"))
         });
         // NVIDIA's Multi-Process Service makes further pipes as its clients come.
         let pipes = env::var_os("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
