@@ -57,6 +57,15 @@ def test_a_secret_among_the_values_of_an_axis_is_masked(here):
     assert len(argv(here)) == 2 and not readable_by_others(here, "MadeUp")
 
 
+def test_a_secret_that_the_trial_reads_from_a_file_is_masked_in_its_log(here):
+    text = "hub: hf_MadeUpMadeUpMadeUp\ndb: mysql://me:MadeUp@a\n+ WANDB_API_KEY=MadeUp12\nforward pass: 0.12"
+    (here.path / "config").write_text(text)
+    slowly = "[(print(c, end='', flush=True), time.sleep(0.002)) for c in open('config').read()]"
+    here.run(*GRID, *fake(f"import time; {slowly}; steps()"))
+    log = (here.path / "out/trials/b8-w0-t1.log").read_text()
+    assert "hub: ***\ndb: mysql://me:***@a\n+ WANDB_API_KEY=***\nforward pass: 0.12" in log
+
+
 def test_a_run_with_no_secret_can_be_read_by_others(here):
     here.run(*GRID, *fake(), "--max-tokens", "4096", "--eos-token", "</s>")
     assert (here.path / "out/run.json").stat().st_mode & 0o044

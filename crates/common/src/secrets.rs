@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use bstr::ByteSlice;
@@ -76,16 +77,25 @@ pub fn mask_known(mut bytes: Vec<u8>) -> Vec<u8> {
 /// Masks the known values, and whatever else looks like a secret.
 pub fn mask(text: &str) -> String {
     let text = String::from_utf8_lossy(&mask_known(text.into())).into_owned();
-    let mut places = secret::find(&text);
+    String::from_utf8_lossy(&star(text.as_bytes(), secret::find(&text))).into_owned()
+}
+
+/// For whole lines of a trial's output, which may show a secret that it read from a file.
+pub fn mask_shapes(lines: &[u8]) -> Vec<u8> {
+    star(lines, secret::find_by_shape(lines))
+}
+
+fn star(text: &[u8], mut places: Vec<Range<usize>>) -> Vec<u8> {
     places.sort_by_key(|at| at.start);
-    let (mut masked, mut copied) = (String::new(), 0);
+    let (mut parts, mut copied) = (Vec::new(), 0);
     for at in places {
         if at.start >= copied {
-            masked.extend([&text[copied..at.start], STARS]);
+            parts.extend([&text[copied..at.start], STARS.as_bytes()]);
         }
         copied = copied.max(at.end);
     }
-    masked + &text[copied..]
+    parts.push(&text[copied..]);
+    parts.concat()
 }
 
 fn replace_by_names(word: &str, is_wanted: fn(&str) -> bool) -> String {

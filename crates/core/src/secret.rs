@@ -3,23 +3,27 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex, RegexBuilder};
 
 /// The last word of a name whose value is secret, whatever it looks like.
-const SECRET_NAMES: &str = r"(password|passwd|pwd|passphrase|secret|credentials?|authorization|cookie|webhook([-_]?url)?|token|(api|access|secret|private|license|account|auth|wandb)[-_]?key)$|(^|[-_.])(pass|auth|pat|sig|signature)$";
+const SECRET_NAMES: &str = r"(password|passwd|pwd|passphrase|secret|credentials?|authorization|cookie|webhook|token|(api|access|secret|private|license|account|auth|wandb|comet|openai|hf)[-_]?key(s|[-_]?id)?)([-_]?(url|value))?$|(^|[-_.])((db)?(pass|pw)|auth|pat|sig|signature|creds|jwt|bearer)$";
 /// In training, these are about the model's tokens.
 const MODEL_TOKENS: &str = r"(^|[-_.])(pad|eos|bos|unk|sep|cls|mask|start|end|stop|special|per|max|min|num|next|first|last|class|image|placeholder|initializer)[-_]?token$";
 /// In each, the group is the secret.
-const SHAPES: [&str; 4] = [
+const SHAPES: [&str; 7] = [
     // A port and then a path is no password.
-    r"://[^\s:/@]*:(\d+|\d*[^\d\s/]\S*)@",
-    r"\b((?:hf_|gh[pousr]_|AKIA|ASIA)[A-Za-z0-9]{16,}|(?:sk-|github_pat_|glpat-|xox[a-z]-|AIza|wandb_v1_|eyJ)[\w.-]{16,})",
+    r"://[^\s:/]*:(\d+|\d*[^\d\s/]\S*)@",
+    r#"(?:^|[\s='"])[\w.-]+:([^\s/@:]+)@(?:tcp\(|[\w.-]+(?:/|:\d{2,5}\b))"#,
+    r"\b((?:hf_|api_org_|gh[pousr]_|AKIA|ASIA)[A-Za-z0-9]{16,}|(?:sk-|github_pat_|glpat-|xox[a-z]-|AIza|wandb_v1_|eyJ)[\w.-]{16,})",
     r"://([\w.~-]{20,})@",
     r"\b(?:Bearer|Basic) ([\w.~+/=-]{12,})",
+    r"(?:hooks\.slack\.com/\w+/|/api/webhooks/|api\.telegram\.org/bot)([\w/:-]{16,})",
+    r#"(?i:api_?key|access_key|password)["']?(?:=|: *)["']?(\w[^\s"'&;\\]{7,})"#,
 ];
 /// `NAME=`, `NAME: `, `"NAME": ` or `--NAME `.
-const NAMED: &str = r#"([\w.-]+)["']?(?:=|: *)|(--?\w[\w.-]*) +"#;
-const VALUE: &str = r#"^(?:"([^"]*)|'([^']*)|(?:Bearer |Basic )?([^\s"'&;]+))"#;
+const NAMED: &str = r#"([\w.-]+)\\?["']?(?:=| = |: *)|(--?\w[\w.-]*) +"#;
+const VALUE: &str =
+    r#"^(?:\\"([^"\\]*)|"([^"]*)|'([^']*)|(?:(?i:bearer|basic|token) )?([^\s"'&;]+))"#;
 
 fn regex(pattern: &str) -> Regex {
     let regex = RegexBuilder::new(pattern).unicode(false).build();
@@ -36,22 +40,38 @@ fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_lowercase();
     let [secret, of_model] = NAMES.each_ref().map(|it| it.is_match(name.as_bytes()));
     // A key may be a column's, unless it looks like none.
-    let is_named = secret && !of_model || name.ends_with("key") && looks_generated(value);
+    let is_key = name.ends_with("key") && looks_generated(value);
+    let is_login = ["keys", "tokens", "secrets", "login", "wandb"]
+        .iter()
+        .any(|it| name.ends_with(it))
+        && looks_generated(value)
+        && value.chars().all(|c| c.is_ascii_alphanumeric());
+    let is_named = secret && !of_model || is_key || is_login;
     let is_switch = ["true", "false", "none", "null"].contains(&&*value.to_lowercase());
-    let is_stand_in = value.starts_with(['{', '$', '*']) && value.ends_with(['}', '*']);
+    let is_stand_in =
+        value.starts_with("***") || value.starts_with(['{', '$']) && value.ends_with('}');
     is_named && value.len() > 2 && !is_switch && !is_stand_in && !value.starts_with("--")
+}
+
+fn group(found: Captures) -> Option<Range<usize>> {
+    found.iter().flatten().last().map(|it| it.range())
+}
+
+/// The secrets that cannot be mistaken. In a log, `forward pass: 0.12` would be one by its name.
+pub fn find_by_shape(text: &[u8]) -> Vec<Range<usize>> {
+    static FINDERS: LazyLock<[Regex; 7]> = LazyLock::new(|| SHAPES.map(regex));
+    let shaped = FINDERS.iter().flat_map(|it| it.captures_iter(text));
+    let places = shaped.filter_map(group);
+    places
+        .filter(|at| !text[at.clone()].starts_with(b"{env:"))
+        .collect()
 }
 
 /// Where the secrets of a text are. The places may overlap.
 pub fn find(text: &str) -> Vec<Range<usize>> {
-    static FINDERS: LazyLock<([Regex; 4], Regex, Regex)> =
-        LazyLock::new(|| (SHAPES.map(regex), regex(NAMED), regex(VALUE)));
-    let (shapes, named, value) = &*FINDERS;
-    let group = |found: regex::bytes::Captures| found.iter().flatten().last().map(|it| it.range());
-    let shaped = shapes
-        .iter()
-        .flat_map(|it| it.captures_iter(text.as_bytes()));
-    let mut places: Vec<_> = shaped.filter_map(group).collect();
+    static FINDERS: LazyLock<[Regex; 2]> = LazyLock::new(|| [NAMED, VALUE].map(regex));
+    let [named, value] = &*FINDERS;
+    let mut places = find_by_shape(text.as_bytes());
     for found in named.captures_iter(text.as_bytes()) {
         let end = found.get_match().end();
         if let Some(name) = group(found)
@@ -75,7 +95,7 @@ pub fn in_command(words: &[String]) -> Vec<String> {
         if let Some((name, value)) = word.split_once('=').or(next)
             && !is_shell_text
             && !name.contains(char::is_whitespace)
-            && (name.starts_with('-') || name.len() < word.len())
+            && (name.starts_with('-') || name.contains('.') || name.len() < word.len())
             && is_secret(name, value)
         {
             found.push(value.to_owned());
@@ -126,6 +146,15 @@ mod tests {
             r#"{"user": "me", "password": "S"}"#,
             "Server=a;Pwd=S;Db=c",
             "-H|Authorization: Bearer S",
+            "sh|-c|curl -H 'Authorization: token S'",
+            "--db-pw|S",
+            "--comet-key|S",
+            "--opts|DB.PASSWORD|S|SOLVER.LR|1",
+            "password = S",
+            "postgres://me@corp.com:S@host/db",
+            "--db=me:S@host:5432/db",
+            "me:S@tcp(host:3306)/db",
+            r#"{"a": "{\"token\": \"S\"}"}"#,
         ] {
             let line = regex(r"\bS\b").replace(form.as_bytes(), SECRET.as_bytes());
             assert_eq!(secrets(str::from_utf8(&line).unwrap()), [SECRET], "{form}");
@@ -133,12 +162,16 @@ mod tests {
         assert_eq!(secrets("--password|it's a b").last().unwrap(), "it's a b");
         assert_eq!(secrets("mysql://me:p@ss/wörd@host"), ["p@ss/wörd"]);
         assert_eq!(secrets("hf_MadeUpMadeUpMadeUp"), ["hf_MadeUpMadeUpMadeUp"]);
+        assert_eq!(secrets("--wandb|0123456789abcdef"), ["0123456789abcdef"]);
+        assert_eq!(secrets("--password|$a1b2*"), ["$a1b2*"]);
+        let hook = "https://hooks.slack.com/services/T0/B0/MadeUpMadeUp";
+        assert_eq!(secrets(hook), ["T0/B0/MadeUpMadeUp"]);
         assert_eq!(secrets("--key|0123456789abcdef"), ["0123456789abcdef"]);
     }
 
     #[test]
     fn the_words_of_training_are_no_secrets() {
-        let line = "--max-tokens|4096|--tokenizer|bert-base|--pad_token=<pad>|--eos-token|</s>|--label-key|target|--use_auth_token|true|--token|--lr|--author|someone|--num-passes=300|--token-file|a.txt|--bypass|layer1|--password|{env:X}|http://host:8080/a@b|hf_datasets_cache_folder_of_ours|task-specific-fine-tuning|secret|train.py";
+        let line = "--max-tokens|4096|--tokenizer|bert-base|--pad_token=<pad>|--eos-token|</s>|--label-key|target|--use_auth_token|true|--token|--lr|--author|someone|--num-passes=300|--token-file|a.txt|--bypass|layer1|--password|{env:X}|http://host:8080/a@b|hf_datasets_cache_folder_of_ours|task-specific-fine-tuning|secret|train.py|--wandb|resnet50-sweep-2024|image:v1@sha256:12ab|--ignore-keys|encoder.layer1.weight";
         assert_eq!(secrets(line), [""; 0]);
     }
 }

@@ -9,6 +9,8 @@ use orchestrate_common::secrets;
 
 const HEAD_BYTES: usize = 1024 * 1024;
 const TAIL_BYTES: usize = 512 * 1024;
+/// A line is written when it has ended, or grown this long.
+const LINE_BYTES: usize = 4096;
 
 pub struct Log {
     file: File,
@@ -37,8 +39,12 @@ impl Log {
             self.held_back
                 .extend(&bytes[..bytes.len().min(HEAD_BYTES - self.total)]);
             let mut clean = secrets::mask_known(std::mem::take(&mut self.held_back));
-            self.held_back = clean.split_off(clean.len().saturating_sub(secrets::longest()));
-            self.file.write_all(&clean).on("write", &self.path)?;
+            let whole = &clean[..clean.len().saturating_sub(secrets::longest())];
+            let line_end = whole.iter().rposition(|byte| b"\r\n".contains(byte));
+            let cut = line_end.map_or(0, |at| at + 1);
+            let is_endless = whole.len() - cut > LINE_BYTES;
+            self.held_back = clean.split_off(if is_endless { whole.len() } else { cut });
+            self.write(&clean)?;
         }
         self.total += bytes.len();
         if self.tail.len() + bytes.len() > 2 * TAIL_BYTES {
@@ -70,6 +76,11 @@ impl Log {
                 .concat()
             }
         };
-        self.file.write_all(&rest).on("write", &self.path)
+        self.write(&rest)
+    }
+
+    fn write(&mut self, lines: &[u8]) -> Result<()> {
+        let masked = secrets::mask_shapes(lines);
+        self.file.write_all(&masked).on("write", &self.path)
     }
 }
