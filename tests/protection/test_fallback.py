@@ -2,6 +2,8 @@
 
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from protection.jobs import ONE, files_of, listed, python, words_of, write
@@ -16,6 +18,16 @@ def warning_of(result):
     (at,) = [at for at, line in enumerate(lines) if "refuses" in line]
     assert not any("samples/s" in line for line in lines[:at])
     return lines[at]
+
+
+def test_landlock_closes_a_temporary_folder_that_the_project_links_to(here):
+    write(here.path, {"tmp/out/best.pt": "precious"})
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as project:
+        Path(project, "link").symlink_to(here.path / "tmp/out")
+        here.env["TMPDIR"] = str(here.path / "tmp")
+        code = "os.system('rm li*/*')"
+        result = here.run(*ONE, *python(code), wrapper=LANDLOCK, cwd=project)
+    assert (here.path / "tmp/out/best.pt").exists() and "/dev/shm" in words_of(result)
 
 
 def test_landlock_stops_a_wrapper_from_deleting(here):

@@ -28,7 +28,7 @@ pub fn diverted(report: &Report) -> Option<String> {
             format!("Your files are untouched. Trials' changes to these were diverted: {paths}.")
         }
         Some(Protection::Landlock) => format!(
-            "Python's changes to these were diverted: {paths}. Other programs' writes were refused."
+            "Python's changes to these were diverted: {paths}. Other programs' writes were refused, except in caches, /dev/shm and temporary folders."
         ),
         Some(Protection::Python) | None => format!(
             "Python's changes to these were diverted: {paths}. Those of other programs were not covered."
@@ -57,7 +57,7 @@ pub fn gap(offer: &Offer, wrapper: Option<&str>) -> Option<String> {
     };
     let fate = match offer.level {
         Protection::Landlock => {
-            "get \"Permission denied\", except in caches and temporary folders, which are not covered"
+            "get \"Permission denied\", except in caches, /dev/shm and temporary folders, which are not covered"
         }
         _ => "are not covered, and can overwrite or delete your real files",
     };
