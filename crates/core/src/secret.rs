@@ -35,6 +35,13 @@ pub fn looks_generated(value: &str) -> bool {
     value.len() >= 16 && value.contains(|c: char| c.is_ascii_digit() || c == ':')
 }
 
+/// A placeholder, a mask, or what a shell will expand.
+fn is_stand_in(value: &[u8]) -> bool {
+    static FORMS: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"^(\*\*\*|\{env:|\$\(|\$?\{.*\}$|\$[A-Z_]+$)"));
+    FORMS.is_match(value)
+}
+
 fn is_secret(name: &str, value: &str) -> bool {
     static NAMES: LazyLock<[Regex; 2]> = LazyLock::new(|| [SECRET_NAMES, MODEL_TOKENS].map(regex));
     let name = name.to_lowercase();
@@ -48,9 +55,11 @@ fn is_secret(name: &str, value: &str) -> bool {
         && value.chars().all(|c| c.is_ascii_alphanumeric());
     let is_named = secret && !of_model || is_key || is_login;
     let is_switch = ["true", "false", "none", "null"].contains(&&*value.to_lowercase());
-    let is_stand_in =
-        value.starts_with("***") || value.starts_with(['{', '$']) && value.ends_with('}');
-    is_named && value.len() > 2 && !is_switch && !is_stand_in && !value.starts_with("--")
+    is_named
+        && value.len() > 2
+        && !is_switch
+        && !is_stand_in(value.as_bytes())
+        && !value.starts_with("--")
 }
 
 fn group(found: Captures) -> Option<Range<usize>> {
@@ -63,7 +72,7 @@ pub fn find_by_shape(text: &[u8]) -> Vec<Range<usize>> {
     let shaped = FINDERS.iter().flat_map(|it| it.captures_iter(text));
     let places = shaped.filter_map(group);
     places
-        .filter(|at| !text[at.clone()].starts_with(b"{env:"))
+        .filter(|at| !is_stand_in(&text[at.clone()]))
         .collect()
 }
 
@@ -81,7 +90,6 @@ pub fn find(text: &str) -> Vec<Range<usize>> {
             places.push(end + at.start..end + at.end);
         }
     }
-    places.retain(|at| !text[at.clone()].starts_with("{env:"));
     places
 }
 
@@ -171,7 +179,7 @@ mod tests {
 
     #[test]
     fn the_words_of_training_are_no_secrets() {
-        let line = "--max-tokens|4096|--tokenizer|bert-base|--pad_token=<pad>|--eos-token|</s>|--label-key|target|--use_auth_token|true|--token|--lr|--author|someone|--num-passes=300|--token-file|a.txt|--bypass|layer1|--password|{env:X}|http://host:8080/a@b|hf_datasets_cache_folder_of_ours|task-specific-fine-tuning|secret|train.py|--wandb|resnet50-sweep-2024|image:v1@sha256:12ab|--ignore-keys|encoder.layer1.weight";
+        let line = "--max-tokens|4096|--tokenizer|bert-base|--pad_token=<pad>|--eos-token|</s>|--label-key|target|--use_auth_token|true|--token|--lr|--author|someone|--num-passes=300|--token-file|a.txt|--bypass|layer1|--password|{env:X}|http://host:8080/a@b|hf_datasets_cache_folder_of_ours|task-specific-fine-tuning|-c|train --token=$HF_TOKEN --password $(cat pw) mysql://me:${PW}@db|secret|train.py|--wandb|resnet50-sweep-2024|image:v1@sha256:12ab|--ignore-keys|encoder.layer1.weight";
         assert_eq!(secrets(line), [""; 0]);
     }
 }
