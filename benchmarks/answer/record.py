@@ -63,7 +63,8 @@ def record(job: Path) -> list[dict[str, Any]]:
         "plans": [run["plan"] for run in runs],
         "truth": json_lines(job / "truth.jsonl"),
     }
-    return [head, *map(recorded, sorted(job.glob("*/trials/*.json")))]
+    cells = [path for path in job.glob("*/trials/*.json") if "scout" not in json.loads(path.read_text())]
+    return [head, *map(recorded, sorted(cells))]
 
 
 def main() -> None:

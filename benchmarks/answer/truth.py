@@ -1,52 +1,77 @@
-"""The true rates of some cells of a job: python truth.py NAME PHOTOS SECONDS ROUNDS BATCH,WORKERS...
+"""The true rates of an unedited script: python truth.py OUT SECONDS ROUNDS CELLS SCRIPT ARGS...
 
-It shares no code with `orchestrate`. The cells take turns of SECONDS in one process, forwards and then
-backwards, so that a machine whose speed drifts treats them alike. Each turn is printed as a line of JSON,
-and a cell that runs out of memory has no samples.
+It shares no code with `orchestrate`. Each of CELLS (`64,2/128,4`) gets a plain DataLoader of its own, over
+the data of the first loader that the script reads. They take turns of SECONDS, forwards and then backwards,
+so that a machine whose speed drifts treats them alike. Each turn is appended to OUT as a line of JSON.
 """
 
 from __future__ import annotations
 
 import json
+import os
+import runpy
 import statistics
 import sys
 import time
+from collections.abc import Generator, Iterator
 from typing import Any
 
-import jobs
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader
 
 # A turn settles for three cycles of its workers, but for no less and no more than these seconds.
-SETTLING_SECONDS = (2, 8)
+SETTLING_SECONDS = (0.5, 3)
+plain_iter = DataLoader.__iter__
 
 
 def now() -> float:
-    if jobs.device() == "cuda":
+    if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.monotonic()
 
 
-def stamped(samples: list[Any]) -> tuple[Any, float]:
-    """A batch, and when its worker finished it."""
-    return default_collate(samples), time.monotonic()
+def like(own: Any, batch: int, workers: int) -> Any:
+    """The script's loader at another setting. Each batch comes with the time when its worker finished it."""
+    return DataLoader(
+        own.dataset,
+        batch,
+        sampler=own.sampler,
+        num_workers=workers,
+        collate_fn=lambda samples: (own.collate_fn(samples), time.monotonic()),
+        pin_memory=own.pin_memory,
+        drop_last=own.drop_last,
+        persistent_workers=own.persistent_workers and workers > 0,
+    )
 
 
-def turn(job: jobs.Job, optimizer: Any, batch: int, workers: int, seconds: float) -> tuple[int, float]:
+def whole_epochs(loader: Any, seconds: float) -> Generator[Any, None, tuple[int, float]]:
+    began, epochs = now(), 0
+    while not epochs or time.monotonic() - began < seconds:
+        yield from (data for data, _ in plain_iter(loader))
+        epochs += 1
+    samples = len(loader) * loader.batch_size if loader.drop_last else len(loader.sampler)
+    return epochs * samples, now() - began
+
+
+def turn(loader: Any, seconds: float) -> Generator[Any, None, tuple[int, float]]:
     """Samples and seconds: of whole epochs if they are short, or else of whole cycles of the workers.
 
     Steps that take their batches from the queue's stock outrun the loader, so the seconds are the longer
     of the time that it took to train on the batches, and to load them.
     """
-    warm = default_collate([job.data[0]] * batch)
-    for _ in range(2):
-        jobs.train_step(job.model, optimizer, warm)
-    loader = jobs.loader_of(job.data, batch, workers, collate_fn=stamped)
-    cycle, start, first, began = max(workers, 1), 0, 0.0, 0.0
+    cycle, start, first, began = max(loader.num_workers, 1), 0, 0.0, 0.0
     loaded: list[float] = []
-    for data, stamp in loader:
-        jobs.train_step(job.model, optimizer, data)
+    took: list[float] = []
+    for data, stamp in plain_iter(loader):
+        handed = time.monotonic()
+        yield data
+        took.append(time.monotonic() - handed)
         loaded.append(stamp)
+        if start and took[-1] > max(1, 20 * statistics.median(took[-20:])):
+            # The script has stopped to evaluate or to save, so the turn begins again.
+            start, first = 0, 0.0
+            loaded.clear()
+            continue
         steps = len(loaded) - start
         if not start:
             least, most = SETTLING_SECONDS
@@ -55,29 +80,26 @@ def turn(job: jobs.Job, optimizer: Any, batch: int, workers: int, seconds: float
                 start, began = steps, now()
         elif steps % cycle == 0 and time.monotonic() - began > seconds:
             each_worker = [loaded[at + steps] - loaded[at] for at in range(max(start - cycle, 0), start)]
-            return steps * batch, max(now() - began, statistics.mean(each_worker))
-    began, epochs = now(), 0
-    while not epochs or time.monotonic() - began < seconds:
-        for data, _ in loader:
-            jobs.train_step(job.model, optimizer, data)
-        epochs += 1
-    return epochs * len(loader) * batch, now() - began
+            return steps * loader.batch_size, max(now() - began, statistics.mean(each_worker))
+    return (yield from whole_epochs(loader, seconds))
 
 
 def main() -> None:
-    name, photos, seconds, rounds, *cells = sys.argv[1:]
-    job = jobs.build(name, photos)
-    optimizer = jobs.optimizer_of(job.model)
-    for number in range(int(rounds)):
-        for cell in reversed(cells) if number % 2 else cells:
-            batch, workers = map(int, cell.split(","))
-            try:
-                samples, took = turn(job, optimizer, batch, workers, float(seconds))
-            except torch.OutOfMemoryError:
-                samples, took = 0, 1.0
-            optimizer.zero_grad()
-            torch.cuda.empty_cache()
-            print(json.dumps({"cell": [batch, workers], "samples": samples, "seconds": took}), flush=True)
+    out, seconds, rounds, named, *sys.argv = sys.argv[1:]
+    cells = [[int(value) for value in cell.split(",")] for cell in named.split("/")]
+
+    def turns(own: Any) -> Iterator[Any]:
+        for number in range(int(rounds)):
+            for cell in reversed(cells) if number % 2 else cells:
+                samples, took = yield from turn(like(own, *cell), float(seconds))
+                torch.cuda.empty_cache()
+                with open(out, "a") as file:
+                    print(json.dumps({"cell": cell, "samples": samples, "seconds": took}), file=file)
+        os._exit(0)
+
+    DataLoader.__iter__ = turns
+    sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
+    runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":

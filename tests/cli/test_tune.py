@@ -3,26 +3,48 @@
 import subprocess
 
 import pytest
-from cli.driver import best, fake
+from cli.driver import best, by_cell, fake
 
 SHAPED = "die(CUDA_OOM) if b > 200 else steps(min(30 * b, 1000 + b / 20, 300 * max(w, 0.5)))"
 RANGES = ["--batch=8..1024", "--workers=0..12"]
 
 
-def test_tune_finds_what_the_grid_finds_and_shares_its_folder(here):
+def test_tune_ties_with_the_grid_in_six_starts_and_shares_its_folder(here):
     tuned = here.json("tune", *RANGES, *fake(SHAPED))
     measured = [cell for cell in tuned["trials"] if cell["status"] != "SKIPPED"]
     assert {(cell["batch_size"], cell["num_workers"]) for cell in measured} == set(here.calls())
-    assert len(measured) < 20 and here.json("resume") == tuned
+    assert len(here.calls()) <= 6 and here.json("resume") == tuned
+    assert tuned["not_scouted"] == "reports_itself" and len(tuned["predictions"]) > len(measured)
+    assert all("motive" in trial for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search")
     full = here.json("grid", *RANGES, *fake(SHAPED))
-    assert best(tuned) == best(full) == (64, 4) and full["run_dir"] == tuned["run_dir"]
+    assert best(full) == (64, 4) and full["run_dir"] == tuned["run_dir"]
+    assert best(tuned)[1] == 4 and by_cell(full)[best(tuned)]["tied"]
     searched = [trial["id"] for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search"]
     assert all(name.endswith("-t1") for name in searched)
 
 
 def test_tune_needs_no_ranges_and_keeps_to_the_usable_cores(here):
     report = here.json("tune", *fake(SHAPED), wrapper=["taskset", "-c", "0"])
-    assert report["plan"]["space"]["workers"] == [0, 1] and best(report) == (16, 1)
+    assert report["plan"]["space"]["workers"] == [0, 1]
+    assert report["best"]["ips"] == pytest.approx(300) and best(report)[0] < 32
+
+
+def test_tune_takes_a_batch_between_powers_of_two(here):
+    memory = "peak_vram_mb=1000 + 275 * b, total_vram_mb=16000"
+    code = f"b > 54 and die(CUDA_OOM); steps(b / (0.05 + b / 2000), {memory})"
+    report = here.json("tune", *fake(code))
+    assert best(report) == (48, 0) and max(here.calls())[0] == 48 and len(here.calls()) <= 6
+
+
+@pytest.mark.parametrize(
+    "rate, noise, verdict", [(150, 0, "switch"), (101, 0, "keep"), (106, 0.5, "inconclusive")]
+)
+def test_the_verdict_goes_by_the_gains_interval(here, rate, noise, verdict):
+    level = f"({rate} if b == 2 else 100) * (1 + {noise} * math.sin(n))"
+    code = f"import math\nfor n in range(40): steps({level}, count=40)"
+    report = here.json("grid", "--batch=1,2", "--workers=0", "--baseline=1,0", *fake(code))
+    assert report["verdict"] == verdict
+    assert report["gain"]["speedup_low"] <= report["gain"]["speedup"] <= report["gain"]["speedup_high"]
 
 
 def test_limits_and_tolerance_change_the_answer_without_a_new_trial(here):
@@ -105,8 +127,8 @@ def test_a_faster_baseline_outside_the_grid_is_to_be_kept(here):
     assert "baseline_faster" not in codes("--baseline=8,0")
 
 
-def test_a_baseline_that_is_as_fast_gives_the_epoch_once(here):
+def test_a_baseline_that_is_as_fast_is_to_be_kept(here):
     code = "emit(event='facts', dataset_size=3000); steps(100)"
     table = here.run("grid", "--batch=16,32", "--workers=0", "--baseline=32,0", *fake(code)).stdout
-    said = "as fast as your current setting (batch 32, 0 workers). An epoch takes 30 s."
+    said = "Keep your current setting (batch 32, 0 workers): the best cell is 1.00 times as fast"
     assert said in " ".join(table.split())

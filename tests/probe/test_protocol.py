@@ -66,6 +66,21 @@ def test_each_key_of_a_real_trial_is_the_protocols(torch_server):
     assert [line for line in lines if unknown_keys(line)] == []
 
 
+def test_a_scouts_orders_keys_and_reasons_are_the_protocols(torch_server):
+    source = """
+        from orchestrate_probe.scout import obstacles, orders
+        tell(order=orders.Order._fields, reasons=list(obstacles.Obstacle))
+        learn(DataLoader(Numbers(32, delay=0.001), 2))
+    """
+    with torch_server.started([torch_server.write(source)], scout=1) as trial:
+        trial.order(4, 1)
+    assert set(trial.told["order"]) == fields(body("OrderLine"))
+    assert set(trial.told["reasons"]) <= set(variants("Obstacle"))
+    lines = trial.lines + torch_server.script("learn([Numbers(1)[0]])", scout=1).lines
+    assert {"order", "load", "vram_room_mb", "reason"} <= {key for line in lines for key in line}
+    assert [line for line in lines if unknown_keys(line)] == []
+
+
 def test_the_probe_neither_hides_nor_needs_a_module_named_orchestrate(tmp_path):
     unpacked = shutil.copytree(PROBE, tmp_path / "unpacked")
     (tmp_path / "theirs").mkdir()

@@ -33,7 +33,8 @@ def json_keys(here):
             add("trial file", trial)
 
     grid = "--batch 64,128 --workers 0 --confirm 0 --baseline 64,0 --gpus 0"
-    add_run(Job(f"grid {grid} {SCRIPT}", f"emit(event='diverted', path='/a', action='write'){GRID}"))
+    events = "emit(event='diverted', path='/a', action='write'); emit(event='warning', message='a')"
+    add_run(Job(f"grid {grid} {SCRIPT}", events + GRID))
     add_run(JOBS["vram"])
     add_run(JOBS["validate"])
 

@@ -78,6 +78,8 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
     Trial {
         format_version: FORMAT_VERSION,
         purpose: assignment.purpose,
+        motive: assignment.motive,
+        asked_to_scout: assignment.scout.is_some(),
         outcome,
         forked: evidence.forked,
         started_at: evidence.started_at.clone(),

@@ -1,11 +1,12 @@
 //! What the supervisor needs of whatever follows a process's events.
 //!
-//! A [`Meter`] measures one cell, and then has the process ended. An observer of a process that
-//! measures several settings in turn would hold a meter for each, and be over after the last.
+//! A [`Meter`] measures one cell, and then has the process ended. A scout's observer measures many settings
+//! in turn, and is over after the last.
 
 use orchestrate_protocol::events::Event;
 
 use crate::measure::Meter;
+use crate::model::Setting;
 
 pub trait Observer {
     /// Takes one event, and says whether it shows that the job is getting on.
@@ -15,6 +16,11 @@ pub trait Observer {
 
     /// The rate so far, for display.
     fn live_rate(&self) -> Option<f64>;
+
+    /// What a scout is trying just now.
+    fn setting(&self) -> Option<Setting> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

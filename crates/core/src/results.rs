@@ -23,6 +23,8 @@ pub struct CellResult {
 #[derive(Clone, Debug, Default)]
 pub struct Results {
     cells: BTreeMap<Cell, Box<CellResult>>,
+    /// The trials that tried many settings, in the order in which they ran.
+    scouts: Vec<Trial>,
     /// The cells of trials that no longer count.
     set_aside: BTreeSet<Cell>,
     /// For each plane, the cell with the smallest batch that ran out of GPU memory.
@@ -51,10 +53,9 @@ impl Results {
             return;
         }
         self.ooms.clear();
-        for trial in std::mem::take(&mut self.cells)
-            .into_values()
-            .flat_map(|result| result.trials)
-        {
+        let cells = std::mem::take(&mut self.cells).into_values();
+        let scouts = std::mem::take(&mut self.scouts);
+        for trial in cells.flat_map(|result| result.trials).chain(scouts) {
             if unwanted(&trial) {
                 self.set_aside.insert(trial.outcome.cell());
             } else {
@@ -71,6 +72,9 @@ impl Results {
             && smallest
         {
             self.ooms.insert(cell.axes.clone(), cell.clone());
+        }
+        if trial.scout.is_some() {
+            return self.scouts.push(trial);
         }
         let empty = || {
             Box::new(CellResult {
@@ -93,7 +97,12 @@ impl Results {
     }
 
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
-        self.cells().flat_map(|result| &result.trials)
+        let of_cells = self.cells().flat_map(|result| &result.trials);
+        of_cells.chain(&self.scouts)
+    }
+
+    pub fn scouts(&self) -> &[Trial] {
+        &self.scouts
     }
 
     pub fn has_success(&self) -> bool {

@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::profile::{Profile, Profiling};
 use orchestrate_protocol::protection::Protection;
+use orchestrate_protocol::scout::Obstacle;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use crate::model::Motive;
 use crate::outcome::Outcome;
+use crate::scout::Log;
 
 /// The version of the run folder's format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -22,6 +25,8 @@ pub enum Purpose {
     Search,
     /// An earlier trial of the cell was disturbed or set aside.
     Retry,
+    /// Many settings inside one process. It counts for no cell.
+    Scout,
     Confirmation,
     /// A plain start, to see whether forked trials told the truth.
     Check,
@@ -87,6 +92,16 @@ pub struct Trial {
     /// The trial's place in the order of the run.
     pub sequence: u64,
     pub purpose: Purpose,
+    /// Why `tune` picked this cell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub motive: Option<Motive>,
+    /// Whether the process was asked to scout, what it learnt if it did, and what kept it from that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asked_to_scout: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scout: Option<Box<Log>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_scouted: Option<Obstacle>,
     #[serde(flatten)]
     pub outcome: Outcome,
     /// Whether it was forked from an interpreter that had already imported torch.

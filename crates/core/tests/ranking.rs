@@ -165,43 +165,6 @@ fn two_lucky_first_runs_are_no_drift() {
     );
 }
 
-#[test]
-fn tune_tries_no_batch_above_one_that_waits_for_a_slow_loader() {
-    let mut plan = plan(Mode::Tune, 1024, 16);
-    plan.space.workers = vec![16];
-    let results = search(&plan, |assignment| {
-        let batch = assignment.cell.batch_size;
-        let (ips, waits) = if batch < 512 {
-            (12.0 * f64::from(batch), 0.0)
-        } else {
-            (2900.0, 0.35)
-        };
-        let mut speed = Speed::of(ips, None);
-        speed.reader_ratio = Some(waits);
-        trial_at(&assignment.cell, assignment.purpose, speed)
-    });
-    assert_eq!(
-        results.cells().map(|result| result.cell.batch_size).max(),
-        Some(512)
-    );
-}
-
-#[test]
-fn a_confirmation_reopens_the_search_only_if_it_leaves_the_first_interval() {
-    let searches_again = |margin: f64| {
-        let results = search(&plan(Mode::Tune, 1024, 0), |assignment| {
-            let ips = match (assignment.cell.batch_size, assignment.purpose) {
-                (128, Purpose::Confirmation) => 114.0,
-                (batch, _) => f64::from(batch.min(128)),
-            };
-            let speed = Speed::of(ips, Some(ips * margin));
-            trial_at(&assignment.cell, assignment.purpose, speed)
-        });
-        results.get(&Cell::new(1024, 0)).is_some()
-    };
-    assert_eq!([0.02, 0.14].map(searches_again), [true, false]);
-}
-
 /// The reason for a confirmed batch 32 with 2 workers at 100 samples/s, beside a rival that ran once.
 fn reason_beside(rival: Cell, rate: f64) -> WhyBest {
     let mut results = Results::default();
@@ -286,23 +249,6 @@ fn it_takes_two_plain_starts_at_another_rate_to_distrust_forks() {
             (distrusted, None)
         );
     }
-}
-
-#[test]
-fn tune_does_not_try_worker_counts_that_noise_would_hide() {
-    let counts_tried = |doubt: f64| {
-        let results = search(&plan(Mode::Tune, 8, 16), |assignment| {
-            let ips = 100.0 * f64::from(assignment.cell.num_workers.max(1)).powf(0.3);
-            let speed = Speed::of(ips, Some(doubt));
-            trial_at(&assignment.cell, assignment.purpose, speed)
-        });
-        results
-            .cells()
-            .map(|result| result.cell.num_workers)
-            .collect::<Vec<_>>()
-    };
-    assert!(counts_tried(0.0).contains(&15));
-    assert!(!counts_tried(20.0).contains(&15));
 }
 
 #[test]

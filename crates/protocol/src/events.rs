@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::facts::Diversion;
 use crate::json::{self, lenient_json};
 use crate::profile::Profile;
+use crate::scout::{Obstacle, ScoutFacts};
 
 /// A longer line is dropped unread.
 pub const MAX_LINE_BYTES: usize = 64 * 1024;
@@ -53,6 +54,10 @@ pub struct Line {
     pub total_vram_mb: Option<f64>,
     #[serde(deserialize_with = "quantity")]
     pub alloc_retries: Option<f64>,
+    #[serde(deserialize_with = "quantity")]
+    pub order: Option<f64>,
+    #[serde(deserialize_with = "quantity")]
+    pub load: Option<f64>,
 }
 
 /// What a line says beyond the keys of [`Line`].
@@ -67,6 +72,10 @@ pub enum Note {
     },
     Diverted(Diversion),
     Profile(Profile),
+    Scouting(ScoutFacts),
+    CannotScout {
+        reason: Obstacle,
+    },
     Warning {
         message: String,
     },

@@ -7,6 +7,7 @@ mod json;
 pub mod profile;
 pub mod protection;
 pub mod record;
+pub mod scout;
 pub mod status;
 pub mod variables;
 pub mod writer;

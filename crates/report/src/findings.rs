@@ -5,6 +5,8 @@ use orchestrate_core::outcome::Caveat;
 use orchestrate_core::rank::{Bottleneck, Finding, Report};
 use orchestrate_core::text::{count, memory};
 
+use orchestrate_protocol::scout::Obstacle;
+
 use crate::message::{Message, note, warning};
 
 pub fn message(finding: &Finding, report: &Report) -> Message {
@@ -55,6 +57,15 @@ pub fn message(finding: &Finding, report: &Report) -> Message {
             "soak_failed",
             format!("The soak of {cell} failed ({cause}), so the recommendation stepped down."),
         ),
+        Finding::NotScouted(obstacle) => {
+            let why = obstacle_words(*obstacle);
+            note(
+                "not_scouted",
+                format!(
+                    "Each cell took a start of the job, which is slower than scouting in one process: {why}."
+                ),
+            )
+        }
         Finding::Edge { batch, workers } => {
             let batch = batch.map(|(from, to)| format!("--batch {from}..{to}"));
             let workers = workers.map(|(from, to)| format!("--workers {from}..{to}"));
@@ -156,6 +167,26 @@ pub fn message(finding: &Finding, report: &Report) -> Message {
             ),
         ),
         Finding::FromTrial(words) => warning("trial", words),
+    }
+}
+
+fn obstacle_words(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::NoLoader => "the script has no DataLoader",
+        Obstacle::FixedBatches => "a custom batch sampler or the dataset makes the batches",
+        Obstacle::Stream => "its dataset is a stream that cannot be resized",
+        Obstacle::CudaGraphs => "CUDA graphs fix its shapes",
+        Obstacle::Ranks => "its ranks cannot be kept in step",
+        Obstacle::SeveralLoaders => "it trains on several loaders at once",
+        Obstacle::KeepsBatches => "it keeps its batches to use them again",
+        Obstacle::FixedShapes => "its shapes are fixed when it starts",
+        Obstacle::ReportsItself => "the program reports its own steps",
+        Obstacle::Axes => "the values of --axis are fixed when it starts",
+        Obstacle::Accumulation => "the accumulation of --effective-batch is fixed when it starts",
+        Obstacle::Died => "it died while it was scouted",
+        Obstacle::EndsEarly => "it kept ending before the scout had seen enough",
+        Obstacle::Disagrees => "the scout's winner ran differently in a process of its own",
+        Obstacle::Unsupported => "its loader cannot be changed while it runs",
     }
 }
 

@@ -17,6 +17,7 @@ mod markdown;
 mod matrix;
 mod message;
 pub mod monitor;
+mod outlook;
 pub mod page;
 mod paste;
 pub mod print;
@@ -29,6 +30,7 @@ mod stdout;
 mod table;
 mod terminal;
 pub mod validate;
+mod verdict;
 pub mod vram;
 
 pub use stdout::Format;

@@ -9,7 +9,7 @@ use crate::document::Document;
 use crate::matrix::{Matrix, label};
 use crate::message::Level;
 use crate::table::{self, Table};
-use crate::{prose, protection, sanitize};
+use crate::{outlook, prose, protection, sanitize};
 
 pub const MOST_ROWS: usize = 200;
 const MOST_BATCHES: usize = 16;
@@ -148,6 +148,9 @@ pub fn render(document: &Document) -> String {
             "## Ranking".into(),
             table(&Table::ranking(&matrix, report, MOST_ROWS)),
         ]);
+    }
+    for it in outlook::tables(report, MOST_BATCHES, MOST_WORKERS) {
+        parts.extend([format!("## {}", escape(&it.title)), table(&it.table)]);
     }
     let troubles = prose::troubles(report);
     parts.extend((!troubles.is_empty()).then(|| "## Failures".into()));

@@ -12,6 +12,7 @@ use orchestrate_core::plan::Plan;
 use orchestrate_core::rank::{Choice, eligible};
 use orchestrate_core::results::Results;
 use orchestrate_core::schedule::trials_left;
+use orchestrate_core::scouting::cell_of;
 use orchestrate_core::stats::mean;
 use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
@@ -111,6 +112,10 @@ impl Progress {
         if self.bar.is_hidden() || self.drawn_at.elapsed() < REDRAW {
             return;
         }
+        if let Some(setting) = observer.setting() {
+            self.title = "Scouting".into();
+            return self.draw(&cell_of(setting).to_string());
+        }
         let state = match observer.live_rate().map(text::figure) {
             _ if self.at_once > 1 => format!("{} slots busy", self.at_once),
             Some(rate) if observer.state().is_measuring => format!("{rate} samples/s, measuring"),
@@ -147,6 +152,14 @@ impl Progress {
                 let error = console::truncate_str(failure.line().unwrap_or_default(), 160, "…");
                 format!("{} ({}): {error} [{log}]", outcome.status(), failure.cause)
             }
+            None if trial.purpose == Purpose::Scout => {
+                let turns = trial.scout.as_ref().map_or(0, |log| log.turns.len());
+                format!(
+                    "{} in {}",
+                    text::count(turns, "turn"),
+                    text::duration(trial.wall_seconds)
+                )
+            }
             // So few steps, or steps under the profiler, give no rate worth showing.
             _ if matches!(trial.purpose, Purpose::Memory | Purpose::Profile) => {
                 figures::memory(outcome).unwrap_or("done".into())
@@ -163,7 +176,10 @@ impl Progress {
             result += &format!(", disturbed: {why}");
         }
         let (number, of) = self.place;
-        let title = title(&outcome.cell(), trial.purpose);
+        let title = match trial.purpose {
+            Purpose::Scout if outcome.succeeded() => "scout".into(),
+            purpose => title(&outcome.cell(), purpose),
+        };
         say::status(&format!("[{number}/{of}] {title}: {result}"));
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use orchestrate_common::files::shorten;
-use orchestrate_core::rank::{Bottleneck, Report, Row};
+use orchestrate_core::rank::{Bottleneck, Report, Row, Verdict};
 use orchestrate_core::text::{self, count};
 use orchestrate_protocol::status::Cause;
 
 use crate::document::Document;
-use crate::{failure, figures};
+use crate::{failure, figures, verdict};
 
 pub const SCOPE: &str =
     "This measures speed and memory only. Batch size also changes what a model learns.";
@@ -88,9 +88,7 @@ fn bottleneck(report: &Report) -> Option<String> {
 
 fn gain(report: &Report) -> Option<String> {
     let gain = report.gain.as_ref()?;
-    let is_level = gain
-        .speedup
-        .is_some_and(|times| (0.98..=1.02).contains(&times));
+    let is_level = report.verdict != Some(Verdict::Switch);
     let before = |value: Option<String>| match value {
         Some(value) if !is_level => format!(" instead of {value}"),
         _ => String::new(),
@@ -102,17 +100,7 @@ fn gain(report: &Report) -> Option<String> {
             format!("{cost:.2}")
         }
     };
-    let speedup = gain
-        .speedup
-        .zip(gain.baseline.as_ref())
-        .map(|(times, baseline)| match times {
-            _ if is_level => format!("That is as fast as your current setting ({baseline})."),
-            _ if times < 1.5 => {
-                format!("That is {times:.2} times your current setting ({baseline}).")
-            }
-            _ => format!("That is {times:.1} times your current setting ({baseline})."),
-        });
-    let mut sentences = Vec::from_iter(speedup);
+    let mut sentences = Vec::from_iter(verdict::words(report));
     if let Some(seconds) = gain.epoch_seconds
         && (!sentences.is_empty() || gain.epoch_cost.is_some())
     {

@@ -32,6 +32,12 @@ fn why_best(why: &WhyBest, report: &Report) -> String {
         fastest += " that keeps within the memory limit";
     }
     let mut words = match &why.fastest {
+        None if report.scouted.len() > 1 => {
+            let settings = report.scouted.len();
+            format!(
+                "Of {settings} scouted settings, it is the leanest within {tolerance}% of the fastest."
+            )
+        }
         Some(tie) if why.never_waits => {
             let (cell, rate) = (&tie.cell, figure(tie.ips));
             format!(

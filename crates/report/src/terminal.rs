@@ -7,6 +7,7 @@ use orchestrate_core::text;
 
 use crate::document::Document;
 use crate::matrix::{Matrix, label};
+use crate::outlook::{self, Titled};
 use crate::page::{self, columns, wrap};
 use crate::{figures, prose, protection};
 
@@ -51,7 +52,52 @@ pub fn render(document: &Document) -> String {
     let (grid, top) = Matrix::of(report)
         .map(|mut matrix| (grid(&mut matrix, report, width), top(&matrix, report)))
         .unwrap_or_default();
-    page::join(&[lead, grid, top, troubles, notes])
+    // One measured cell makes no grid, where the scout's table says more.
+    let has_grid = report.scouted.is_empty()
+        || report
+            .trials
+            .iter()
+            .filter(|row| row.outcome.ips().is_some())
+            .count()
+            > 1;
+    let mut parts = vec![lead];
+    parts.extend(has_grid.then_some(grid));
+    parts.push(top);
+    let widest = report
+        .predictions
+        .iter()
+        .map(|it| text::figure(it.ips).len())
+        .max();
+    let side_by_side = (width - 17) / (widest.unwrap_or(0) + 3);
+    parts.extend(
+        outlook::tables(report, TOP, side_by_side)
+            .iter()
+            .map(titled),
+    );
+    parts.extend([troubles, notes]);
+    page::join(&parts)
+}
+
+fn titled(Titled { title, table }: &Titled) -> Vec<String> {
+    // As in the other tables, only an abbreviation has capitals.
+    let header = table
+        .columns
+        .iter()
+        .map(|column| match column.title.as_str() {
+            "VRAM" => column.title.clone(),
+            title => title.to_lowercase(),
+        });
+    let mut rows = vec![header.collect()];
+    rows.extend(
+        table
+            .rows
+            .iter()
+            .map(|(_, row)| row.iter().map(|entry| entry.words.clone()).collect()),
+    );
+    [title.clone()]
+        .into_iter()
+        .chain(columns(&rows, "  "))
+        .collect()
 }
 
 fn memory_title(matrix: &Matrix) -> String {

@@ -9,6 +9,7 @@ pub mod install;
 pub mod launch;
 mod local;
 pub mod options;
+mod orders;
 mod protect;
 mod run;
 mod runner;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use orchestrate_common::error::{OnFile, Result};
 use orchestrate_common::{say, secrets};
-use orchestrate_core::conclude::conclude;
+use orchestrate_core::conclude::{Evidence, conclude};
 use orchestrate_core::failure::{RamLimit, StallLimits};
 use orchestrate_core::measure::Meter;
 use orchestrate_core::observer::Observer;
@@ -23,10 +23,13 @@ use orchestrate_store::{Manifest, TrialFiles};
 use tracing::debug;
 
 use crate::launch::{Affinity, Launcher, Start};
+use crate::orders::{self, Ordering};
 use crate::protect;
 use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
+use orchestrate_core::scout::Brief;
+use orchestrate_core::scout_trial::ScoutTrial;
 
 pub struct Runner {
     pub launcher: Launcher,
@@ -104,8 +107,7 @@ impl Runner {
         let accumulate = plan.accumulation(cell.batch_size);
         let process = ProcessSpec {
             invocation: self.launcher.invocation(
-                cell,
-                rule,
+                &assignment,
                 accumulate,
                 &files,
                 self.sandbox.as_ref(),
@@ -137,10 +139,10 @@ impl Runner {
         show: &dyn Fn(&dyn Observer),
     ) -> Result<Option<Trial>> {
         let Prepared {
-            assignment,
             files,
             process,
             keep_scratch,
+            ..
         } = prepared;
         let sandbox = self.sandbox.take();
         tokio::select! {
@@ -148,6 +150,46 @@ impl Runner {
             _ = signals.wait() => return Ok(None),
             () = self.await_forks(process.start) => {}
         }
+        let measured = match &prepared.assignment.scout {
+            Some(brief) => self.scout(prepared, brief, signals, show).await?,
+            None => self.measure(prepared, signals, show).await?,
+        };
+        let changes = protect::finish(sandbox, *keep_scratch).await;
+        let Some((mut trial, output)) = measured else {
+            return Ok(None);
+        };
+
+        // It could not report, and that is no fault of the cell's.
+        if !trial.outcome.succeeded() && is_full(&files.run_dir) {
+            return Err(ErrorKind::StorageFull.into()).on("write to", &files.run_dir);
+        }
+        if trial.scout.is_none() && is_spoilt(&trial, signals).await {
+            return Ok(None);
+        }
+        failure::put_into_words(&mut trial.outcome);
+        if let Some(protector) = &self.protector {
+            protect::note(&mut trial, &self.launcher.job, protector, &changes, &output);
+        }
+        for warning in &mut trial.warnings {
+            *warning = secrets::mask(&text::plain(warning));
+        }
+        self.note_place(&mut trial, files);
+        Ok(Some(trial))
+    }
+
+    /// The trial, and the last part of what it printed.
+    async fn measure(
+        &mut self,
+        prepared: &Prepared,
+        signals: &Signals,
+        show: &dyn Fn(&dyn Observer),
+    ) -> Result<Option<(Trial, String)>> {
+        let Prepared {
+            assignment,
+            files,
+            process,
+            ..
+        } = prepared;
         let mut meter = Meter::new(assignment.rule, assignment.cell.num_workers);
         let supervised = supervise(
             &mut self.launcher,
@@ -158,46 +200,56 @@ impl Runner {
             &mut meter,
             show,
         );
-        let evidence = supervised.await?;
-        let changes = protect::finish(sandbox, *keep_scratch).await;
-        let Some(evidence) = evidence else {
-            return Ok(None);
-        };
-        let mut trial = conclude(&self.launcher.job, assignment, &evidence, meter);
+        Ok(supervised.await?.map(|evidence| {
+            let trial = conclude(&self.launcher.job, assignment, &evidence, meter);
+            (with_warnings(trial, &evidence), evidence.output)
+        }))
+    }
 
-        // It could not report, and that is no fault of the cell's.
-        if !trial.outcome.succeeded() && is_full(&files.run_dir) {
-            return Err(ErrorKind::StorageFull.into()).on("write to", &files.run_dir);
+    /// What a scout learnt before an interruption is kept.
+    async fn scout(
+        &mut self,
+        prepared: &Prepared,
+        brief: &Brief,
+        signals: &Signals,
+        show: &dyn Fn(&dyn Observer),
+    ) -> Result<Option<(Trial, String)>> {
+        let Prepared {
+            assignment,
+            files,
+            process,
+            ..
+        } = prepared;
+        let job = self.launcher.job.clone();
+        let mut observer = Ordering {
+            scout: ScoutTrial::new(&job, assignment, brief, signals.seconds_left()),
+            path: orders::path(files),
+            written: Ok(()),
+        };
+        let supervised = supervise(
+            &mut self.launcher,
+            &self.gpus,
+            signals,
+            process,
+            files,
+            &mut observer,
+            show,
+        );
+        let evidence = supervised.await?;
+        let Ordering {
+            scout,
+            path,
+            written,
+        } = observer;
+        written.on("write to", &path)?;
+        let interrupted = scout.interrupted();
+        if let Some(evidence) = evidence {
+            let trial = scout.conclude(&evidence);
+            if !is_spoilt(&trial, signals).await {
+                return Ok(Some((with_warnings(trial, &evidence), evidence.output)));
+            }
         }
-        if is_spoilt(&trial, signals).await {
-            return Ok(None);
-        }
-        failure::put_into_words(&mut trial.outcome);
-        if evidence.sampled.vram_still_held {
-            trial.warnings.push(failure::VRAM_STILL_HELD.into());
-        }
-        let faults = evidence
-            .record
-            .iter()
-            .flatten()
-            .flat_map(Record::other_faults);
-        trial
-            .warnings
-            .extend(faults.map(|it| failure::ignored_figure(&it)));
-        self.note_place(&mut trial, files);
-        if let Some(protector) = &self.protector {
-            protect::note(
-                &mut trial,
-                &self.launcher.job,
-                protector,
-                &changes,
-                &evidence.output,
-            );
-        }
-        for warning in &mut trial.warnings {
-            *warning = secrets::mask(&text::plain(warning));
-        }
-        Ok(Some(trial))
+        Ok(interrupted.map(|trial| (trial, String::new())))
     }
 
     async fn await_forks(&mut self, start: Start) {
@@ -217,6 +269,21 @@ impl Runner {
         let is_placed = gpus.is_some() || trial.slurm_job.is_some();
         trial.cores = cores.clone().or_else(|| is_placed.then(cores::allowed));
     }
+}
+
+fn with_warnings(mut trial: Trial, evidence: &Evidence) -> Trial {
+    if evidence.sampled.vram_still_held {
+        trial.warnings.push(failure::VRAM_STILL_HELD.into());
+    }
+    let faults = evidence
+        .record
+        .iter()
+        .flatten()
+        .flat_map(Record::other_faults);
+    trial
+        .warnings
+        .extend(faults.map(|it| failure::ignored_figure(&it)));
+    trial
 }
 
 fn is_full(folder: &Path) -> bool {

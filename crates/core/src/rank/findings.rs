@@ -1,12 +1,14 @@
 //! What a user should know before acting on a report.
 
-use std::collections::BTreeSet;
-
+use orchestrate_protocol::scout::Obstacle;
 use orchestrate_protocol::status::Cause;
 
 use super::drift::drift;
+use super::edge::Edge;
+use super::gain::Verdict;
 use super::{Report, Row};
 use crate::cell::Cell;
+use crate::fitted::Fitted;
 use crate::outcome::{Caveat, Outcome, VramSource};
 use crate::results::Results;
 use crate::trial::{Purpose, warnings_of};
@@ -31,6 +33,7 @@ pub enum Finding {
     /// The share by which the machine's speed changed.
     Drift(f64),
     SoakFailed(Cell, Cause),
+    NotScouted(Obstacle),
     /// The wider ranges to try.
     Edge {
         batch: Option<(u32, u32)>,
@@ -61,12 +64,17 @@ pub enum Finding {
     FromTrial(String),
 }
 
-pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
+pub fn of(report: &Report, results: &Results, fitted: Option<&Fitted>) -> Vec<Finding> {
     let cells = report.cells_missing;
     let mut found = vec![
         (cells > 0).then_some(Finding::Unfinished { cells }),
-        changed(report, |cell| cell.batch_size)
-            .map(|(asked, ran)| Finding::BatchChanged { asked, ran }),
+        // No batch can hold more than the dataset.
+        changed(report, |cell| {
+            report.facts.dataset_size.map_or(cell.batch_size, |all| {
+                all.min(cell.batch_size.into()) as u32
+            })
+        })
+        .map(|(asked, ran)| Finding::BatchChanged { asked, ran }),
         changed(report, |cell| cell.num_workers)
             .map(|(asked, ran)| Finding::WorkersChanged { asked, ran }),
         disturbed(report),
@@ -77,7 +85,8 @@ pub fn of(report: &Report, results: &Results) -> Vec<Finding> {
         let memory = best.outcome.memory;
         let vram_rising = memory.vram_growth_mb_per_min.map(Finding::VramRising);
         found.extend([
-            edge(report, best),
+            fitted.and_then(|fitted| edge(report, best, fitted)),
+            report.not_scouted.map(Finding::NotScouted),
             noise(report, best),
             best.outcome.caveat().map(Finding::Caveat),
             unknown_memory(report, best),
@@ -100,7 +109,7 @@ fn outcomes(report: &Report) -> impl Iterator<Item = &Outcome> {
 }
 
 /// A value that was asked for, and the other one that the job ran.
-fn changed(report: &Report, value: fn(Cell) -> u32) -> Option<(u32, u32)> {
+fn changed(report: &Report, value: impl Fn(Cell) -> u32) -> Option<(u32, u32)> {
     let successes = outcomes(report).filter(|it| it.succeeded());
     let mut pairs = successes.map(|it| (value(it.cell()), value(it.ran())));
     pairs.find(|(asked, ran)| asked != ran)
@@ -126,39 +135,26 @@ fn failed_soak(results: &Results) -> Option<Finding> {
 fn baseline(report: &Report, results: &Results) -> Option<Finding> {
     let (gain, plan) = (report.gain.as_ref()?, &report.plan);
     let cell = gain.baseline.clone()?;
-    let outcome = &results.get(&cell)?.outcome;
-    if let Some(cause) = outcome.cause() {
+    let outcome = results.get(&cell).map(|result| &result.outcome);
+    let ruled_out = results.ruled_out_by(&cell).map(|_| Cause::GpuOom);
+    if let Some(cause) = outcome.map_or(ruled_out, Outcome::cause) {
         return Some(Finding::BaselineFailed(cell, cause));
     }
-    let wins = gain.speedup? < 1.0 - plan.tolerance && plan.within_limits(outcome);
+    let wins = gain.speedup? < 1.0 - plan.tolerance && report.verdict != Some(Verdict::Switch);
     (wins && !plan.space.contains(&cell)).then_some(Finding::BaselineFaster(cell))
 }
 
-fn edge(report: &Report, best: &Row) -> Option<Finding> {
-    let (cell, space) = (best.outcome.cell(), &report.plan.space);
-    let ends = |planned: &[u32], value: fn(Cell) -> u32| {
-        let mut values: BTreeSet<u32> = outcomes(report).map(|it| value(it.cell())).collect();
-        values.extend(planned);
-        Some((*values.first()?, *values.last()?))
+fn edge(report: &Report, best: &Row, fitted: &Fitted) -> Option<Finding> {
+    let edge = Edge {
+        best: &best.outcome,
+        tried: outcomes(report).map(Outcome::cell).collect(),
+        plan: &report.plan,
+        fitted,
     };
-    let (low, high) = ends(&space.batch, |cell| cell.batch_size)?;
-    let (fewest, most) = ends(&space.workers, |cell| cell.num_workers)?;
-
-    let may_grow = report.plan.effective_batch.is_none_or(|all| high < all);
-    let batch = match cell.batch_size {
-        _ if low == high => None,
-        size if size == high && may_grow => Some((low, high.saturating_mul(4))),
-        size if size == low && low > 1 => Some(((low / 4).max(1), high)),
-        _ => None,
-    };
-    let cpu_pct = best.outcome.usage.avg_cpu_pct.unwrap_or(0.0);
-    let cores_are_full = cpu_pct > 85.0 * f64::from(report.hardware.usable_cores);
-    let workers = match cell.num_workers {
-        _ if fewest == most => None,
-        count if count == most && !cores_are_full => Some((fewest, 2 * most)),
-        count if count == fewest && fewest > 0 => Some((0, most)),
-        _ => None,
-    };
+    let (batch, workers) = (
+        edge.batches(report.facts.dataset_size),
+        edge.workers(report.hardware.usable_cores),
+    );
     (batch.is_some() || workers.is_some()).then_some(Finding::Edge { batch, workers })
 }
 

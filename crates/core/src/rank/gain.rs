@@ -1,17 +1,40 @@
-//! What the recommendation gains over the user's present setting.
+//! What the recommendation gains over the user's present setting, and whether that is reason to switch.
 
 use serde::Serialize;
 
 use crate::cell::Cell;
+use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
+use crate::scout::{Brief, Ratio};
+use crate::scouting::setting_of;
+
+/// A comparison whose interval reaches no further than this beyond the tolerance is sharp enough to say
+/// that nothing is to be gained.
+const SHARP: f64 = 0.05;
+/// A few seconds miss what a long run meets, such as logging and stalls, and the best of many cells has had
+/// some luck. So this share of a gain's logarithm is in doubt, however well the measurements agree.
+const UNLIKE_LONG_RUN: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The best cell is shown to beat the current setting, or that one is unsafe or unknown.
+    Switch,
+    /// Nothing beats the current setting by more than the tolerance.
+    Keep,
+    /// The noise was too large to tell.
+    Inconclusive,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Gain {
     pub baseline: Option<Cell>,
     pub baseline_ips: Option<f64>,
-    /// The best rate over the baseline's.
+    /// The best rate over the baseline's, and the ends of its 95% interval.
     pub speedup: Option<f64>,
+    pub speedup_low: Option<f64>,
+    pub speedup_high: Option<f64>,
     pub epoch_seconds: Option<f64>,
     pub baseline_epoch_seconds: Option<f64>,
     pub epoch_cost: Option<f64>,
@@ -35,19 +58,109 @@ pub fn baseline_cell(results: &Results, plan: &Plan) -> Option<Cell> {
     })
 }
 
-impl Gain {
-    pub(super) fn of(best: &CellResult, results: &Results, plan: &Plan) -> Option<Self> {
-        let ips = best.outcome.ips()?;
+/// Two cells that ran at different times. Each interval holds the host's wander, so both count in full.
+fn unpaired(one: &Outcome, other: &Outcome) -> Option<Ratio> {
+    let margin = |outcome: &Outcome| outcome.ips_margin().unwrap_or(0.0);
+    let margin = margin(one).hypot(margin(other));
+    Some(Ratio {
+        log: (one.ips()? / other.ips()?).ln(),
+        error: margin / 2.0,
+        margin,
+    })
+}
+
+/// The best cell beside the user's setting.
+pub(super) struct Comparison<'a> {
+    pub best: &'a CellResult,
+    /// The cells that could be recommended.
+    pub eligible: &'a [&'a CellResult],
+    pub scout: Option<&'a Brief>,
+    pub results: &'a Results,
+    pub plan: &'a Plan,
+}
+
+impl Comparison<'_> {
+    fn paired(&self) -> Option<Ratio> {
+        self.scout?.gain(setting_of(&self.best.cell))
+    }
+
+    fn ratio(&self, baseline: &Cell) -> Option<Ratio> {
+        if self.best.cell == *baseline {
+            return Some(Ratio::SAME);
+        }
+        let apart = || unpaired(&self.best.outcome, &self.results.get(baseline)?.outcome);
+        let ratio = self.paired().or_else(apart)?;
+        Some(Ratio {
+            margin: ratio.margin.hypot(UNLIKE_LONG_RUN * ratio.log),
+            ..ratio
+        })
+    }
+
+    /// Where the baseline is the best cell: the fastest other one over it.
+    fn rival(&self) -> Option<Ratio> {
+        let mut ratios: Vec<Ratio> = match self.scout {
+            Some(brief) => brief.rivals(setting_of(&self.best.cell)),
+            None => {
+                let others = self.eligible.iter().filter(|it| it.cell != self.best.cell);
+                others
+                    .filter_map(|it| unpaired(&it.outcome, &self.best.outcome))
+                    .collect()
+            }
+        };
+        ratios.sort_by(|a, b| a.log.total_cmp(&b.log));
+        ratios.pop()
+    }
+
+    fn is_unsafe(&self, baseline: &Cell) -> bool {
+        match self.results.get(baseline) {
+            Some(it) => !it.outcome.succeeded() || !self.plan.within_limits(&it.outcome),
+            None => {
+                self.results.ruled_out_by(baseline).is_some()
+                    || self
+                        .scout
+                        .is_some_and(|brief| !brief.is_safe_as_known(setting_of(baseline)))
+            }
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let baseline = baseline_cell(self.results, self.plan);
+        let Some(baseline) = baseline.filter(|cell| !self.is_unsafe(cell)) else {
+            return Verdict::Switch;
+        };
+        let tolerance = self.plan.tolerance;
+        let is_sharp = |ratio: Ratio| ratio.high().exp() <= 1.0 + tolerance + SHARP;
+        let gains = |ratio: Ratio| ratio.log.exp() > 1.0 + tolerance;
+        match self.ratio(&baseline) {
+            _ if self.best.cell == baseline && self.rival().is_none_or(is_sharp) => Verdict::Keep,
+            _ if self.best.cell == baseline => Verdict::Inconclusive,
+            Some(ratio) if gains(ratio) && ratio.log > ratio.margin => Verdict::Switch,
+            Some(ratio) if !gains(ratio) && is_sharp(ratio) => Verdict::Keep,
+            _ => Verdict::Inconclusive,
+        }
+    }
+
+    pub fn gain(&self) -> Option<Gain> {
+        let (results, plan) = (self.results, self.plan);
+        let ips = self.best.outcome.ips()?;
         let baseline = baseline_cell(results, plan);
-        let baseline_ips = baseline
-            .as_ref()
-            .and_then(|cell| results.get(cell)?.outcome.ips());
+        let ratio = baseline.as_ref().and_then(|cell| self.ratio(cell));
+        let speedup = ratio.map(|ratio| ratio.log.exp());
+        // From paired turns, this is the baseline's rate at the host's speed during the confirmation.
+        let baseline_ips = match (self.paired(), speedup) {
+            (Some(_), Some(speedup)) => Some(ips / speedup),
+            _ => baseline
+                .as_ref()
+                .and_then(|cell| results.get(cell)?.outcome.ips()),
+        };
         let epoch = |ips: Option<f64>| Some(results.facts()?.dataset_size? as f64 / ips?);
         let cost = |seconds: Option<f64>| Some(seconds? / 3600.0 * plan.price_per_hour?);
-        let gain = Self {
+        let gain = Gain {
             baseline,
             baseline_ips,
             speedup: baseline_ips.map(|slow| ips / slow),
+            speedup_low: ratio.map(|ratio| (ratio.log - ratio.margin).exp()),
+            speedup_high: ratio.map(|ratio| ratio.high().exp()),
             epoch_seconds: epoch(Some(ips)),
             baseline_epoch_seconds: epoch(baseline_ips),
             epoch_cost: cost(epoch(Some(ips))),

@@ -2,28 +2,35 @@
 
 mod choice;
 mod drift;
+mod edge;
 mod findings;
 mod gain;
+mod outlook;
 mod rationale;
 
 use std::collections::BTreeSet;
 
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::protection::Protection;
+use orchestrate_protocol::scout::Obstacle;
 use orchestrate_protocol::status::{Cause, Status};
 use serde::Serialize;
 
 use crate::cell::Cell;
 use crate::failure::{Failure, Reason};
+use crate::fitted::Fitted;
 use crate::hardware::Hardware;
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
+use crate::scouting::{Scouting, Stage, setting_of};
 use crate::trial::Purpose;
 
 pub use choice::{Choice, all_ran_the_same, eligible, leanest_fed};
 pub use findings::Finding;
-pub use gain::{Gain, baseline_cell};
+use gain::Comparison;
+pub use gain::{Gain, Verdict, baseline_cell};
+pub use outlook::{Prediction, Scouted};
 pub use rationale::{Rationale, Tie, WhyBest};
 
 /// One cell of a report.
@@ -64,7 +71,14 @@ pub struct Report {
     #[serde(skip)]
     pub trials: Vec<Row>,
     pub bottleneck: Option<Bottleneck>,
+    pub verdict: Option<Verdict>,
     pub gain: Option<Gain>,
+    /// The settings that took turns in a scout that can be believed.
+    pub scouted: Vec<Scouted>,
+    /// Why `tune` gave each cell a process.
+    pub not_scouted: Option<Obstacle>,
+    /// The model's figures for the best cell's plane. Only `tune` has them.
+    pub predictions: Vec<Prediction>,
     /// Cells of a grid that have yet to run.
     pub cells_missing: usize,
     pub trials_run: usize,
@@ -94,10 +108,11 @@ impl Report {
         };
         let cells: Vec<&CellResult> = results.cells().filter(|s| in_scope(s)).collect();
         let same = all_ran_the_same(cells.iter().copied());
+        let eligible = eligible(results, plan, in_scope);
         let choice = if same {
             None
         } else {
-            Choice::of(&eligible(results, plan, in_scope), plan.tolerance)
+            Choice::of(&eligible, plan.tolerance)
         };
         let tied: BTreeSet<&Cell> = choice
             .iter()
@@ -149,6 +164,17 @@ impl Report {
 
         let best = choice.as_ref().map(|choice| choice.best);
         let waits = best.and_then(|best| best.outcome.reader_ratio());
+        let scouting = Scouting::of(results, plan);
+        let scout = scouting.trusted();
+        let comparison = best.map(|best| Comparison {
+            best,
+            eligible: &eligible,
+            scout,
+            results,
+            plan,
+        });
+        let fitted = best.and_then(|best| Fitted::of(results, plan, &scouting, &best.cell));
+        let best_setting = best.map(|best| setting_of(&best.cell));
         let mut report = Self {
             best: best.map(row),
             rationale: Rationale::of(choice.as_ref(), &cells, plan),
@@ -159,7 +185,19 @@ impl Report {
                     Bottleneck::Compute
                 }
             }),
-            gain: best.and_then(|best| Gain::of(best, results, plan)),
+            verdict: comparison.as_ref().map(Comparison::verdict),
+            gain: comparison.as_ref().and_then(Comparison::gain),
+            scouted: scout.map_or_else(Vec::new, |brief| outlook::scouted(brief, best_setting)),
+            not_scouted: match scouting.stage {
+                Stage::PerCell(obstacle) => obstacle,
+                Stage::Scout | Stage::Winner(_) => None,
+            },
+            predictions: match best.zip(fitted.as_ref()) {
+                Some((best, fitted)) if !plan.mode.wants_every_cell() => {
+                    outlook::predictions(fitted, results, plan, &best.cell)
+                }
+                _ => Vec::new(),
+            },
             findings: Vec::new(),
             trials: rows,
             cells_missing,
@@ -178,7 +216,7 @@ impl Report {
             hardware: hardware.clone(),
             plan: plan.clone(),
         };
-        report.findings = findings::of(&report, results);
+        report.findings = findings::of(&report, results, fitted.as_ref());
         report
     }
 

@@ -13,11 +13,13 @@ pub struct Grid;
 
 impl Search for Grid {
     fn next(&self, view: &View) -> Option<Assignment> {
-        proof::measure_or_prove(view, self.next_beside(view, &|_| true))
+        let unmeasured = self.next_beside(view, &|_| true);
+        unmeasured.or_else(|| proof::next(view))
     }
 
-    fn next_beside(&self, view: &View, fits: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
-        mistakes::contrast(view).or_else(|| next_among(view, fits))
+    fn next_beside(&self, view: &View, fits: &dyn Fn(&Cell) -> bool) -> Option<Assignment> {
+        let cell = mistakes::contrast(view).or_else(|| next_among(view, fits))?;
+        Some(view.search(cell))
     }
 
     fn trials_left(&self, view: &View) -> usize {
@@ -35,7 +37,7 @@ fn start(space: &Space) -> (u32, u32) {
     (space.batch[(space.batch.len() - 1) / 2], *workers)
 }
 
-pub(super) fn next_among(view: &View, is_wanted: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
+fn next_among(view: &View, is_wanted: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
     let (first_batch, first_workers) = start(&view.plan.space);
     // The best rate of each row that has been tried. Rows that only failed, or need too much memory, come last.
     let mut rows: BTreeMap<(&Axes, u32), f64> = view

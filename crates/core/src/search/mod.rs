@@ -1,10 +1,10 @@
 //! Chooses the next trial from the results so far. It keeps no state of its own, so a resumed run
 //! goes on exactly where the interrupted one would have.
 
-mod curves;
 mod forks;
 mod grid;
 mod mistakes;
+mod per_cell;
 mod proof;
 mod tune;
 
@@ -15,10 +15,12 @@ use tracing::debug;
 
 use crate::cell::Cell;
 use crate::measure::{Effort, Rule};
+use crate::model::Motive;
 use crate::outcome::Caveat;
 use crate::plan::Plan;
 use crate::rank::{Choice, baseline_cell, eligible};
 use crate::results::{CellResult, Results};
+use crate::scout::Brief;
 use crate::stats::mean;
 use crate::trial::Purpose;
 
@@ -32,8 +34,8 @@ pub trait Search {
     /// `None` once the command has its answer.
     fn next(&self, view: &View) -> Option<Assignment>;
 
-    /// A cell that may start while others are in flight, among those that pass `fits`.
-    fn next_beside(&self, _view: &View, _fits: &dyn Fn(&Cell) -> bool) -> Option<Cell> {
+    /// A trial that may start while others are in flight, among those that pass `fits`.
+    fn next_beside(&self, _view: &View, _fits: &dyn Fn(&Cell) -> bool) -> Option<Assignment> {
         None
     }
 
@@ -49,6 +51,11 @@ pub struct Assignment {
     pub rule: Rule,
     /// Whether it must start as the real run would, and not by a fork.
     pub plain: bool,
+    pub motive: Option<Motive>,
+    /// With this the process scouts if it can, and measures the cell only if it cannot.
+    pub scout: Option<Box<Brief>>,
+    /// Whether a scout begins with the script's own values, and not with the cell's.
+    pub own_setting_first: bool,
 }
 
 impl Assignment {
@@ -62,6 +69,9 @@ impl Assignment {
             purpose,
             rule,
             plain,
+            motive: None,
+            scout: None,
+            own_setting_first: false,
         }
     }
 }
@@ -161,7 +171,8 @@ impl<'a> View<'a> {
 
     /// The share of the full runs so far that had one of these caveats.
     fn share_with(&self, caveats: &[Caveat]) -> Option<f64> {
-        let outcomes = self.results.trials().map(|trial| &trial.outcome);
+        let of_cells = self.results.trials().filter(|trial| trial.scout.is_none());
+        let outcomes = of_cells.map(|trial| &trial.outcome);
         let runs = outcomes.filter(|run| run.succeeded() && !run.stopped_early());
         mean(runs.map(|run| run.caveat().is_some_and(|it| caveats.contains(&it)).into()))
     }
@@ -211,6 +222,5 @@ pub(crate) fn beside(
     if forks::in_doubt(&view).is_some() || mistakes::hopeless(&view).is_some() {
         return None;
     }
-    let cell = search.next_beside(&view, fits).filter(fits)?;
-    Some(view.search(cell))
+    search.next_beside(&view, fits).filter(|it| fits(&it.cell))
 }

@@ -4,7 +4,6 @@
 use tracing::debug;
 
 use super::{Assignment, View};
-use crate::cell::Cell;
 use crate::measure::{Effort, HOST_WANDER, Rule};
 use crate::plan::Plan;
 use crate::rank::{Choice, all_ran_the_same, baseline_cell, leanest_fed};
@@ -23,9 +22,9 @@ const SLOW_TRIAL: f64 = 12.0;
 /// A failure that is not about memory would meet every cell. So many soaks are enough to know.
 const MOST_SOAKS: usize = 4;
 
-/// Measures the cell if there is one. After the last, it proves the winner.
-pub(super) fn measure_or_prove(view: &View, unmeasured: Option<Cell>) -> Option<Assignment> {
-    match unmeasured.or_else(|| view.disturbed()) {
+/// Once no cell is left to search: measures a disturbed one again, or else proves the winner.
+pub(super) fn next(view: &View) -> Option<Assignment> {
+    match view.disturbed() {
         Some(cell) => Some(view.search(cell)),
         None => prove(view),
     }
@@ -93,7 +92,7 @@ fn entered(view: &View) -> usize {
 }
 
 /// Confirmation runs so far. A disturbed one is made up for, once.
-fn rounds_done(result: &CellResult) -> usize {
+pub(super) fn rounds_done(result: &CellResult) -> usize {
     let runs = || {
         result
             .trials
@@ -158,7 +157,7 @@ fn plain_check(view: &View, best: &CellResult) -> Option<Assignment> {
 }
 
 /// A soak starts plainly, so it is the check too.
-fn soak(view: &View, best: &CellResult) -> Option<Assignment> {
+pub(super) fn soak(view: &View, best: &CellResult) -> Option<Assignment> {
     let soaks: usize = view.cells().map(|result| result.count(Purpose::Soak)).sum();
     let seconds = view.plan.soak_seconds?;
     if best.count(Purpose::Soak) > 0 || soaks >= MOST_SOAKS {

@@ -3,6 +3,7 @@
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
+use orchestrate_core::plan::Plan;
 use orchestrate_core::results::Results;
 use orchestrate_report::Format;
 use orchestrate_store::{Folder, Manifest};
@@ -18,8 +19,12 @@ impl RunCommand for Tune {
     }
 
     fn space(&self, options: &Options, hardware: &Hardware) -> Result<Space> {
-        let batches = ranges::generous_batches(hardware);
+        let batches = ranges::with_halfway_batches(&ranges::generous_batches(hardware));
         ranges::space(options, batches, ranges::generous_workers(hardware))
+    }
+
+    fn adapt_plan(&self, options: &Options, plan: &mut Plan) {
+        plan.confirm = options.confirm.unwrap_or(1);
     }
 
     fn print(

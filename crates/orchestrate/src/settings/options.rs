@@ -73,7 +73,7 @@ pub struct Options {
     /// Measure a fixed number of steps
     #[arg(long, value_name = "N", alias = "measure_steps", value_parser = clap::value_parser!(u64).range(1..), hide_short_help = true)]
     pub measure_steps: Option<u64>,
-    /// How often to measure each finalist again [default: 2]
+    /// How often to measure each finalist again; `tune` also scouts that many times as long [default: 2, and 1 for `tune`]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100), hide_short_help = true)]
     pub confirm: Option<u32>,
     /// Run the winner for this long, and step down if it fails

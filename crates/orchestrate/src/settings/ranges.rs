@@ -1,5 +1,7 @@
 //! The space of a run: the user's ranges, or ranges that suit the machine.
 
+use std::collections::BTreeSet;
+
 use orchestrate_common::error::{Error, Result};
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
@@ -23,6 +25,13 @@ pub fn generous_batches(hardware: &Hardware) -> Vec<u32> {
         None => (hardware.ram_mb.unwrap_or(0.0) / 16.0).clamp(256.0, 1024.0),
     };
     doubling(1, largest as u32)
+}
+
+/// Adds 3, 6, 12, 24, 48 and so on to powers of two. The largest batch that fits is as often one of those.
+pub fn with_halfway_batches(powers: &[u32]) -> Vec<u32> {
+    let halfway = powers.windows(2).map(|pair| pair[0].midpoint(pair[1]));
+    let all: BTreeSet<u32> = halfway.chain(powers.iter().copied()).collect();
+    all.into_iter().collect()
 }
 
 /// One for each usable core, as far as memory allows half a GiB each.

@@ -19,7 +19,7 @@ use crate::document::Document;
 use crate::matrix::Matrix;
 use crate::message::{Level, Message};
 use crate::table::{self, Table};
-use crate::{figures, prose, protection, sanitize};
+use crate::{figures, outlook, prose, protection, sanitize};
 
 pub const MOST_ROWS: usize = 500;
 const MOST_PLANES: usize = 64;
@@ -234,6 +234,14 @@ fn cells(report: &Report) -> Markup {
     }
 }
 
+fn beside_the_cells(report: &Report) -> Markup {
+    html! {
+        @for it in outlook::tables(report, 33, 17) {
+            section { h2 { (it.title) } (table(&it.table)) }
+        }
+    }
+}
+
 fn hardware(document: &Document) -> Markup {
     let report = &document.report;
     html! {
@@ -260,6 +268,7 @@ pub fn render(document: &Document) -> String {
             &|| charts(report),
             &|| steps::section(document),
             &|| cells(report),
+            &|| beside_the_cells(report),
             &|| failures(report),
             &|| hardware(document),
         ],

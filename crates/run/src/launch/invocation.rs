@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::orders;
 use orchestrate_common::secrets;
 use orchestrate_core::cell::Cell;
 use orchestrate_core::job::{loader_option, variable};
 use orchestrate_core::measure::Rule;
 use orchestrate_core::placeholders;
+use orchestrate_core::scout_trial::starts_with_own;
+use orchestrate_core::search::Assignment;
 use orchestrate_core::trial::Task;
 use orchestrate_protocol::variables;
 use orchestrate_sandbox::{Entrance, Sandbox};
@@ -38,8 +41,7 @@ pub(super) fn loader_value(option: &str, text: &str) -> Option<Value> {
 impl Launcher {
     pub fn invocation(
         &self,
-        cell: &Cell,
-        rule: &Rule,
+        assignment: &Assignment,
         accumulate: u32,
         files: &TrialFiles,
         sandbox: Option<&Sandbox>,
@@ -52,6 +54,7 @@ impl Launcher {
             (files.scratch, files.events) = (sandbox.scratch.clone(), sandbox.events.clone());
             entrance = sandbox.entrance.clone();
         }
+        let Assignment { cell, rule, .. } = assignment;
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let mut values: BTreeMap<&str, String> = BTreeMap::from([
             ("batch", cell.batch_size.to_string()),
@@ -109,8 +112,8 @@ impl Launcher {
                 values.get(name).cloned().or_else(|| secrets::reveal(name))
             })
         };
-        let probe = json!({
-            "set": self.loader_settings(cell),
+        let mut probe = json!({
+            "set": self.loader_settings(assignment),
             "protect": self.job.protect,
             "guard": sandbox.map(|sandbox| &sandbox.guard),
             "self_reporting": self.job.reports_itself(),
@@ -119,6 +122,12 @@ impl Launcher {
         });
         let moved = sandbox.iter().flat_map(|sandbox| &sandbox.variables);
         env.extend(moved.map(|(name, path)| (name.to_string(), text(path))));
+        if let Some(brief) = &assignment.scout
+            && !self.job.reports_itself()
+        {
+            probe["scout"] =
+                json!({"orders": orders::path(&files), "workers": brief.workers.last()});
+        }
         env.insert(variables::PROBE.into(), probe.to_string());
         Invocation {
             command: self.job.command.iter().map(fill).collect(),
@@ -128,17 +137,20 @@ impl Launcher {
     }
 
     /// The values that have no placeholder, for the probe to set on the training loader.
-    fn loader_settings(&self, cell: &Cell) -> Map<String, Value> {
+    fn loader_settings(&self, assignment: &Assignment) -> Map<String, Value> {
+        let cell = &assignment.cell;
         let first = [
             ("batch", "batch_size", json!(cell.batch_size)),
             ("workers", "num_workers", json!(cell.num_workers)),
         ];
+        let first = first
+            .into_iter()
+            .filter(|(name, _, _)| !starts_with_own(&self.job, assignment, name));
         let further = cell.axes.iter().filter_map(|(name, value)| {
             let option = loader_option(name)?;
             Some((name.as_str(), option, loader_value(option, value)?))
         });
         let open = first
-            .into_iter()
             .chain(further)
             .filter(|(name, _, _)| !self.job.has_placeholder(name));
         open.map(|(_, option, value)| (option.to_owned(), value))

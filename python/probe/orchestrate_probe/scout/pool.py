@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import multiprocessing
 import time
@@ -10,7 +11,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import Subset, get_worker_info
 
 from .. import torch_internals
 from ..measure import options
@@ -35,8 +36,12 @@ class Fetcher:
         self._reads_whole_batches = options.sampler_batches(loader)
         self._collates_lists = loader.batch_sampler is not None
         self._kept: list[Any] = []
+        self._latest: int | None = None
 
     def __getitem__(self, task: Task) -> tuple[Any, float] | None:
+        if task.generation != self._latest and get_worker_info() is not None:
+            self._latest = task.generation
+            _restart_garbage_count()
         began = time.monotonic()
         samples = self._repeated(task) if task.for_replay else self._read(task)
         if self._is_stale(task):
@@ -66,6 +71,14 @@ class Fetcher:
                 return self._read(task)
             self._kept += samples
         return repeated(self._kept, size)
+
+
+def _restart_garbage_count() -> None:
+    """Workers that start together pause for their full collections together, which costs far less than
+    pausing in turn. The pool's have had unequal work, so they are put in step. Nothing is traversed."""
+    gc.freeze()
+    gc.collect()
+    gc.unfreeze()
 
 
 def _reads_in_bulk(dataset: Any) -> bool:

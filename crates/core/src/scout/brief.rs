@@ -1,0 +1,137 @@
+//! What a scout is told before it starts. It holds all that the director needs, wherever the scout runs.
+
+use serde::{Deserialize, Serialize};
+
+use super::log::Log;
+use super::pairs::{Ratio, belief, compare};
+use crate::model::{Model, Setting};
+use crate::parse::Amount;
+use crate::stats::median;
+
+/// After this many seconds of turns, only what the answer cannot do without is measured.
+const SCOUT_SECONDS: f64 = 22.0;
+/// A new batch size whose first step takes this many seconds longer is compiled or benchmarked anew.
+const COSTLY_SHAPE: f64 = 1.5;
+/// The CUDA context counts towards the memory limit. Whatever else is out of reach belongs to others.
+const LARGEST_CONTEXT_MB: f64 = 1024.0;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Brief {
+    /// The values to choose from, rising.
+    pub batches: Vec<u32>,
+    pub workers: Vec<u32>,
+    pub tolerance: f64,
+    pub max_vram: Amount,
+    /// The user's current setting, if they named it. Otherwise it is the script's own.
+    pub baseline: Option<Setting>,
+    /// How many times the usual time and turns it may take to tell contenders apart.
+    pub patience: u32,
+    /// What has been learnt so far.
+    pub log: Log,
+}
+
+impl Brief {
+    pub fn model(&self) -> Option<Model> {
+        Model::fit(&self.log.readings(), self.log.epoch())
+    }
+
+    pub fn baseline(&self) -> Option<Setting> {
+        self.baseline.or(self.log.own_setting())
+    }
+
+    /// The time that the scout may take.
+    pub fn seconds(&self) -> f64 {
+        let budget = self.log.budget_seconds.unwrap_or(f64::INFINITY);
+        SCOUT_SECONDS.min(budget) * f64::from(self.patience)
+    }
+
+    /// The very first step is part of the script's start, and does not count.
+    pub fn seconds_spent(&self) -> f64 {
+        let turns = &self.log.turns;
+        let start = turns.first().map_or(0.0, |turn| turn.first_step_seconds);
+        turns.iter().map(|turn| turn.spent_seconds).sum::<f64>() - start
+    }
+
+    pub fn replayed(&self) -> Vec<u32> {
+        let batches = self.log.replays().map(|turn| turn.order.setting.batch);
+        batches.collect()
+    }
+
+    /// What the first step at a new batch size takes beyond a step, and one of the order before it.
+    pub fn new_shape_seconds(&self) -> f64 {
+        let later = self.log.replays().skip(1);
+        let extra = later.map(|turn| turn.first_step_seconds - 2.0 * turn.reading.seconds);
+        median(extra).unwrap_or(0.0).max(0.0)
+    }
+
+    /// Whether each batch size costs so much that few should be tried.
+    pub fn shapes_are_costly(&self) -> bool {
+        self.log.job.compiled == Some(true) || self.new_shape_seconds() > COSTLY_SHAPE
+    }
+
+    /// The most that the allocator may reserve.
+    pub fn limit_mb(&self) -> Option<f64> {
+        let job = &self.log.job;
+        let beside = job
+            .total_vram_mb
+            .zip(job.vram_room_mb)
+            .map(|(total, room)| total - room);
+        let context = beside.unwrap_or(0.0).clamp(0.0, LARGEST_CONTEXT_MB);
+        let allowed = self.max_vram.of(job.total_vram_mb).map(|mb| mb - context);
+        let limits = [allowed, job.vram_room_mb];
+        limits.into_iter().flatten().reduce(f64::min)
+    }
+
+    /// The batches that the dataset's size and the deaths so far leave.
+    pub fn open_batches(&self) -> Vec<u32> {
+        let mut batches = match self.log.epoch() {
+            Some(epoch) => epoch.useful_batches(&self.batches),
+            None => self.batches.clone(),
+        };
+        batches.retain(|&batch| !self.log.rules_out(Setting::new(batch, self.workers[0])));
+        batches
+    }
+
+    /// Whether the setting has not killed the job, and keeps within the memory limit.
+    pub fn is_safe(&self, model: &Model, setting: Setting) -> bool {
+        !self.log.rules_out(setting) && model.fits(setting.batch, self.limit_mb())
+    }
+
+    /// The same for a setting of any range. It passes if nothing has been measured.
+    pub fn is_safe_as_known(&self, setting: Setting) -> bool {
+        let fits = |model: Model| model.fits(setting.batch, self.limit_mb());
+        !self.log.rules_out(setting) && self.model().is_none_or(fits)
+    }
+
+    /// A setting's rate over the baseline's.
+    pub fn gain(&self, setting: Setting) -> Option<Ratio> {
+        let (model, baseline) = (self.model()?, self.baseline()?);
+        let ratio = compare(&self.log, &model, setting, baseline)?;
+        // What the ends of epochs cost is predicted and not measured, so half of it is in doubt.
+        let predicted = (model.epoch_share(setting) / model.epoch_share(baseline)).ln();
+        Some(Ratio {
+            margin: ratio.margin.hypot(predicted / 2.0),
+            ..ratio
+        })
+    }
+
+    /// The rate over this setting's of each other safe one that took turns.
+    pub fn rivals(&self, setting: Setting) -> Vec<Ratio> {
+        let Some(model) = self.model() else {
+            return Vec::new();
+        };
+        let others = self.settings(&model, &self.open_batches()).into_iter();
+        others
+            .filter(|&other| other != setting && self.log.turns_of(other).next().is_some())
+            .map(|other| belief(&self.log, &model, other, setting))
+            .collect()
+    }
+
+    /// The safe settings with any of these batches.
+    pub fn settings(&self, model: &Model, batches: &[u32]) -> Vec<Setting> {
+        let row = |&batch: &u32| self.workers.iter().map(move |&n| Setting::new(batch, n));
+        let all = batches.iter().flat_map(row);
+        all.filter(|&setting| self.is_safe(model, setting))
+            .collect()
+    }
+}

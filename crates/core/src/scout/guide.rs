@@ -1,0 +1,114 @@
+//! Leads one running job through its turns: events in, orders out.
+
+use orchestrate_protocol::events::Line;
+use orchestrate_protocol::scout::{OrderLine, ScoutFacts};
+
+use super::brief::Brief;
+use super::director;
+use super::log::{Log, Order};
+use super::stopwatch::{Step, Stopwatch};
+
+#[derive(Clone, Debug)]
+pub struct Guide {
+    /// With all that is known, from earlier starts too.
+    brief: Brief,
+    earlier_turns: usize,
+    /// The order in force and its number. `None` once the director has no more.
+    stopwatch: Option<Stopwatch>,
+    number: u32,
+    unsent: Option<OrderLine>,
+    /// When the first rank's latest step ended.
+    clock: f64,
+}
+
+impl Guide {
+    /// For a job that has just said that it can be scouted, `clock` seconds after its start.
+    pub fn new(mut brief: Brief, facts: &ScoutFacts, clock: f64) -> Self {
+        brief.log.job.learn(facts);
+        let mut guide = Self {
+            earlier_turns: brief.log.turns.len(),
+            brief,
+            stopwatch: None,
+            number: 0,
+            unsent: None,
+            clock,
+        };
+        guide.give_next_order();
+        guide
+    }
+
+    fn give_next_order(&mut self) {
+        let order = director::next(&self.brief);
+        tracing::debug!("the scout's next order is {order:?}");
+        self.number += 1;
+        self.stopwatch = order.map(Stopwatch::new);
+        self.unsent = order.map(|order| OrderLine {
+            order: self.number,
+            batch: order.setting.batch,
+            workers: order.setting.workers,
+            replay: order.replays(),
+        });
+    }
+
+    pub fn learn(&mut self, facts: &ScoutFacts) {
+        self.brief.log.job.learn(facts);
+    }
+
+    /// Takes a step of any rank. Ranks move together, so the first one's times speak for all.
+    pub fn push(&mut self, line: &Line) {
+        let job = &mut self.brief.log.job;
+        job.total_vram_mb = line.total_vram_mb.or(job.total_vram_mb);
+        let is_current = line.order == Some(f64::from(self.number));
+        let stopwatch = self.stopwatch.as_mut().filter(|_| is_current);
+        let Some(stopwatch) = stopwatch else {
+            self.tick(line);
+            return;
+        };
+        stopwatch.saw_vram(line.peak_vram_mb.filter(|&mb| mb > 0.0));
+        let Some(step) = self.tick(line) else { return };
+        if let Some(turn) = self.stopwatch.as_mut().and_then(|watch| watch.push(step)) {
+            tracing::debug!("the scout's turn showed {:?}", turn.reading);
+            self.brief.log.turns.push(turn);
+            self.give_next_order();
+        }
+    }
+
+    /// Moves the clock on, if this is the first rank's step.
+    fn tick(&mut self, line: &Line) -> Option<Step> {
+        let t = line
+            .t
+            .filter(|&t| t > self.clock && line.rank.unwrap_or(0.0) == 0.0)?;
+        let seconds = t - std::mem::replace(&mut self.clock, t) - line.paused.unwrap_or(0.0);
+        Some(Step {
+            seconds: seconds.max(f64::EPSILON),
+            samples: line.samples.filter(|&samples| samples > 0.0)?,
+            batches: line.batches.unwrap_or(1.0).max(1.0),
+            wait: line.wait.unwrap_or(0.0).min(seconds.max(0.0)),
+            load: line.load,
+        })
+    }
+
+    /// The order that the job has yet to be given.
+    pub fn take_order(&mut self) -> Option<OrderLine> {
+        self.unsent.take()
+    }
+
+    pub fn order_in_force(&self) -> Option<Order> {
+        self.stopwatch.as_ref().map(Stopwatch::order)
+    }
+
+    pub fn brief(&self) -> &Brief {
+        &self.brief
+    }
+
+    /// What this start has added.
+    pub fn log(&self) -> Log {
+        let all = &self.brief.log;
+        Log {
+            job: all.job.clone(),
+            turns: all.turns[self.earlier_turns..].to_vec(),
+            walls: Vec::new(),
+            budget_seconds: all.budget_seconds,
+        }
+    }
+}

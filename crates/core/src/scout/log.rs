@@ -1,0 +1,119 @@
+//! What a scout stores: what the job said about itself, and each turn that it took.
+
+use orchestrate_protocol::scout::ScoutFacts;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Epoch, Reading, Setting};
+
+/// Why the scout tried a setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aim {
+    /// The step alone at this batch, by replaying one.
+    StepCurve,
+    /// What a sample costs to load.
+    LoaderCost,
+    Baseline,
+    /// The setting that the others are compared with.
+    Leader,
+    /// It may beat the leader, or tie with it on less.
+    Contender,
+    /// It lies beside the winner so far.
+    Neighbour,
+}
+
+/// What the job is to do until it is told otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    #[serde(flatten)]
+    pub setting: Setting,
+    pub aim: Aim,
+}
+
+impl Order {
+    pub fn replays(&self) -> bool {
+        self.aim == Aim::StepCurve
+    }
+}
+
+/// An order that was carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Turn {
+    pub order: Order,
+    /// Its batch is the order's, or the dataset's size if that is less.
+    pub reading: Reading,
+    /// The standard error of its rate, as a share, where it was long enough to show one.
+    pub error: Option<f64>,
+    /// Seconds until the order's first step was done, and until its last one was.
+    pub first_step_seconds: f64,
+    pub spent_seconds: f64,
+}
+
+/// One start of a scout, or several in a row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Log {
+    pub job: ScoutFacts,
+    pub turns: Vec<Turn>,
+    /// Settings that the job died of. A replay has no workers, so it rules out its batch with any.
+    pub walls: Vec<Setting>,
+    /// The time for turns that the run's budget left, if it had one.
+    pub budget_seconds: Option<f64>,
+}
+
+impl Log {
+    pub fn append(&mut self, later: &Self) {
+        self.job.learn(&later.job);
+        self.turns.extend(&later.turns);
+        self.walls.extend(&later.walls);
+        self.budget_seconds = later.budget_seconds;
+    }
+
+    pub fn own_setting(&self) -> Option<Setting> {
+        Some(Setting::new(
+            self.job.own_batch_size?,
+            self.job.own_num_workers?,
+        ))
+    }
+
+    pub fn ranks(&self) -> f64 {
+        f64::from(self.job.world_size.unwrap_or(1).max(1))
+    }
+
+    pub fn epoch(&self) -> Option<Epoch> {
+        let job = &self.job;
+        let restart_seconds = match job.persistent_workers {
+            Some(true) => 0.0,
+            _ => job.worker_start_seconds.unwrap_or(0.0),
+        };
+        Some(Epoch {
+            samples: job.samples.filter(|&samples| samples > 0)?,
+            drop_last: job.drop_last.unwrap_or(false),
+            restart_seconds,
+        })
+    }
+
+    pub fn readings(&self) -> Vec<Reading> {
+        self.turns.iter().map(|turn| turn.reading).collect()
+    }
+
+    pub fn replays(&self) -> impl Iterator<Item = &Turn> {
+        self.turns.iter().filter(|turn| turn.order.replays())
+    }
+
+    /// The turns of real training, in order.
+    pub fn real_turns(&self) -> impl DoubleEndedIterator<Item = &Turn> {
+        self.turns.iter().filter(|turn| !turn.order.replays())
+    }
+
+    pub fn turns_of(&self, setting: Setting) -> impl Iterator<Item = &Turn> {
+        self.real_turns()
+            .filter(move |turn| turn.order.setting == setting)
+    }
+
+    pub fn rules_out(&self, setting: Setting) -> bool {
+        self.walls
+            .iter()
+            .any(|&wall| setting.needs_as_much_as(wall))
+    }
+}

@@ -1,0 +1,17 @@
+//! Tries many settings inside one running job. The job obeys orders and reports its steps; all that
+//! decides is here.
+
+mod brief;
+pub mod director;
+mod guide;
+mod log;
+mod pairs;
+mod race;
+mod stopwatch;
+mod survey;
+
+pub use brief::Brief;
+pub use guide::Guide;
+pub use log::{Aim, Log, Order, Turn};
+pub use pairs::{Ratio, compare};
+pub use stopwatch::{Step, Stopwatch};

@@ -1,0 +1,182 @@
+//! The scout's first part: the step's curve by replays, and one real turn for what loading costs.
+//! It comes at the memory limit from below, and goes no further than the model expects to pay.
+
+use super::brief::Brief;
+use super::log::{Aim, Order};
+use super::stopwatch::TURN_SECONDS;
+use crate::model::{DOUBT, Model, Setting, nearest, octaves};
+use crate::stats::largest;
+
+/// Where to begin when the script's own batch is unknown. Nearly any job can take it.
+const FIRST_BATCH: u32 = 8;
+/// The share of a scout's time that may go on batches from which the model expects no gain.
+const CURIOSITY: f64 = 0.6;
+
+fn replay(batch: u32) -> Order {
+    Order {
+        setting: Setting::new(batch, 0),
+        aim: Aim::StepCurve,
+    }
+}
+
+/// Before anything has been measured.
+pub fn first(brief: &Brief) -> Option<Order> {
+    let own = brief.baseline().map(|setting| setting.batch);
+    let batches = brief.open_batches();
+    let batch = match brief.log.walls.iter().map(|wall| wall.batch).min() {
+        Some(wall) => nearest(batches, (wall / 4).max(1))?,
+        None => own.or(nearest(batches, FIRST_BATCH))?,
+    };
+    Some(replay(batch))
+}
+
+pub fn next(brief: &Brief, model: &Model) -> Option<Order> {
+    let done = brief.replayed();
+    let batch = foothold(brief, model, &done);
+    batch
+        .map(replay)
+        .or_else(|| loader_cost(brief, model, &done))
+        .or_else(|| larger(brief, model, &done).map(replay))
+        .or_else(|| smaller(brief, model, &done).map(replay))
+        .or_else(|| between(brief, model, &done).map(replay))
+}
+
+/// A batch that could be recommended, if none has run yet: the script's own may be outside the ranges.
+fn foothold(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
+    let mut batches = brief.open_batches();
+    batches.retain(|&batch| model.fits(batch, brief.limit_mb()));
+    if batches.iter().any(|batch| done.contains(batch)) {
+        return None;
+    }
+    // The line through one batch is only a bound, so the smallest gets a try in any case.
+    let smallest = brief.open_batches().first().copied();
+    nearest(batches, *done.last()?).or(smallest.filter(|batch| !done.contains(batch)))
+}
+
+fn loader_cost(brief: &Brief, model: &Model, done: &[u32]) -> Option<Order> {
+    if brief.log.real_turns().next().is_some() {
+        return None;
+    }
+    if let Some(setting) = brief.baseline()
+        && done.contains(&setting.batch)
+        && !brief.log.rules_out(setting)
+    {
+        let aim = Aim::Baseline;
+        return Some(Order { setting, aim });
+    }
+    let settings = brief.settings(model, &[*done.last()?]);
+    let with_workers = settings.iter().find(|setting| setting.workers > 0);
+    Some(Order {
+        setting: *with_workers.or(settings.first())?,
+        aim: Aim::LoaderCost,
+    })
+}
+
+/// The best rate that the model expects of these batches.
+fn promise(brief: &Brief, model: &Model, batches: &[u32]) -> f64 {
+    let rates = model.rates(brief.settings(model, batches));
+    largest(rates.iter().map(|&(_, rate)| rate)).unwrap_or(0.0)
+}
+
+/// Whether a replay would end within this share of the scout's time. It takes four steps or so.
+fn ends_within(share: f64, brief: &Brief, model: &Model, batch: u32) -> bool {
+    let cost = brief.new_shape_seconds() + 4.0 * model.step.seconds(model.filled(batch));
+    brief.seconds_spent() + cost < share * brief.seconds()
+}
+
+/// The rate of the step alone.
+fn alone(model: &Model, batch: u32) -> f64 {
+    let batch = model.filled(batch);
+    f64::from(batch) / model.step.seconds(batch)
+}
+
+/// Up, until the loader is the limit, or two doublings have gained nothing. One may be a dip, or a slow
+/// moment of the host.
+fn larger(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
+    let mut above = brief.open_batches();
+    let top = *done.iter().filter(|batch| above.contains(batch)).max()?;
+    above.retain(|&batch| batch > top && model.fits(batch, brief.limit_mb()));
+    // A step that takes hardly longer for twice the batch has room for more than that.
+    let has_room = alone(model, top.saturating_mul(2)) > 1.5 * alone(model, top);
+    let stride = if has_room || brief.shapes_are_costly() {
+        4
+    } else {
+        2
+    };
+    let next = nearest(above.iter().copied(), top.saturating_mul(stride))?;
+
+    let earlier: Vec<u32> = done
+        .iter()
+        .copied()
+        .filter(|&batch| batch <= top / 4)
+        .collect();
+    let gains = |these: &[u32], those: &[u32]| {
+        promise(brief, model, these) > promise(brief, model, those) * (1.0 + brief.tolerance)
+    };
+    let loader_is_limit = alone(model, top) > 1.5 * promise(brief, model, &[top]);
+    let is_curious =
+        !loader_is_limit && gains(done, &earlier) && ends_within(CURIOSITY, brief, model, next);
+    (gains(&above, done) || is_curious).then_some(next)
+}
+
+/// Into a gap that may hide the edge of a cliff: where the curve's slope below the gap would climb higher
+/// than any batch has.
+fn between(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
+    let mut done = done.to_vec();
+    done.sort_unstable();
+    let best = promise(brief, model, &done);
+    done.windows(2).skip(1).find_map(|pair| {
+        let [low, high] = [pair[0], pair[1]];
+        let mut inside = brief.open_batches();
+        inside.retain(|&batch| low < batch && batch < high);
+        let last = *inside.last()?;
+        let speedup = model.step.seconds(last) / model.step.least_seconds(last);
+        let so_far = promise(brief, model, &[last]);
+        let is_fed = so_far * (1.0 + DOUBT) > alone(model, last);
+        let middle = nearest(
+            inside,
+            (u64::from(low) * u64::from(high)).isqrt() as u32 + 1,
+        )?;
+        let may_gain = is_fed && so_far * speedup > best * (1.0 + DOUBT);
+        (may_gain && octaves(low, high) >= 1.0 && ends_within(1.0, brief, model, middle))
+            .then_some(middle)
+    })
+}
+
+/// Down, while a smaller batch may tie, or is needed for the slope of the memory line.
+fn smaller(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
+    let bottom = *done.iter().min()?;
+    let mut below = brief.open_batches();
+    below.retain(|&batch| batch < bottom);
+    let next = nearest(below, (bottom / 2).max(1))?;
+    let hope = promise(brief, model, &[next]) * (1.0 + model.doubt(next));
+    let may_tie = hope >= promise(brief, model, done) * (1.0 - brief.tolerance);
+    (may_tie && ends_within(CURIOSITY, brief, model, next) || done.len() == 1).then_some(next)
+}
+
+/// The order itself, or what must come before it. A new batch size is replayed, as its first few steps are slow.
+/// Over twice as many workers as have run are tried at a smaller batch: how far they crowd each other is
+/// unknown, and a turn takes two of their batches' time.
+pub fn rehearsal(brief: &Brief, model: &Model, order: Order) -> Order {
+    let Setting { batch, workers } = order.setting;
+    let done = brief.replayed();
+    if !done.contains(&batch) {
+        return replay(batch);
+    }
+    let most = brief
+        .log
+        .real_turns()
+        .map(|turn| turn.order.setting.workers)
+        .max();
+    let is_quick = |&batch: &u32| model.loader.load_seconds(batch, workers) < TURN_SECONDS / 2.0;
+    if workers <= 2 * most.unwrap_or(0).max(1) || is_quick(&batch) {
+        return order;
+    }
+    let quick = done.iter().copied().filter(is_quick).max();
+    let setting = Setting::new(quick.or(done.into_iter().min()).unwrap_or(batch), workers);
+    if setting.batch >= batch || brief.log.rules_out(setting) {
+        return order;
+    }
+    let aim = Aim::LoaderCost;
+    Order { setting, aim }
+}

@@ -1,0 +1,219 @@
+//! Follows a process that is asked to scout, and concludes its trial. A job that turns out unable to is
+//! measured as any other trial, so that its start is not wasted.
+
+use orchestrate_protocol::events::{Event, Note};
+use orchestrate_protocol::scout::{Obstacle, OrderLine, ScoutFacts};
+use orchestrate_protocol::status::Cause;
+
+use crate::cell::Cell;
+use crate::conclude::{Evidence, conclude};
+use crate::failure::ProcessEnd;
+use crate::job::Job;
+use crate::measure::Meter;
+use crate::model::Setting;
+use crate::observer::{Observer, ObserverState};
+use crate::outcome::{Outcome, Speed};
+use crate::scout::{Brief, Guide, Order};
+use crate::search::Assignment;
+use crate::trial::{FORMAT_VERSION, Purpose, Trial};
+
+/// About how long a confirmation trains. A budget must leave room for it, and for its start.
+const CONFIRMATION_SECONDS: f64 = 8.0;
+
+pub struct ScoutTrial<'a> {
+    job: &'a Job,
+    assignment: &'a Assignment,
+    brief: &'a Brief,
+    /// What was left of the run's budget when the process started.
+    budget_left: Option<f64>,
+    meter: Meter,
+    /// From when the job says that it is scouting.
+    guide: Option<Guide>,
+    obstacle: Option<Obstacle>,
+    /// When the latest step before that ended.
+    clock: f64,
+    scouted_steps: u64,
+}
+
+/// Whether the probe is to leave this value as the script has it, until the scout takes over. The script's
+/// own setting is the likeliest to run, and has to be measured anyway.
+pub fn starts_with_own(job: &Job, assignment: &Assignment, name: &str) -> bool {
+    assignment.own_setting_first && !job.reports_itself() && !job.takes(name)
+}
+
+impl<'a> ScoutTrial<'a> {
+    pub fn new(
+        job: &'a Job,
+        assignment: &'a Assignment,
+        brief: &'a Brief,
+        budget_left: Option<f64>,
+    ) -> Self {
+        let reports_itself = job.is_worker() || job.reports_itself();
+        Self {
+            job,
+            assignment,
+            brief,
+            budget_left,
+            meter: Meter::new(assignment.rule, assignment.cell.num_workers),
+            guide: None,
+            obstacle: reports_itself.then_some(Obstacle::ReportsItself),
+            clock: 0.0,
+            scouted_steps: 0,
+        }
+    }
+
+    pub fn take_order(&mut self) -> Option<OrderLine> {
+        self.guide.as_mut()?.take_order()
+    }
+
+    fn learn(&mut self, mut facts: ScoutFacts) {
+        // A value that the script was given is not the user's own.
+        if self.job.takes("batch") {
+            facts.own_batch_size = None;
+        }
+        if self.job.takes("workers") {
+            facts.own_num_workers = None;
+        }
+        if let Some(guide) = &mut self.guide {
+            return guide.learn(&facts);
+        }
+        let mut brief = self.brief.clone();
+        // Half of the rest, as the turns that the answer cannot do without may take longer.
+        let for_turns = |left: f64| (left - 2.0 * self.clock - CONFIRMATION_SECONDS).max(0.0) / 2.0;
+        brief.log.budget_seconds = self.budget_left.map(for_turns);
+        self.guide = Some(Guide::new(brief, &facts, self.clock));
+    }
+
+    /// What an interrupted scout has learnt, if anything.
+    pub fn interrupted(&self) -> Option<Trial> {
+        let log = self.guide.as_ref()?.log();
+        let spent: f64 = log.turns.iter().map(|turn| turn.spent_seconds).sum();
+        (!log.turns.is_empty()).then(|| Trial {
+            format_version: FORMAT_VERSION,
+            purpose: Purpose::Scout,
+            asked_to_scout: true,
+            outcome: Outcome::of(&self.assignment.cell),
+            wall_seconds: self.clock + spent,
+            scout: Some(Box::new(log)),
+            facts: self.meter.facts.clone(),
+            diverted: self.meter.diverted.iter().cloned().collect(),
+            ..Trial::default()
+        })
+    }
+
+    pub fn conclude(self, evidence: &Evidence) -> Trial {
+        let mut trial = conclude(self.job, self.assignment, evidence, self.meter);
+        trial.not_scouted = self.obstacle;
+        match &self.guide {
+            Some(guide) => conclude_scout(&mut trial, guide, &evidence.end),
+            None => conclude_cell(&mut trial, self.job, self.assignment, self.brief),
+        }
+        trial
+    }
+}
+
+fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd) {
+    let mut log = guide.log();
+    (trial.purpose, trial.motive) = (Purpose::Scout, None);
+    (trial.facts.own_batch_size, trial.facts.own_num_workers) =
+        (log.job.own_batch_size, log.job.own_num_workers);
+    let outcome = &mut trial.outcome;
+    (outcome.asked, outcome.warmup_steps, outcome.measure_steps) = (None, None, None);
+    if matches!(end, ProcessEnd::Measured | ProcessEnd::Exited(0)) {
+        outcome.result = Ok(Speed::default());
+    }
+    if let (Some(cause), Some(order)) = (outcome.cause(), guide.order_in_force()) {
+        (outcome.batch_size, outcome.num_workers) = (order.setting.batch, order.setting.workers);
+        match wall(cause, order, &guide.brief().replayed()) {
+            Some(wall) => log.walls.push(wall),
+            None if cause == Cause::TooSlow => {}
+            None => _ = trial.not_scouted.get_or_insert(Obstacle::Died),
+        }
+    }
+    if *end == ProcessEnd::Exited(0) && log.turns.len() < 2 {
+        trial.not_scouted.get_or_insert(Obstacle::EndsEarly);
+    }
+    trial.scout = Some(Box::new(log));
+}
+
+/// The least setting that a death rules out, unless smaller settings would die as well.
+fn wall(cause: Cause, order: Order, replayed: &[u32]) -> Option<Setting> {
+    let Setting { batch, workers } = order.setting;
+    let is_new_height = replayed.len() > 1 && replayed.iter().all(|&done| done < batch);
+    match cause {
+        Cause::GpuOom => Some(Setting::new(batch, 0)),
+        Cause::HostOom | Cause::Shm | Cause::OpenFiles if workers > 0 => Some(order.setting),
+        Cause::TooSlow => None,
+        _ => is_new_height.then_some(Setting::new(batch, 0)),
+    }
+}
+
+/// The trial counts for the cell that really ran, where the script was left its own values.
+fn conclude_cell(trial: &mut Trial, job: &Job, assignment: &Assignment, brief: &Brief) {
+    let (facts, asked) = (&mut trial.facts, &assignment.cell);
+    let mut cell: Cell = asked.clone();
+    if job.lacks_loader(facts) {
+        trial.not_scouted.get_or_insert(Obstacle::NoLoader);
+        if !job.takes("workers") && brief.workers[0] == 0 {
+            cell.num_workers = 0;
+        }
+    } else if let Some((batch, workers)) = facts.batch_size.zip(facts.num_workers) {
+        if starts_with_own(job, assignment, "batch") {
+            (cell.batch_size, facts.own_batch_size) = (batch, Some(batch));
+        }
+        if starts_with_own(job, assignment, "workers") {
+            (cell.num_workers, facts.own_num_workers) = (workers, Some(workers));
+        }
+        if cell != *asked {
+            (trial.purpose, trial.motive) = (Purpose::Baseline, None);
+        }
+    }
+    trial.outcome.asked = (cell != trial.outcome.ran()).then(|| Box::new(cell));
+    if trial.outcome.succeeded() {
+        trial.not_scouted.get_or_insert(Obstacle::Unsupported);
+    }
+}
+
+impl Observer for ScoutTrial<'_> {
+    fn push(&mut self, event: Event) -> bool {
+        match (event, &mut self.guide) {
+            (Event::Step(line), Some(guide)) => {
+                self.scouted_steps += 1;
+                guide.push(&line);
+            }
+            (Event::Step(line), None) => {
+                self.clock = line.t.unwrap_or(self.clock);
+                return self.meter.push(Event::Step(line));
+            }
+            (Event::Note(Note::Scouting(facts), _), _) => self.learn(facts),
+            (Event::Note(Note::CannotScout { reason }, _), _) => self.obstacle = Some(reason),
+            (note, _) => return self.meter.push(note),
+        }
+        true
+    }
+
+    fn state(&self) -> ObserverState {
+        let state = self.meter.state();
+        let Some(guide) = &self.guide else {
+            return state;
+        };
+        ObserverState {
+            steps: state.steps + self.scouted_steps,
+            is_measuring: false,
+            is_over: self.obstacle.is_some() || guide.order_in_force().is_none(),
+            ..state
+        }
+    }
+
+    fn live_rate(&self) -> Option<f64> {
+        let Some(guide) = &self.guide else {
+            return self.meter.live_rate();
+        };
+        let log = &guide.brief().log;
+        Some(log.real_turns().next_back()?.reading.rate() * log.ranks())
+    }
+
+    fn setting(&self) -> Option<Setting> {
+        Some(self.guide.as_ref()?.order_in_force()?.setting)
+    }
+}

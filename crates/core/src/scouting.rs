@@ -1,0 +1,153 @@
+//! How far a run's scouting has got, going by its stored trials, and whether it can be believed.
+
+use orchestrate_protocol::scout::Obstacle;
+use orchestrate_protocol::status::Cause;
+
+use crate::cell::Cell;
+use crate::model::Setting;
+use crate::plan::{Mode, Plan};
+use crate::results::{CellResult, Results};
+use crate::scout::{Brief, Log, director};
+use crate::trial::Trial;
+
+/// A scout that dies or ends by itself is started again, up to so many starts. So many of its winners may
+/// fail in a process of their own.
+const MOST_ATTEMPTS: usize = 3;
+/// A winner that runs this many times faster or slower than in any of its turns is not the job that was
+/// scouted. Less than that is what a host's speed wanders by.
+const DISAGREEMENT: f64 = 1.3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// The next process is to scout.
+    Scout,
+    /// The scouting is done, and this is its answer.
+    Winner(Setting),
+    /// Each cell takes a process. No obstacle is known if the run was begun that way, or has few cells.
+    PerCell(Option<Obstacle>),
+}
+
+pub struct Scouting {
+    pub brief: Brief,
+    pub stage: Stage,
+}
+
+pub fn setting_of(cell: &Cell) -> Setting {
+    Setting::new(cell.batch_size, cell.num_workers)
+}
+
+pub fn cell_of(setting: Setting) -> Cell {
+    Cell::new(setting.batch, setting.workers)
+}
+
+impl Scouting {
+    pub fn of(results: &Results, plan: &Plan) -> Self {
+        let mut log = Log::default();
+        for later in results.scouts().iter().filter_map(|it| it.scout.as_ref()) {
+            log.append(later);
+        }
+        // Until the first scout, trials that ran out of memory show where it should not begin.
+        let first_scout = results.scouts().first().map_or(u64::MAX, |it| it.sequence);
+        let is_early_oom =
+            |it: &&Trial| it.sequence < first_scout && it.outcome.cause() == Some(Cause::GpuOom);
+        let ooms = results.trials().filter(is_early_oom);
+        log.walls
+            .extend(ooms.map(|it| Setting::new(it.outcome.batch_size, 0)));
+        let brief = Brief {
+            batches: plan.space.batch.clone(),
+            workers: plan.space.workers.clone(),
+            tolerance: plan.tolerance,
+            max_vram: plan.max_vram,
+            baseline: plan.baseline.as_ref().map(setting_of),
+            patience: plan.confirm.max(1),
+            log,
+        };
+        let stage = stage(&brief, results, plan);
+        Self { brief, stage }
+    }
+
+    /// The scout's findings, unless there are none or they are in doubt.
+    pub fn trusted(&self) -> Option<&Brief> {
+        let is_trusted =
+            !matches!(self.stage, Stage::PerCell(_)) && !self.brief.log.turns.is_empty();
+        is_trusted.then_some(&self.brief)
+    }
+}
+
+fn stage(brief: &Brief, results: &Results, plan: &Plan) -> Stage {
+    if plan.mode != Mode::Tune || plan.space.size() == 1 {
+        return Stage::PerCell(None);
+    }
+    let of_plan = [
+        (!plan.space.axes.is_empty()).then_some(Obstacle::Axes),
+        plan.effective_batch.map(|_| Obstacle::Accumulation),
+    ];
+    let met = results.trials().filter_map(|trial| trial.not_scouted);
+    if let Some(obstacle) = of_plan.into_iter().flatten().chain(met).next() {
+        return Stage::PerCell(Some(obstacle));
+    }
+    let scouts = results.scouts();
+    if scouts.is_empty() {
+        return if results.has_success() {
+            Stage::PerCell(None)
+        } else {
+            Stage::Scout
+        };
+    }
+    let ended_early = |trial: &&Trial| trial.exit_code.is_some() || !trial.outcome.succeeded();
+    // A start that failed before it could scout is stored as a cell's trial.
+    let last_scout = scouts.last().map_or(0, |trial| trial.sequence);
+    let false_starts = results
+        .trials()
+        .filter(|it| it.sequence > last_scout && it.asked_to_scout);
+    let attempts = scouts.iter().filter(ended_early).count() + false_starts.count();
+    match director::next(brief) {
+        Some(_) if attempts < MOST_ATTEMPTS * brief.patience as usize => Stage::Scout,
+        Some(order) if order.replays() => Stage::PerCell(Some(Obstacle::EndsEarly)),
+        _ => winner(brief.clone(), results, plan),
+    }
+}
+
+/// The scout's winner, or the model's next choice while that one needs too much memory on its own.
+fn winner(mut brief: Brief, results: &Results, plan: &Plan) -> Stage {
+    let mut winner = director::winner(&brief).or_else(|| director::predicted_winner(&brief));
+    for _ in 0..MOST_ATTEMPTS {
+        let Some(setting) = winner else {
+            return Stage::PerCell(None);
+        };
+        let Some(result) = results.get(&cell_of(setting)) else {
+            return Stage::Winner(setting);
+        };
+        let outcome = &result.outcome;
+        let wall = match outcome.cause() {
+            Some(Cause::GpuOom) => Setting::new(setting.batch, 0),
+            Some(Cause::HostOom | Cause::Shm | Cause::OpenFiles) => setting,
+            None if plan.exceeds_vram(outcome) => Setting::new(setting.batch, 0),
+            None if !plan.within_limits(outcome) => setting,
+            None if agrees(&brief, result) => return Stage::Winner(setting),
+            _ => break,
+        };
+        brief.log.walls.push(wall);
+        winner = director::predicted_winner(&brief);
+    }
+    Stage::PerCell(Some(Obstacle::Disagrees))
+}
+
+fn agrees(brief: &Brief, result: &CellResult) -> bool {
+    let (setting, outcome) = (setting_of(&result.cell), &result.outcome);
+    let (Some(model), Some((low, high))) = (brief.model(), outcome.ips_bounds()) else {
+        return false;
+    };
+    // A short trial sees the ends of epochs only if those are short too, so either rate will do.
+    let turns = brief.log.turns_of(setting).map(|turn| turn.reading.rate());
+    let rates = turns.flat_map(|rate| [rate, rate * model.epoch_share(setting)]);
+    let rates: Vec<f64> = rates
+        .chain([model.rate(setting)])
+        .map(|rate| rate * brief.log.ranks())
+        .collect();
+    let ran_it = outcome.num_workers == setting.workers
+        && (model.filled(setting.batch)..=setting.batch).contains(&outcome.batch_size);
+    ran_it
+        && rates.iter().any(|rate| high * DISAGREEMENT >= *rate)
+        && rates.iter().any(|rate| low / DISAGREEMENT <= *rate)
+}
