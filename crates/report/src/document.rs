@@ -6,7 +6,7 @@ use orchestrate_common::secrets;
 use orchestrate_core::rank::{Report, Row, Scope};
 use orchestrate_core::results::Results;
 use orchestrate_core::trial::FORMAT_VERSION;
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::{Folder, Manifest, StoredRun};
 use serde::Serialize;
 
 use crate::message::Message;
@@ -55,12 +55,12 @@ impl<'a> AdvisedRow<'a> {
 }
 
 impl<'a> Document<'a> {
-    pub fn new(
-        folder: &'a Folder,
-        manifest: &Manifest,
-        results: &'a Results,
-        whole_folder: bool,
-    ) -> Self {
+    pub fn new(run: StoredRun<'a>, whole_folder: bool) -> Self {
+        let StoredRun {
+            folder,
+            manifest,
+            results,
+        } = run;
         let Manifest {
             job,
             plan,

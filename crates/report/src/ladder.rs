@@ -8,10 +8,9 @@ use orchestrate_common::secrets;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::memory::{BatchRow, Ladder, LadderFinding, Verdict};
 use orchestrate_core::plan::Mode;
-use orchestrate_core::results::Results;
 use orchestrate_core::text;
 use orchestrate_protocol::facts::Facts;
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::{Folder, StoredRun};
 use serde::Serialize;
 
 use crate::message::{Message, warning};
@@ -60,13 +59,12 @@ impl WordedRow {
 }
 
 impl<'a, T> LadderReport<'a, T> {
-    pub fn new(
-        folder: &'a Folder,
-        manifest: &'a Manifest,
-        results: &Results,
-        findings: Vec<Message>,
-        report: T,
-    ) -> Self {
+    pub fn new(run: StoredRun<'a>, findings: Vec<Message>, report: T) -> Self {
+        let StoredRun {
+            folder,
+            manifest,
+            results,
+        } = run;
         let ladder = Ladder::new(results, &manifest.plan);
         Self {
             mode: manifest.plan.mode,

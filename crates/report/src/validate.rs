@@ -3,12 +3,11 @@
 use console::{measure_text_width, truncate_str};
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Cell;
-use orchestrate_core::results::Results;
 use orchestrate_core::text;
 use orchestrate_core::trial::Levels;
 use orchestrate_core::validate::{Finding, Training, Validation};
 use orchestrate_protocol::profile::{Operation, Profile};
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use crate::figures::{list, or_dash, size};
 use crate::ladder::{self, LadderReport};
@@ -17,10 +16,10 @@ use crate::page::{Page, columns, labelled, title};
 use crate::{failure, figures};
 
 /// Returns whether a batch came through its epochs.
-pub fn print(folder: &Folder, manifest: &Manifest, results: &Results, json: bool) -> Result<bool> {
-    let validation = Validation::new(results, &manifest.plan);
+pub fn print(run: StoredRun, json: bool) -> Result<bool> {
+    let validation = Validation::new(run.results, &run.manifest.plan);
     let findings = Message::sorted(validation.findings.iter().map(message));
-    let page = LadderReport::new(folder, manifest, results, findings, validation);
+    let page = LadderReport::new(run, findings, validation);
     page.print(json)?;
     Ok(page.report.training.is_some())
 }

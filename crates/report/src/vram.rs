@@ -3,10 +3,9 @@
 use console::style;
 use orchestrate_common::error::Result;
 use orchestrate_core::memory::{BatchRow, Verdict};
-use orchestrate_core::results::Results;
 use orchestrate_core::text;
 use orchestrate_core::vram::{Finding, MemoryTable};
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use crate::figures::{list, mib};
 use crate::ladder::{self, LadderReport};
@@ -15,10 +14,10 @@ use crate::page::{Page, columns, title};
 use crate::{figures, page};
 
 /// Returns whether any batch fits.
-pub fn print(folder: &Folder, manifest: &Manifest, results: &Results, json: bool) -> Result<bool> {
-    let table = MemoryTable::new(results, &manifest.plan, &manifest.hardware);
+pub fn print(run: StoredRun, json: bool) -> Result<bool> {
+    let table = MemoryTable::new(run.results, &run.manifest.plan, &run.manifest.hardware);
     let findings = Message::sorted(table.findings.iter().map(message));
-    let page = LadderReport::new(folder, manifest, results, findings, table);
+    let page = LadderReport::new(run, findings, table);
     page.print(json)?;
     Ok(page.report.largest_batch.is_some())
 }

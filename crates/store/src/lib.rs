@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use lock::Lock;
-pub use manifest::Manifest;
+pub use manifest::{Manifest, StoredRun};
 pub use ownership::PAGE_FOOTER;
 pub use trials::TrialFiles;
 

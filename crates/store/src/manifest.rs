@@ -40,6 +40,14 @@ pub struct Manifest {
     pub out_of_budget: bool,
 }
 
+/// All that a report is made from.
+#[derive(Clone, Copy)]
+pub struct StoredRun<'a> {
+    pub folder: &'a Folder,
+    pub manifest: &'a Manifest,
+    pub results: &'a Results,
+}
+
 impl Manifest {
     /// The first release listed none, so the command is searched too.
     pub fn learn_secrets(&self) {

@@ -9,7 +9,7 @@ use orchestrate_core::compare::Standards;
 use orchestrate_report::Format;
 use orchestrate_report::compare::{Side, SideBySide};
 use orchestrate_report::document::Document;
-use orchestrate_store::Folder;
+use orchestrate_store::{Folder, StoredRun};
 
 use crate::settings::bare_numbers;
 
@@ -49,7 +49,15 @@ fn read(path: &Path) -> Result<Side> {
             "compare two runs of `grid` or `tune`",
         ));
     }
-    let report = Document::new(&folder, &manifest, &results, true).report;
+    let report = Document::new(
+        StoredRun {
+            folder: &folder,
+            manifest: &manifest,
+            results: &results,
+        },
+        true,
+    )
+    .report;
     Ok(Side {
         run_dir: folder.path,
         identity: manifest.identity,

@@ -3,9 +3,8 @@
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
-use orchestrate_core::results::Results;
 use orchestrate_report::Format;
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use super::ranking;
 use crate::settings::{Occasion, Options, RunCommand, ranges};
@@ -21,14 +20,7 @@ impl RunCommand for Grid {
         ranges::space(options, ranges::doubling(8, 256), (0..=8).collect())
     }
 
-    fn print(
-        &self,
-        folder: &Folder,
-        manifest: &Manifest,
-        results: &Results,
-        format: Format,
-        occasion: Occasion,
-    ) -> Result<bool> {
-        ranking::print(folder, manifest, results, format, occasion)
+    fn print(&self, run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {
+        ranking::print(run, format, occasion)
     }
 }

@@ -1,10 +1,9 @@
 //! What `grid` and `tune` share: their flags, and the ranking that they print.
 
 use orchestrate_common::error::Result;
-use orchestrate_core::results::Results;
 use orchestrate_report::document::Document;
 use orchestrate_report::{Format, print};
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use crate::settings::Occasion;
 
@@ -18,14 +17,8 @@ pub const FLAGS: &[&str] = &[
     "price_per_hour",
 ];
 
-pub fn print(
-    folder: &Folder,
-    manifest: &Manifest,
-    results: &Results,
-    format: Format,
-    occasion: Occasion,
-) -> Result<bool> {
-    let document = Document::new(folder, manifest, results, occasion == Occasion::Report);
+pub fn print(run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {
+    let document = Document::new(run, occasion == Occasion::Report);
     let printed = print::print(&document, format);
     if occasion == Occasion::Finished {
         print::save_page(&document);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use orchestrate_common::error::{NO_RECOMMENDATION, Result};
 use orchestrate_report::Format;
+use orchestrate_store::StoredRun;
 
 use super::run_command;
 use crate::settings::options::RankingOptions;
@@ -26,6 +27,14 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
     let (mut manifest, results) = folder.read()?;
     args.ranking.apply(&mut manifest.plan);
     let command = run_command(manifest.plan.mode);
-    let has_answer = command.print(&folder, &manifest, &results, args.format, Occasion::Report)?;
+    let has_answer = command.print(
+        StoredRun {
+            folder: &folder,
+            manifest: &manifest,
+            results: &results,
+        },
+        args.format,
+        Occasion::Report,
+    )?;
     Ok(if has_answer { 0 } else { NO_RECOMMENDATION })
 }

@@ -8,6 +8,7 @@ use orchestrate_report::failure;
 use orchestrate_run::Run;
 use orchestrate_run::signals::Interruption;
 use orchestrate_run::state::RunState;
+use orchestrate_store::StoredRun;
 use tracing::debug;
 
 use super::{check_flags, run_command};
@@ -45,7 +46,15 @@ pub async fn run(request: Request) -> Result<u8> {
         Occasion::Finished
     };
     let format = options.format.unwrap_or_default();
-    let has_answer = command.print(folder, manifest, results, format, occasion);
+    let has_answer = command.print(
+        StoredRun {
+            folder,
+            manifest,
+            results,
+        },
+        format,
+        occasion,
+    );
     if let Some(result) = hopeless {
         return Err(failure::hopeless(result, folder));
     }

@@ -6,10 +6,9 @@ use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::job::Job;
 use orchestrate_core::plan::Plan;
-use orchestrate_core::results::Results;
 use orchestrate_protocol::profile::Profiling;
 use orchestrate_report::{Format, validate};
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use super::ladder;
 use crate::settings::{Occasion, Options, RunCommand, ranges};
@@ -71,15 +70,8 @@ impl RunCommand for Validate {
         });
     }
 
-    fn print(
-        &self,
-        folder: &Folder,
-        manifest: &Manifest,
-        results: &Results,
-        format: Format,
-        _: Occasion,
-    ) -> Result<bool> {
-        validate::print(folder, manifest, results, ladder::is_json(format)?)
+    fn print(&self, run: StoredRun, format: Format, _: Occasion) -> Result<bool> {
+        validate::print(run, ladder::is_json(format)?)
     }
 }
 

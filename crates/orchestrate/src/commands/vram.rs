@@ -6,9 +6,8 @@ use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::job::Job;
 use orchestrate_core::plan::Plan;
-use orchestrate_core::results::Results;
 use orchestrate_report::{Format, vram};
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use super::ladder;
 use crate::settings::{Occasion, Options, RunCommand, ranges};
@@ -43,14 +42,7 @@ impl RunCommand for Vram {
         ladder::set_steps(plan, options.ladder.steps.unwrap_or(2));
     }
 
-    fn print(
-        &self,
-        folder: &Folder,
-        manifest: &Manifest,
-        results: &Results,
-        format: Format,
-        _: Occasion,
-    ) -> Result<bool> {
-        vram::print(folder, manifest, results, ladder::is_json(format)?)
+    fn print(&self, run: StoredRun, format: Format, _: Occasion) -> Result<bool> {
+        vram::print(run, ladder::is_json(format)?)
     }
 }

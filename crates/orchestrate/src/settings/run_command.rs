@@ -6,9 +6,8 @@ use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::job::Job;
 use orchestrate_core::plan::Plan;
-use orchestrate_core::results::Results;
 use orchestrate_report::Format;
-use orchestrate_store::{Folder, Manifest};
+use orchestrate_store::StoredRun;
 
 use super::options::Options;
 
@@ -31,14 +30,7 @@ pub trait RunCommand {
     fn adapt_plan(&self, _options: &Options, _plan: &mut Plan) {}
 
     /// Prints the report, and returns whether it holds an answer.
-    fn print(
-        &self,
-        folder: &Folder,
-        manifest: &Manifest,
-        results: &Results,
-        format: Format,
-        occasion: Occasion,
-    ) -> Result<bool>;
+    fn print(&self, run: StoredRun, format: Format, occasion: Occasion) -> Result<bool>;
 }
 
 /// When a report is printed.
