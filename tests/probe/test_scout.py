@@ -260,7 +260,9 @@ def test_frameworks(framework_server, source, batches):
 
 
 @pytest.mark.parametrize("script", ["scouted_ranks.py", "accelerated.py"])
-def test_ranks_change_settings_at_the_same_batch(tmp_path, script):
+def test_ranks_change_settings_at_the_same_batch(tmp_path_factory, script):
+    # The workers' sockets lie in it, and their paths must be short.
+    tmp_path = tmp_path_factory.mktemp("r")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     command = [*launcher, *address, SCRIPTS / script]

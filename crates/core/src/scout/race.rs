@@ -7,8 +7,9 @@ use super::brief::Brief;
 use super::log::{Aim, Order};
 use super::pairs::{Ratio, belief, compare};
 use super::stopwatch::TURN_SECONDS;
+use super::survey::FIRST_BATCH;
 use crate::model::{DOUBT, Model, STARVED, Setting, leanest_tie};
-use crate::stats::mean;
+use crate::stats::{largest, mean};
 
 /// The turns that the answer cannot do without may take the scout to this many times its time.
 const OVERTIME: f64 = 1.5;
@@ -39,7 +40,14 @@ fn field(brief: &Brief, model: &Model) -> Vec<Setting> {
     batches.retain(|batch| {
         done.contains(batch) || !costly && (bottom / 2..=top.saturating_mul(2)).contains(batch)
     });
-    brief.settings(model, &batches)
+    let mut settings = brief.settings(model, &batches);
+    // A batch below the user's own changes what the model learns, so a tie is no reason to try one.
+    let own = brief.baseline().map_or(FIRST_BATCH, |own| own.batch);
+    let from_own = settings.iter().filter(|at| at.batch >= own);
+    let to_beat =
+        largest(from_own.map(|&at| model.rate(at))).unwrap_or(0.0) * (1.0 + brief.tolerance);
+    settings.retain(|&at| at.batch >= own || model.rate(at) > to_beat);
+    settings
 }
 
 /// The setting that the model would recommend, among the batches whose steps it has seen.
@@ -69,6 +77,11 @@ impl<'a> Race<'a> {
             .collect();
         let mut entrants = brief.settings(model, &brief.open_batches());
         entrants.retain(|setting| tried.contains(setting));
+        // A small batch that only rehearsed its workers stands in until they have run at a proper one.
+        let mut proper = field(brief, model);
+        proper.retain(|setting| tried.contains(setting));
+        entrants
+            .retain(|at| proper.contains(at) || proper.iter().all(|it| it.workers != at.workers));
         let expected = leanest_tie(&model.rates(entrants.iter().copied()), 0.0)?;
         let mut race = Self {
             brief,

@@ -8,7 +8,7 @@ use crate::model::{DOUBT, Model, Setting, nearest, octaves};
 use crate::stats::largest;
 
 /// Where to begin when the script's own batch is unknown. Nearly any job can take it.
-const FIRST_BATCH: u32 = 8;
+pub const FIRST_BATCH: u32 = 8;
 /// The share of a scout's time that may go on batches from which the model expects no gain.
 const CURIOSITY: f64 = 0.6;
 
@@ -90,6 +90,10 @@ fn alone(model: &Model, batch: u32) -> f64 {
     f64::from(batch) / model.step.seconds(batch)
 }
 
+fn loader_is_limit(brief: &Brief, model: &Model, batch: u32) -> bool {
+    alone(model, batch) > 1.5 * promise(brief, model, &[batch])
+}
+
 /// Up, until the loader is the limit, or two doublings have gained nothing. One may be a dip, or a slow
 /// moment of the host.
 fn larger(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
@@ -113,9 +117,10 @@ fn larger(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
     let gains = |these: &[u32], those: &[u32]| {
         promise(brief, model, these) > promise(brief, model, those) * (1.0 + brief.tolerance)
     };
-    let loader_is_limit = alone(model, top) > 1.5 * promise(brief, model, &[top]);
-    let is_curious =
-        !loader_is_limit && gains(done, &earlier) && ends_within(CURIOSITY, brief, model, next);
+
+    let is_curious = !loader_is_limit(brief, model, top)
+        && gains(done, &earlier)
+        && ends_within(CURIOSITY, brief, model, next);
     (gains(&above, done) || is_curious).then_some(next)
 }
 
@@ -150,7 +155,8 @@ fn smaller(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
     below.retain(|&batch| batch < bottom);
     let next = nearest(below, (bottom / 2).max(1))?;
     let hope = promise(brief, model, &[next]) * (1.0 + model.doubt(next));
-    let may_tie = hope >= promise(brief, model, done) * (1.0 - brief.tolerance);
+    let may_tie = hope >= promise(brief, model, done) * (1.0 - brief.tolerance)
+        && !loader_is_limit(brief, model, bottom);
     (may_tie && ends_within(CURIOSITY, brief, model, next) || done.len() == 1).then_some(next)
 }
 

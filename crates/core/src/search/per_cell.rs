@@ -155,6 +155,15 @@ fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
     let fitted = Fitted::of_cells(view.results, view.plan, |cell| cell.axes == *axes)?;
     let usable = view.eligible.iter().filter(|it| it.cell.axes == *axes);
     let usable: Vec<_> = usable.filter_map(|it| measured(it)).collect();
+    // The model knows nothing of what made these fail, and would go on picking their like.
+    let unexplained = in_plane(view, axes).filter(|it| {
+        it.outcome
+            .cause()
+            .is_some_and(|cause| cause != Cause::GpuOom)
+    });
+    if unexplained.count() >= USUAL_CELLS {
+        return None;
+    }
     let top = usable.iter().map(|it| it.setting.batch).max()?;
     // Whatever made a larger batch fail is likely to meet a still larger one too.
     let mut walls = walls(view, axes);

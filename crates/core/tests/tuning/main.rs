@@ -265,6 +265,16 @@ fn a_setting_that_nothing_beats_is_to_be_kept() {
 }
 
 #[test]
+fn a_job_that_only_lacks_workers_keeps_its_batch() {
+    let job = Job {
+        worker_rate: 10.0,
+        cores: 64.0,
+        ..Job::quiet()
+    };
+    assert_eq!(pick(&tune(&job, true).0), Setting::new(32, 16));
+}
+
+#[test]
 fn predictions_are_kept_apart_from_measured_cells_and_hold_the_truth() {
     let job = Job::quiet();
     let report = tune(&job, true).0;
