@@ -260,7 +260,13 @@ impl<'a> Race<'a> {
                 || turns < FEWEST_TURNS
                     && (!is_far_over || self.turn_seconds(order.setting) < TURN_SECONDS);
         }
-        turns == 0 && !is_far_over && self.belief(order.setting).log > DOUBT / 2.0
+        // However late it is, a gain far beyond the model's doubt is not left untried.
+        let least_gain = if is_far_over {
+            3.0 * DOUBT
+        } else {
+            DOUBT / 2.0
+        };
+        turns == 0 && self.belief(order.setting).log > least_gain
     }
 
     pub fn next(&self) -> Option<Order> {

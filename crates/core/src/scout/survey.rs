@@ -178,10 +178,17 @@ pub fn rehearsal(brief: &Brief, model: &Model, order: Order) -> Order {
     if workers <= 2 * most.unwrap_or(0).max(1) || is_quick(&batch) {
         return order;
     }
-    let quick = done.iter().copied().filter(is_quick).max();
-    let setting = Setting::new(quick.or(done.into_iter().min()).unwrap_or(batch), workers);
+    let open = brief.open_batches();
+    let quick = |batches: &[u32]| batches.iter().copied().filter(is_quick).max();
+    let smaller = quick(&done).or(quick(&open)).or(open.first().copied());
+    // A batch of one fails for reasons of its own, as in batch norm.
+    let smaller = smaller.and_then(|least| open.iter().copied().find(|&size| size >= least.max(2)));
+    let setting = Setting::new(smaller.unwrap_or(batch), workers);
     if setting.batch >= batch || brief.log.rules_out(setting) {
         return order;
+    }
+    if !done.contains(&setting.batch) {
+        return replay(setting.batch);
     }
     let aim = Aim::LoaderCost;
     Order { setting, aim }
