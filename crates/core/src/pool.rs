@@ -96,7 +96,10 @@ fn average(runs: &[&Trial]) -> Outcome {
     let are_timed = runs
         .iter()
         .all(|run| seconds(&run.outcome).is_some_and(f64::is_normal));
-    let weight = |run: &Outcome| seconds(run).filter(|_| are_timed).unwrap_or(1.0);
+    let weight = |run: &Outcome| match seconds(run) {
+        Some(seconds) if are_timed => seconds,
+        _ => 1.0,
+    };
     let average = |of: fn(&Outcome) -> Option<f64>| {
         let known = || {
             runs.iter()

@@ -54,29 +54,52 @@ fn a_grid_is_within_3_percent_of_the_best_in_95_percent_of_jobs() {
 }
 
 #[test]
-fn without_noise_tune_is_within_3_percent_of_the_grid_in_far_fewer_trials() {
-    for (worker_rate, mb_per_sample, cores) in [
+#[ignore = "MISSES ITS TARGET: see docs/benchmarks.md"]
+fn so_is_tune_with_a_process_per_cell() {
+    assert!(share_right(&plan(Mode::Tune, 1024, 16), 1000) >= 0.95);
+}
+
+/// Jobs without noise, each with the reports of `grid` and of `tune`.
+fn quiet_searches() -> [(Job, [Report; 2]); 4] {
+    let jobs = [
         (160.0, 50.0, 16),
         (900.0, 50.0, 16),
         (2000.0, 400.0, 16),
         (300.0, 50.0, 6),
-    ] {
+    ];
+    jobs.map(|(worker_rate, mb_per_sample, cores)| {
         let job = Job {
             worker_rate,
             mb_per_sample,
             cores,
             ..Job::quiet()
         };
-        let [grid, tune] = [Mode::Grid, Mode::Tune]
+        let reports = [Mode::Grid, Mode::Tune]
             .map(|mode| report(&job, &plan(mode, 1024, 16), &mut Rng::with_seed(0)));
-        let rate = |report: &Report| job.true_rate(&report.best.as_ref().unwrap().outcome.cell());
-        assert!(rate(&tune) >= 0.97 * rate(&grid), "{job:?}");
+        (job, reports)
+    })
+}
+
+fn pick(report: &Report) -> Cell {
+    report.best.as_ref().unwrap().outcome.cell()
+}
+
+#[test]
+fn without_noise_tune_is_within_3_percent_of_the_grid_in_far_fewer_trials() {
+    for (job, [grid, tune]) in quiet_searches() {
         assert!(
-            3 * tune.trials_run < grid.trials_run,
-            "{job:?}: {} trials",
-            tune.trials_run
+            job.true_rate(&pick(&tune)) >= 0.97 * job.true_rate(&pick(&grid)),
+            "{job:?}"
         );
+        assert!(3 * tune.trials_run < grid.trials_run, "{job:?}");
     }
+}
+
+#[test]
+#[ignore = "MISSES ITS TARGET: see docs/benchmarks.md"]
+fn without_noise_tune_picks_the_very_cell_that_the_grid_does() {
+    let picks = quiet_searches().map(|(_, reports)| reports.each_ref().map(pick));
+    assert!(picks.iter().all(|[grid, tune]| grid == tune), "{picks:?}");
 }
 
 #[test]

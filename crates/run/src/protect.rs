@@ -90,8 +90,8 @@ pub fn note(trial: &mut Trial, job: &Job, protector: &Protector, changes: &Chang
         // Nobody saw it in the job's own output.
         trial.warnings.extend(protection::gap(&offer, wrapper(job)));
     }
-    if let Some(obstacle) =
-        protection::obstacle(offer.level, output).filter(|_| !trial.outcome.succeeded())
+    if !trial.outcome.succeeded()
+        && let Some(obstacle) = protection::obstacle(offer.level, output)
     {
         OBSTACLE_SAID.call_once(|| say::note(&obstacle));
     }

@@ -56,8 +56,9 @@ impl Loader {
         let (stock, round) = (Self::ticks_for(full, ticks), self.round(ticks));
         let levels: Vec<f64> = ticks.iter().filter_map(|tick| tick.ready).collect();
         // In the first round, a wait only shows that one worker started later than another.
-        let starved = (round - 1..ticks.len())
-            .find(|&i| ticks[i].wait > Some(STARVED * ticks[i].seconds) && !ticks[i].starts_epoch);
+        let starved = (round - 1..ticks.len()).find(|&i| {
+            ticks[i].wait.unwrap_or(0.0) > STARVED * ticks[i].seconds && !ticks[i].starts_epoch
+        });
         // A queue that runs dry slowly is not waited for: its level shows what the stock gave.
         let soon = starved.filter(|&first| first <= 2 * stock);
         let (supply, flattered, round) = match starved {

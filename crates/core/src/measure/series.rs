@@ -77,11 +77,10 @@ impl Series {
                 self.non_finite + 1
             };
         }
-        if let Some(size) = step
-            .elements
-            .filter(|_| samples > 0.0)
-            .map(|elements| elements / samples)
+        if let Some(elements) = step.elements
+            && samples > 0.0
         {
+            let size = elements / samples;
             let (least, most) = self.sample_sizes.unwrap_or((size, size));
             self.sample_sizes = Some((least.min(size), most.max(size)));
         }
@@ -112,7 +111,7 @@ impl Series {
     /// Whether the step is the first of its shape, in a job where those are slow.
     fn is_planning(&mut self, step: &Line, tick: &Tick) -> bool {
         // A sum over several batches names no shape.
-        let Some(elements) = step.elements.filter(|_| tick.batches == 1.0) else {
+        let (Some(elements), 1.0) = (step.elements, tick.batches) else {
             return false;
         };
         let was_known = self.shapes.are_planned;
@@ -139,7 +138,9 @@ impl Series {
 
     fn look(&mut self, rule: &Rule, loader: Loader) {
         self.latest = self.window(rule, loader);
-        if let Some(window) = self.latest.as_ref().filter(|_| self.non_finite == 0) {
+        if let Some(window) = &self.latest
+            && self.non_finite == 0
+        {
             self.stop = rule.stop(window, self.t - self.first_t, self.shapes.are_untested());
         }
     }

@@ -30,7 +30,8 @@ impl Shapes {
             if let Some(first) = first.take() {
                 self.premiums.push(first / work);
                 self.are_planned |= self.premiums.len() >= FEWEST_ROUNDS
-                    && median(self.premiums.iter().copied()) > Some(1.0 + 2.0 * HOST_WANDER);
+                    && median(self.premiums.iter().copied()).unwrap_or(1.0)
+                        > 1.0 + 2.0 * HOST_WANDER;
             }
             return false;
         }

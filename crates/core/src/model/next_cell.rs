@@ -67,13 +67,16 @@ impl Plane<'_> {
         hopes.iter_mut().for_each(|hope| hope.1 /= to_beat);
         let gaining = |hopes: &[(Setting, f64)], least: f64| {
             let gains = hopes.iter().any(|&(_, hope)| hope > 1.0 + least);
-            leanest_tie(hopes, self.tolerance / 2.0).filter(|_| gains)
+            if !gains {
+                return None;
+            }
+            leanest_tie(hopes, self.tolerance / 2.0)
         };
+        if self.starts >= self.usual_starts + 2 * USUAL_CELLS {
+            return None;
+        }
         if self.starts >= self.usual_starts {
-            let is_runaway = self.starts >= self.usual_starts + 2 * USUAL_CELLS;
-            return gaining(&hopes, DOUBT)
-                .filter(|_| !is_runaway)
-                .zip(Some(Motive::PredictedFaster));
+            return Some((gaining(&hopes, DOUBT)?, Motive::PredictedFaster));
         }
         let ties =
             |&&(setting, hope): &&(Setting, f64)| setting < best && hope >= 1.0 - self.tolerance;
@@ -85,18 +88,22 @@ impl Plane<'_> {
         let second_batch = self.second_batch(fastest);
         // The last two starts go to the leanest tie first.
         let has_starts_to_spare = self.starts + 2 < self.usual_starts;
+        let for_memory_line = if self.needs_memory_line() {
+            second_batch
+        } else {
+            None
+        };
+        let long_shot = if has_starts_to_spare {
+            in_doubt(1.5 * DOUBT)
+        } else {
+            None
+        };
         let choices = [
             (self.other_workers(fastest), Motive::WorkersEffect),
             (gaining(&hopes, self.tolerance), Motive::PredictedFaster),
             (self.half_the_workers(fastest), Motive::WorkersEffect),
-            (
-                second_batch.filter(|_| self.needs_memory_line()),
-                Motive::SecondBatch,
-            ),
-            (
-                in_doubt(1.5 * DOUBT).filter(|_| has_starts_to_spare),
-                Motive::InDoubt,
-            ),
+            (for_memory_line, Motive::SecondBatch),
+            (long_shot, Motive::InDoubt),
             (tie, Motive::PredictedTie),
             (second_batch, Motive::SecondBatch),
             (in_doubt(self.tolerance), Motive::InDoubt),

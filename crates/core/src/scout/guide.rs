@@ -59,8 +59,7 @@ impl Guide {
         let job = &mut self.brief.log.job;
         job.total_vram_mb = line.total_vram_mb.or(job.total_vram_mb);
         let is_current = line.order == Some(f64::from(self.number));
-        let stopwatch = self.stopwatch.as_mut().filter(|_| is_current);
-        let Some(stopwatch) = stopwatch else {
+        let (Some(stopwatch), true) = (&mut self.stopwatch, is_current) else {
             self.tick(line);
             return;
         };

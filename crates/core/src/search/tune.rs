@@ -117,11 +117,10 @@ fn prove_once(view: &View) -> Option<Assignment> {
     }
     let best = Choice::of(&view.eligible, view.plan.tolerance)?.best;
     let has_starts = view.results.trials().count() <= USUAL_CELLS;
-    let ahead = view
-        .leaders
-        .as_ref()
-        .map(|leaders| leaders.best)
-        .filter(|_| has_starts);
+    let ahead = match &view.leaders {
+        Some(leaders) if has_starts => Some(leaders.best),
+        _ => None,
+    };
     let is_due = |result: &&CellResult| proof::rounds_done(result) == 0;
     match [best].into_iter().chain(ahead).find(is_due) {
         Some(due) => Some(confirm(view, due.cell.clone())),
