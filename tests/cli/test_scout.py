@@ -76,7 +76,8 @@ def test_shapes_that_are_fixed_at_the_start_take_a_process_per_cell(here, train)
 def test_an_interrupted_scout_keeps_its_turns(here, train):
     command = train("len(batch) == 64 and not __import__('os').path.exists('go') and time.sleep(600)")
     parent = here.start(*TUNE, *command)
-    wait_for(lambda: any('"batch":64' in path.read_text() for path in here.path.rglob("orders.jsonl")))
+    orders = "out/scratch/*/orders.jsonl"
+    wait_for(lambda: any('"batch":64' in path.read_text() for path in here.path.glob(orders)))
     parent.send_signal(signal.SIGINT)
     assert parent.wait() == 130
     (here.path / "go").touch()

@@ -97,7 +97,8 @@ def test_exit_codes(here):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_exit_code_of_a_signal(here, number):
-    process = here.start(*ONE, *fake("hang()"))
+    # The tests themselves may run under nohup.
+    process = here.start(*ONE, *fake("hang()"), wrapper=["env", "--default-signal"])
     wait_for(lambda: here.lines("hanging"))
     process.send_signal(number)
     assert process.wait(60) == 128 + number
