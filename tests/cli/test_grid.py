@@ -182,3 +182,11 @@ def test_the_example_configs_run(here, name):
     small = ["--set=image_size=32"] if name == "vision" else ["--set=layers=1", "--set=seq_len=16"]
     options = ["--batch=2", "--workers=1", "--warmup-steps=1", "--measure-steps=2", "--set=precision=fp32"]
     assert best(here.json("grid", "--config", ROOT / f"examples/{name}.toml", *options, *small)) == (2, 1)
+
+
+def test_verbose_shows_why_each_trial_ran_and_ended_and_leaves_stdout_alone(here):
+    grid = ["grid", "--batch=8,16", "--workers=0", "--format=json", *fake("b > 8 and die(CUDA_OOM); steps()")]
+    shown = here.run("-v", *grid)
+    assert "b8-w0-t1 is a search trial, and starts fresh, since no trial has succeeded" in shown.stderr
+    assert "b16-w0-t1 exited with 1" in shown.stderr and "a known sign of gpu_oom" in shown.stderr
+    assert json.loads(shown.stdout) == json.loads(here.run(*grid).stdout)

@@ -13,6 +13,7 @@ use orchestrate_core::rank::{Choice, eligible};
 use orchestrate_core::results::Results;
 use orchestrate_core::schedule::trials_left;
 use orchestrate_core::scouting::cell_of;
+use orchestrate_core::search::Assignment;
 use orchestrate_core::stats::mean;
 use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
@@ -188,4 +189,25 @@ impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
+}
+
+/// Why a trial runs, how it starts and when it stops, for `-v`.
+pub fn plan_of(assignment: &Assignment, may_fork: bool) -> String {
+    let Assignment { purpose, rule, .. } = assignment;
+    let start = match (may_fork, assignment.plain) {
+        (true, _) => "is forked if the job allows it",
+        (false, true) => "starts fresh, as the real run would",
+        (false, false) => "starts fresh, since no trial has succeeded yet",
+    };
+    let mut words = format!("is a {purpose} trial, and {start}");
+    if let Some(motive) = assignment.motive {
+        words += &format!(". Its cell was picked as {motive:?}");
+    }
+    if let Some(rate) = rule.to_beat {
+        words += &format!(
+            ". It stops early if it is clearly below {} samples/s",
+            text::figure(rate)
+        );
+    }
+    words
 }

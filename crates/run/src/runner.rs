@@ -30,6 +30,7 @@ use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
 use orchestrate_core::scout::Brief;
 use orchestrate_core::scout_trial::ScoutTrial;
+use orchestrate_report::progress;
 
 pub struct Runner {
     pub launcher: Launcher,
@@ -101,8 +102,9 @@ impl Runner {
             Start::Forked
         };
         debug!(
-            "{} is for {}, and may start {start:?}: {rule:?}",
-            files.id, assignment.purpose
+            "{} {}",
+            files.id,
+            progress::plan_of(&assignment, start == Start::Forked)
         );
         let accumulate = plan.accumulation(cell.batch_size);
         let process = ProcessSpec {

@@ -39,7 +39,16 @@ impl Guide {
 
     fn give_next_order(&mut self) {
         let order = director::next(&self.brief);
-        tracing::debug!("the scout's next order is {order:?}");
+        match order {
+            Some(Order { setting, aim }) => tracing::debug!(
+                "the scout tries batch {} with {} workers, as {aim:?}",
+                setting.batch,
+                setting.workers
+            ),
+            None => tracing::debug!(
+                "the scout ends: no turn could change the answer, or its time is up"
+            ),
+        }
         self.number += 1;
         self.stopwatch = order.map(Stopwatch::new);
         self.unsent = order.map(|order| OrderLine {
@@ -66,7 +75,10 @@ impl Guide {
         stopwatch.saw_vram(line.peak_vram_mb.filter(|&mb| mb > 0.0));
         let Some(step) = self.tick(line) else { return };
         if let Some(turn) = self.stopwatch.as_mut().and_then(|watch| watch.push(step)) {
-            tracing::debug!("the scout's turn showed {:?}", turn.reading);
+            let (rate, waiting) = (turn.reading.rate(), 100.0 * turn.reading.waiting_share());
+            tracing::debug!(
+                "that gave {rate:.1} samples/s, waiting for data {waiting:.0}% of the time"
+            );
             self.brief.log.turns.push(turn);
             self.give_next_order();
         }
