@@ -19,9 +19,13 @@ PATIENCE = 300
 
 # Waits for the trial and prints how it ended. Ends its group if the test closes the pipe first.
 GUARDIAN = """
-import os, sys, threading
+import contextlib, os, sys, threading
 trial = int(sys.argv[1])
-threading.Thread(target=lambda: (os.read(0, 1), os.killpg(trial, 9)), daemon=True).start()
+def end_when_asked():
+    os.read(0, 1)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(trial, 9)
+threading.Thread(target=end_when_asked, daemon=True).start()
 print(os.waitstatus_to_exitcode(os.waitpid(trial, 0)[1]), flush=True)
 """
 
