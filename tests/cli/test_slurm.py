@@ -164,7 +164,8 @@ def test_an_interrupted_trial_runs_again_and_is_no_failure(here, slurm, event):
         slurm("scontrol", "requeue", job)
     else:
         slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=lost")
-        slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        # Slurm refuses this if the node has come back by itself meanwhile.
+        subprocess.run(["scontrol", "update", f"NodeName={node}", "State=RESUME"], env=slurm.env, check=False)
     finish(parent)
     assert statuses(here) == [(8, "SUCCESS"), (16, "SUCCESS")]
     assert sorted(here.calls()) == [(8, 0), (16, 0), (16, 0)]
