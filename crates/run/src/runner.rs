@@ -186,22 +186,9 @@ impl Runner {
         signals: &Signals,
         show: &dyn Fn(&dyn Observer),
     ) -> Result<Option<(Trial, String)>> {
-        let Prepared {
-            assignment,
-            files,
-            process,
-            ..
-        } = prepared;
+        let assignment = &prepared.assignment;
         let mut meter = Meter::new(assignment.rule, assignment.cell.num_workers);
-        let supervised = supervise(
-            &mut self.launcher,
-            &self.gpus,
-            signals,
-            process,
-            files,
-            &mut meter,
-            show,
-        );
+        let supervised = self.observe(prepared, &mut meter, signals, show);
         Ok(supervised.await?.map(|evidence| {
             let trial = conclude(&self.launcher.job, assignment, &evidence, meter);
             (with_warnings(trial, &evidence), evidence.output)
@@ -216,27 +203,14 @@ impl Runner {
         signals: &Signals,
         show: &dyn Fn(&dyn Observer),
     ) -> Result<Option<(Trial, String)>> {
-        let Prepared {
-            assignment,
-            files,
-            process,
-            ..
-        } = prepared;
+        let assignment = &prepared.assignment;
         let job = self.launcher.job.clone();
         let mut observer = Ordering {
             scout: ScoutTrial::new(&job, assignment, brief, signals.seconds_left()),
-            path: orders::path(files),
+            path: orders::path(&prepared.files),
             written: Ok(()),
         };
-        let supervised = supervise(
-            &mut self.launcher,
-            &self.gpus,
-            signals,
-            process,
-            files,
-            &mut observer,
-            show,
-        );
+        let supervised = self.observe(prepared, &mut observer, signals, show);
         let evidence = supervised.await?;
         let Ordering {
             scout,
@@ -252,6 +226,18 @@ impl Runner {
             }
         }
         Ok(interrupted.map(|trial| (trial, String::new())))
+    }
+
+    async fn observe(
+        &mut self,
+        prepared: &Prepared,
+        observer: &mut dyn Observer,
+        signals: &Signals,
+        show: &dyn Fn(&dyn Observer),
+    ) -> Result<Option<Evidence>> {
+        let Self { launcher, gpus, .. } = self;
+        let Prepared { process, files, .. } = prepared;
+        supervise(launcher, gpus, signals, process, files, observer, show).await
     }
 
     async fn await_forks(&mut self, start: Start) {
