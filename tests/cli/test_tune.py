@@ -56,6 +56,12 @@ def test_limits_and_tolerance_change_the_answer_without_a_new_trial(here):
     assert "memory limit" in here.json("report", "--max-vram=1%", code=1)["reason"]
 
 
+def test_a_job_keeps_the_same_margin_below_a_cap_of_its_own(here):
+    code = "steps(10 * b, peak_vram_mb=10 * b, total_vram_mb=80_000, vram_cap_mb=660)"
+    report = here.json("grid", "--batch=16..64", "--workers=0", "--confirm=0", *fake(code))
+    assert best(report) == (32, 0) and report["best"]["total_vram_mb"] == 80_000
+
+
 @pytest.mark.parametrize("busy, said", [(98, "It waits on the GPU"), (49, "the GPU is busy only 49%")])
 def test_an_idle_gpu_is_not_called_the_bottleneck(here, busy, said):
     code = f"record(ips=7, reader_ratio=0.02, peak_vram_mb=500, total_vram_mb=1000, avg_gpu_util={busy})"

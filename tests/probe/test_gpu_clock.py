@@ -54,6 +54,14 @@ def test_the_peak_survives_a_reset_by_the_script(torch_server):
     assert trial.each("peak_vram_mb") == [300, 300]
 
 
+def test_a_cap_on_the_allocator_is_reported(torch_server):
+    trial = torch_server.script(
+        START + "import torch; torch.cuda.get_per_process_memory_fraction = lambda device: 0.4\n"
+        "gpu.step(0, 0.1, 0.1); gpu.reporter.finish()"
+    )
+    assert (trial.each("vram_cap_mb"), trial.each("total_vram_mb")) == ([400], [1000])
+
+
 def test_a_captured_step_counts_each_time_it_is_replayed_and_not_before(torch_server):
     source = """
         from orchestrate_probe.measure.instrument import install

@@ -56,7 +56,10 @@ impl Fitted {
     ) -> Option<Self> {
         let plane = || results.cells().filter(|result| counts(&result.cell));
         let cells: Vec<Measured> = plane().filter_map(measured).collect();
-        let total_mb = plane().find_map(|result| result.outcome.memory.total_vram_mb);
+        let total_mb = plane().find_map(|result| {
+            let memory = &result.outcome.memory;
+            memory.vram_cap_mb.or(memory.total_vram_mb)
+        });
         let epoch = results.facts().and_then(|facts| {
             Some(Epoch {
                 samples: facts.dataset_size? / u64::from(facts.world_size.unwrap_or(1).max(1)),

@@ -53,6 +53,8 @@ pub struct Line {
     #[serde(deserialize_with = "quantity")]
     pub total_vram_mb: Option<f64>,
     #[serde(deserialize_with = "quantity")]
+    pub vram_cap_mb: Option<f64>,
+    #[serde(deserialize_with = "quantity")]
     pub alloc_retries: Option<f64>,
     #[serde(deserialize_with = "quantity")]
     pub order: Option<f64>,

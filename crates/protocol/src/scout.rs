@@ -29,6 +29,7 @@ pub struct ScoutFacts {
     /// The most that the allocator could reserve.
     pub vram_room_mb: Option<f64>,
     pub total_vram_mb: Option<f64>,
+    pub vram_cap_mb: Option<f64>,
 }
 
 impl ScoutFacts {
@@ -45,6 +46,7 @@ impl ScoutFacts {
             compiled: news.compiled.or(self.compiled),
             vram_room_mb: news.vram_room_mb.or(self.vram_room_mb),
             total_vram_mb: news.total_vram_mb.or(self.total_vram_mb),
+            vram_cap_mb: news.vram_cap_mb.or(self.vram_cap_mb),
         };
     }
 }

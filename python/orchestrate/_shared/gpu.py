@@ -39,6 +39,16 @@ def memory_now() -> dict[str, float]:
     return {key: round(size / MIB, 1) for key, size in held.items()}
 
 
+def cap_mb(device: int) -> float | None:
+    """The limit that the program has set on its allocator."""
+    try:
+        share: float = cuda().get_per_process_memory_fraction(device)
+    except (AttributeError, RuntimeError):
+        # Older releases of torch cannot be asked, nor can an allocator of the program's own.
+        return None
+    return round(share * cuda().get_device_properties(device).total_memory / MIB, 1) if share < 1 else None
+
+
 class Peaks:
     """The protocol's memory keys. They only rise, even if the program resets torch's own peaks."""
 
@@ -56,5 +66,7 @@ class Peaks:
             "total_vram_mb": round(cuda().get_device_properties(device).total_memory / MIB, 1),
             "alloc_retries": stats.get("num_alloc_retries", 0),
         }
+        if cap := cap_mb(device):
+            now["vram_cap_mb"] = cap
         self._highest = {key: max(value, self._highest.get(key, 0)) for key, value in now.items()}
         return self._highest

@@ -150,6 +150,7 @@ impl Meter {
             positive(line.peak_allocated_mb),
         );
         keep(&mut self.memory.total_vram_mb, positive(line.total_vram_mb));
+        keep(&mut self.memory.vram_cap_mb, positive(line.vram_cap_mb));
         keep(&mut self.memory.alloc_retries, line.alloc_retries);
     }
 
@@ -223,6 +224,7 @@ impl Meter {
         let memory = &mut out.memory;
         memory.total_vram_mb = self.memory.total_vram_mb.or(memory.total_vram_mb);
         memory.saw_vram(self.memory.peak_vram_mb, VramSource::Trial);
+        memory.vram_cap_mb = self.memory.vram_cap_mb;
         memory.peak_reserved_mb = self.memory.peak_vram_mb;
         memory.peak_allocated_mb = self.memory.peak_allocated_mb;
         memory.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);

@@ -77,6 +77,9 @@ pub enum Caveat {
 pub struct Memory {
     pub peak_vram_mb: Option<f64>,
     pub total_vram_mb: Option<f64>,
+    /// The most that the job lets its own allocator reserve, if that is less than the GPU has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vram_cap_mb: Option<f64>,
     pub vram_pct: Option<f64>,
     pub vram_source: Option<VramSource>,
     pub peak_reserved_mb: Option<f64>,

@@ -78,7 +78,7 @@ impl Brief {
             .map(|(total, room)| total - room);
         let context = beside.unwrap_or(0.0).clamp(0.0, LARGEST_CONTEXT_MB);
         let allowed = self.max_vram.of(job.total_vram_mb).map(|mb| mb - context);
-        let limits = [allowed, job.vram_room_mb];
+        let limits = [allowed, self.max_vram.of(job.vram_cap_mb), job.vram_room_mb];
         limits.into_iter().flatten().reduce(f64::min)
     }
 

@@ -67,6 +67,7 @@ impl Guide {
     pub fn push(&mut self, line: &Line) {
         let job = &mut self.brief.log.job;
         job.total_vram_mb = line.total_vram_mb.or(job.total_vram_mb);
+        job.vram_cap_mb = line.vram_cap_mb.or(job.vram_cap_mb);
         let is_current = line.order == Some(f64::from(self.number));
         let (Some(stopwatch), true) = (&mut self.stopwatch, is_current) else {
             self.tick(line);

@@ -14,7 +14,7 @@ from .. import events, torch_internals
 from ..measure.passes import Batch, Pass
 from ..measure.shield import shielded, warn
 from ..measure.tracker import Tracker
-from ..shared.gpu import MIB
+from ..shared.gpu import MIB, cap_mb
 from . import long_epochs, obstacles, watch
 from .obstacles import Obstacle
 from .orders import Order, OrderFile, SharedOrders
@@ -165,7 +165,6 @@ def _vram_room_mb(device: int | None) -> float | None:
     """The most that the allocator could reserve."""
     if device is None:
         return None
-    free, total = torch.cuda.mem_get_info(device)
-    # Older releases cannot be asked for the limit that a script has set.
-    share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1.0)(device)
-    return round(float(min(free + torch.cuda.memory_reserved(device), share * total)) / MIB, 1)
+    free, _ = torch.cuda.mem_get_info(device)
+    room = round(float(free + torch.cuda.memory_reserved(device)) / MIB, 1)
+    return min(room, cap_mb(device) or room)
