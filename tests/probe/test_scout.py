@@ -43,6 +43,7 @@ def test_one_short_epoch_serves_any_number_of_orders(probe):
         "own_batch_size": 2,
         "own_num_workers": 1,
         "samples": 30,
+        "most_workers": None,
         "drop_last": False,
         "persistent_workers": False,
         "world_size": 1,

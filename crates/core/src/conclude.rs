@@ -50,7 +50,10 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         oom_killed: evidence.oom_killed,
         is_worker: job.is_worker(),
     });
-    if let Some(failure) = failure {
+    if let Some(mut failure) = failure {
+        if failure.reason == Reason::NoSteps && meter.held_back_inference {
+            failure = Failure::new(failure.cause, Reason::OnlyInferred);
+        }
         outcome.result = Err(failure);
     }
     // With no DataLoader the probe can set nothing, so values that the command does not take have no effect.

@@ -62,7 +62,7 @@ impl Fitted {
         });
         let epoch = results.facts().and_then(|facts| {
             Some(Epoch {
-                samples: facts.dataset_size? / u64::from(facts.world_size.unwrap_or(1).max(1)),
+                samples: facts.dataset_size? / u64::from(facts.data_ranks()),
                 ..Epoch::default()
             })
         });

@@ -65,6 +65,9 @@ impl Identity {
         } else {
             plan.mode.to_string()
         };
+        let kind = job
+            .kind
+            .map_or(kind.clone(), |it| format!("{kind} with --kind {it}"));
         let aspects = [
             (Aspect::Kind, kind),
             (Aspect::Command, job.describe()),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use orchestrate_protocol::facts::Facts;
 use orchestrate_protocol::variables;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 
 use crate::placeholders;
 use crate::text::shell_line;
@@ -21,6 +22,29 @@ pub struct Job {
     pub protect: bool,
     /// The `ORCHESTRATE_…` variables that the command or its code names.
     pub variables: BTreeSet<String>,
+    /// Without it, the probe tells from what the job does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
+}
+
+/// Which of a PyTorch job's loops is tuned.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Training,
+    Inference,
+}
+
+impl Kind {
+    /// What a trial found it to be, if there was any doubt.
+    pub fn found(facts: &Facts) -> Option<Self> {
+        facts
+            .inference
+            .map(|it| if it { Self::Inference } else { Self::Training })
+    }
 }
 
 /// The variable that gives a trial the value of a placeholder.

@@ -72,8 +72,14 @@ impl<'a> ScoutTrial<'a> {
             facts.own_batch_size = None;
         }
         if self.job.takes("workers") {
-            facts.own_num_workers = None;
+            // A job that uses fewer than it was given would do so with any more.
+            let given = self.assignment.cell.num_workers;
+            let fewer = facts.own_num_workers.take().filter(|&used| used < given);
+            facts.most_workers = facts.most_workers.or(fewer);
         }
+        self.meter.facts.most_workers = facts.most_workers.or(self.meter.facts.most_workers);
+        facts.most_workers = facts.most_workers.map(|it| it.max(self.brief.workers[0]));
+        facts.sharing_ranks = self.meter.facts.sharing_ranks;
         if let Some(guide) = &mut self.guide {
             return guide.learn(&facts);
         }
@@ -82,6 +88,16 @@ impl<'a> ScoutTrial<'a> {
         let for_turns = |left: f64| (left - 2.0 * self.clock - CONFIRMATION_SECONDS).max(0.0) / 2.0;
         brief.log.budget_seconds = self.budget_left.map(for_turns);
         self.guide = Some(Guide::new(brief, &facts, self.clock));
+    }
+
+    fn meet_rank(&mut self, rank: Event) {
+        self.meter.push(rank);
+        if self.meter.some_ranks_load_nothing() {
+            self.obstacle = Some(Obstacle::Ranks);
+        }
+        if self.guide.is_some() {
+            self.learn(ScoutFacts::default());
+        }
     }
 
     /// What an interrupted scout has learnt, if anything.
@@ -187,6 +203,7 @@ impl Observer for ScoutTrial<'_> {
             }
             (Event::Note(Note::Scouting(facts), _), _) => self.learn(facts),
             (Event::Note(Note::CannotScout { reason }, _), _) => self.obstacle = Some(reason),
+            (rank @ Event::Note(Note::Rank { .. }, _), _) => self.meet_rank(rank),
             (note, _) => return self.meter.push(note),
         }
         true

@@ -72,6 +72,13 @@ pub enum Note {
         #[serde(default)]
         done: bool,
     },
+    /// A model runs over a loader's batches with no gradient, but the job may yet train.
+    Inferring,
+    /// What a rank's first step trained on. Ranks with the same `data` share their batches.
+    Rank {
+        rank: u32,
+        data: Option<String>,
+    },
     Diverted(Diversion),
     Profile(Profile),
     Scouting(ScoutFacts),

@@ -16,6 +16,15 @@ pub struct Facts {
     pub dataset_size: Option<u64>,
     pub epoch_batches: Option<u64>,
     pub world_size: Option<u32>,
+    /// The ranks that work on another rank's batches. `orchestrate` counts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sharing_ranks: Option<u32>,
+    /// The job uses no more, whatever it is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_workers: Option<u32>,
+    /// Whether the steps are batches of inference. False if they were taken for that until the job trained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inference: Option<bool>,
     pub device: Option<String>,
     /// The worker writes it for people who read its events. `orchestrate` does not keep it.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
@@ -23,6 +32,21 @@ pub struct Facts {
     pub parameters: Option<u64>,
     pub model_vram_mb: Option<f64>,
     pub versions: BTreeMap<String, Option<String>>,
+}
+
+impl Facts {
+    /// The ranks that have batches of their own.
+    pub fn data_ranks(&self) -> u32 {
+        data_ranks(self.world_size, self.sharing_ranks)
+    }
+
+    pub fn is_inference(&self) -> bool {
+        self.inference == Some(true)
+    }
+}
+
+pub(crate) fn data_ranks(all: Option<u32>, sharing: Option<u32>) -> u32 {
+    all.unwrap_or(1).saturating_sub(sharing.unwrap_or(0)).max(1)
 }
 
 /// A change to a file that was kept from happening.

@@ -25,6 +25,10 @@ pub struct ScoutFacts {
     pub persistent_workers: Option<bool>,
     pub worker_start_seconds: Option<f64>,
     pub world_size: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sharing_ranks: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub most_workers: Option<u32>,
     pub compiled: Option<bool>,
     /// The most that the allocator could reserve.
     pub vram_room_mb: Option<f64>,
@@ -33,6 +37,11 @@ pub struct ScoutFacts {
 }
 
 impl ScoutFacts {
+    /// The ranks that have batches of their own.
+    pub fn data_ranks(&self) -> u32 {
+        crate::facts::data_ranks(self.world_size, self.sharing_ranks)
+    }
+
     /// Takes over what `news` knows.
     pub fn learn(&mut self, news: &Self) {
         *self = Self {
@@ -43,6 +52,8 @@ impl ScoutFacts {
             persistent_workers: news.persistent_workers.or(self.persistent_workers),
             worker_start_seconds: news.worker_start_seconds.or(self.worker_start_seconds),
             world_size: news.world_size.or(self.world_size),
+            sharing_ranks: news.sharing_ranks.or(self.sharing_ranks),
+            most_workers: news.most_workers.or(self.most_workers),
             compiled: news.compiled.or(self.compiled),
             vram_room_mb: news.vram_room_mb.or(self.vram_room_mb),
             total_vram_mb: news.total_vram_mb.or(self.total_vram_mb),

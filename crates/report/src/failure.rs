@@ -16,6 +16,9 @@ use orchestrate_store::Folder;
 pub const VRAM_STILL_HELD: &str =
     "The GPU's memory was not back 10 s after a trial ended. Look for its holder with nvidia-smi.";
 
+pub const RERUN_AS_INFERENCE: &str = "the job ran a model over its data and never trained, so it runs again as an inference job. --kind inference saves this first run";
+pub const BUSY_WITH_NO_STEP: &str = "the job is busy, but no step has been seen yet. That is as it should be if it is still loading, compiling or evaluating. If it never trains, stop it and pass --kind inference. A loop that is not PyTorch's must append its steps to $ORCHESTRATE_EVENTS";
+
 /// Turns a failure's reason into the line that is stored and shown.
 pub fn put_into_words(outcome: &mut Outcome) {
     if let Err(failure) = &mut outcome.result {
@@ -69,6 +72,10 @@ pub fn line(failure: &Failure) -> String {
         )),
         Reason::NoSteps => {
             "the command exited with 0, but no training step was seen and it wrote no record".into()
+        }
+        Reason::OnlyInferred => {
+            "the command ran a model over its data and exited with 0, but no training step was seen"
+                .into()
         }
         Reason::TooFewSteps(steps) => {
             let steps = count(steps, "step");
@@ -153,12 +160,12 @@ fn remedy(remedy: Remedy) -> &'static str {
     match remedy {
         Remedy::RaiseRamLimit => "use fewer workers or a smaller batch, or raise --max-ram",
         Remedy::WaitForFirstStep => {
-            "raise --timeout if it was still starting; if it was training with no torch.optim optimizer, it must append its steps to $ORCHESTRATE_EVENTS"
+            "raise --timeout if it was still starting, or pass --kind inference if it never trains; a loop that is not PyTorch's must append its steps to $ORCHESTRATE_EVENTS"
         }
         Remedy::UnquoteCommand => "if that is a whole command, leave out the quotes around it",
         Remedy::NameInterpreter => "name the interpreter too, as in -- python train.py",
         Remedy::ReportSteps => {
-            "check that the command trains; a loop with no torch.optim optimizer must append steps to $ORCHESTRATE_EVENTS or write {output}"
+            "check that the command trains, or runs a model over a DataLoader; any other loop must append steps to $ORCHESTRATE_EVENTS or write {output}"
         }
         Remedy::TrainLonger => "let the script train for longer, or lower --warmup-steps",
         Remedy::PassBatchSize => {

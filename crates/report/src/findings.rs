@@ -36,6 +36,27 @@ pub fn message(finding: &Finding, report: &Report) -> Message {
                 "The job ignored or changed the worker count: it was given {asked} and used {ran}. Pass {{workers}} to the option that sets it, or use --workers {ran}."
             ),
         ),
+        Finding::WorkersLimited(most) => {
+            let limit = match most {
+                0 => "no loader workers".into(),
+                _ => format!("at most {}", count(most, "loader worker")),
+            };
+            note(
+                "workers_limited",
+                format!("The job uses {limit} here, whatever it is asked for."),
+            )
+        }
+        Finding::SharedBatches { ranks, batches } => note(
+            "shared_batches",
+            format!(
+                "The {ranks} ranks work on {} at a time, so the rate counts each sample once. That is right for tensor or pipeline parallelism; data parallelism needs a DistributedSampler.",
+                if *batches == 1 {
+                    "one batch".into()
+                } else {
+                    format!("{batches} batches")
+                }
+            ),
+        ),
         Finding::Disturbed { cells, first } => warning(
             "disturbed",
             format!(

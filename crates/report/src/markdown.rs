@@ -125,7 +125,7 @@ fn notes(document: &Document) -> String {
     });
     let notes = protection::diverted(report)
         .into_iter()
-        .chain(report.best.as_ref().map(|_| prose::SCOPE.into()));
+        .chain(report.best.as_ref().map(|_| prose::scope(report).into()));
     findings
         .chain(notes.map(|words| format!("- Note: {}", escape(&words))))
         .join("\n")

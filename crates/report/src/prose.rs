@@ -11,11 +11,18 @@ use orchestrate_protocol::status::Cause;
 use crate::document::Document;
 use crate::{failure, figures, verdict};
 
-pub const SCOPE: &str =
-    "This measures speed and memory only. Batch size also changes what a model learns.";
 pub const NO_BEST: &str = "No recommendation";
 /// A job that waits on its GPU keeps it at least this busy.
 const BUSY_GPU_PCT: f64 = 75.0;
+
+/// What the recommendation does not cover.
+pub fn scope(report: &Report) -> &'static str {
+    if report.facts.is_inference() {
+        "The job was measured as inference. If it goes on to train, pass --kind training."
+    } else {
+        "This measures speed and memory only. Batch size also changes what a model learns."
+    }
+}
 
 /// The values to use.
 pub fn setting(best: &Row) -> String {

@@ -41,7 +41,7 @@ pub fn render(document: &Document) -> String {
     let mut notes: Vec<String> = document.findings.iter().map(page::finding).collect();
     notes.extend(protection::diverted(report).map(|words| wrap(&words, "note: ")));
     if let Some(paste) = &document.paste {
-        notes.push(wrap(prose::SCOPE, "note: "));
+        notes.push(wrap(prose::scope(report), "note: "));
         let lines = paste
             .lines()
             .map(|line| line.replace(char::is_control, "?"))

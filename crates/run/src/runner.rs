@@ -7,7 +7,8 @@ use std::time::Duration;
 use orchestrate_common::error::{OnFile, Result};
 use orchestrate_common::{say, secrets};
 use orchestrate_core::conclude::{Evidence, conclude};
-use orchestrate_core::failure::{RamLimit, StallLimits};
+use orchestrate_core::failure::{RamLimit, Reason, StallLimits};
+use orchestrate_core::job::Kind;
 use orchestrate_core::measure::Meter;
 use orchestrate_core::observer::Observer;
 use orchestrate_core::search::Assignment;
@@ -89,6 +90,10 @@ impl Runner {
             self.launcher.stop_forking();
         }
 
+        // A job that was once seen to train is never taken for inference again.
+        let found = results.trials().filter_map(|it| Kind::found(&it.facts));
+        self.launcher.job.kind = job.kind.or(found.min()).or(self.launcher.job.kind);
+
         let Assignment { cell, rule, .. } = &assignment;
         let files = run.folder.begin_trial(cell)?;
         self.sandbox = protect::open(self.protector.as_ref(), &files)?;
@@ -133,7 +138,8 @@ impl Runner {
         })
     }
 
-    /// `None` if the run was interrupted. The trial then has no result, and is to be run again.
+    /// `None` if the run was interrupted, or the job turned out to be inference. The trial then has no
+    /// result, and is to be run again.
     pub async fn run(
         &mut self,
         prepared: &Prepared,
@@ -166,6 +172,15 @@ impl Runner {
             return Err(ErrorKind::StorageFull.into()).on("write to", &files.run_dir);
         }
         if trial.scout.is_none() && is_spoilt(&trial, signals).await {
+            return Ok(None);
+        }
+        let only_inferred = trial
+            .outcome
+            .failure()
+            .is_some_and(|it| it.reason == Reason::OnlyInferred);
+        if only_inferred && self.launcher.job.kind.is_none() {
+            say::note(failure::RERUN_AS_INFERENCE);
+            self.launcher.job.kind = Some(Kind::Inference);
             return Ok(None);
         }
         failure::put_into_words(&mut trial.outcome);

@@ -34,7 +34,8 @@ def start() -> None:
         try:
             from .measure.instrument import install
 
-            tracker = install(orders.get("set", {}), origin, guard.saving_seconds if protect else float)
+            saving_seconds = guard.saving_seconds if protect else float
+            tracker = install(orders.get("set", {}), origin, saving_seconds, orders.get("kind"))
             if orders.get("scout"):
                 from .scout import scout
 

@@ -65,6 +65,8 @@ LoaderIterator = torch.utils.data.dataloader._BaseDataLoaderIter
 # Its methods that take the loader and start a pass, and the one that draws a batch's indices.
 STARTS_PASS = ("__init__", "_reset")
 DRAWS_INDICES = "_next_index"
+# The method of a loader that builds such an iterator.
+MAKES_ITERATOR = "_get_iterator"
 # Where a loader keeps its `multiprocessing_context`.
 WORKER_CONTEXT = "_DataLoader__multiprocessing_context"
 
@@ -131,7 +133,7 @@ def profiler_config(stacks: bool) -> Any:
 
 def edits(tensors: list[Any]) -> int:
     """Rises when one of the tensors, or a view of one, is changed in place."""
-    return sum(tensor._version for tensor in tensors)
+    return sum(tensor._version for tensor in tensors if not tensor.is_inference())
 
 
 def ranks_store() -> Any:

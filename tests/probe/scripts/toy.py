@@ -43,7 +43,7 @@ class Stream(data.IterableDataset):
 
 
 model = nn.Linear(4, 1)
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+optimizer = None if "TOY_HAS_NO_OPTIMIZER" in os.environ else torch.optim.SGD(model.parameters(), lr=1e-6)
 
 
 def loss_of(batch):

@@ -65,6 +65,8 @@ pub enum Reason {
     /// The first line of the events file that is no event.
     UnreadableStep(String),
     NoSteps,
+    /// It ran a model over a loader's batches, and ended without training.
+    OnlyInferred,
     TooFewSteps(u64),
     NoLoader,
     RuledOutBy(Cell),

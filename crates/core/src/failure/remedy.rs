@@ -34,7 +34,7 @@ impl Remedy {
             }
             Reason::NotStarted { program, .. } => Self::of_program(program),
             Reason::BadRecord(_) | Reason::UnreadableStep(_) => Some(Self::MendReport),
-            Reason::NoSteps => Some(Self::ReportSteps),
+            Reason::NoSteps | Reason::OnlyInferred => Some(Self::ReportSteps),
             Reason::TooFewSteps(_) => Some(Self::TrainLonger),
             Reason::NoLoader => Some(Self::PassBatchSize),
             Reason::Line(line) => {

@@ -30,7 +30,16 @@ pub struct StallLimits {
     pub may_be_silent: bool,
 }
 
+/// Importing a large framework and loading a model take less than this many seconds.
+const USUAL_START: f64 = 30.0;
+
 impl Activity {
+    /// Whether a job that has never been seen to step has worked for so long that the user should know.
+    pub fn is_busy_unseen(&self, elapsed: f64, limits: &StallLimits) -> bool {
+        let is_unknown = limits.known_startup.is_none() && !limits.may_be_silent;
+        is_unknown && !self.has_stepped && elapsed - self.idle > USUAL_START
+    }
+
     /// The failure, if the trial counts as hung.
     pub fn hang(&self, limits: &StallLimits) -> Option<Failure> {
         let (idle_limit, busy_limit) = match (self.has_stepped, limits.known_startup) {

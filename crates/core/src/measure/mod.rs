@@ -10,6 +10,7 @@ mod rate;
 mod rule;
 mod series;
 mod shapes;
+mod sharing;
 mod stalls;
 mod tick;
 mod window;
@@ -28,6 +29,7 @@ use crate::trial::EpochTotals;
 pub use queue::Loader;
 pub use rate::{HOST_WANDER, Rate, left_of_wander};
 use series::{Reading, Series};
+use sharing::Sharing;
 use tick::Tick;
 use window::Window;
 
@@ -54,6 +56,9 @@ pub struct Meter {
     /// The largest of each memory key.
     memory: Line,
     evaluated: bool,
+    sharing: Sharing,
+    /// Whether a model ran over a loader's batches, unmeasured because the job might have trained later.
+    pub held_back_inference: bool,
     pub facts: Facts,
     pub probe_loaded: bool,
     pub profile: Option<Profile>,
@@ -69,6 +74,8 @@ impl Meter {
             ranks: BTreeMap::new(),
             memory: Line::default(),
             evaluated: false,
+            sharing: Sharing::default(),
+            held_back_inference: false,
             facts: Facts::default(),
             probe_loaded: false,
             profile: None,
@@ -97,7 +104,9 @@ impl Meter {
         }
         let loader = self.loader();
         self.ranks.entry(rank).or_default();
-        let share = self.rule.for_one_of(self.world_size());
+        let sharing = self.facts.sharing_ranks.unwrap_or(0) as usize;
+        let own = self.world_size().saturating_sub(sharing);
+        let share = self.rule.for_one_of(own.max(1));
         let series = self.ranks.entry(rank).or_default();
         if series.is_over() {
             return false;
@@ -111,7 +120,19 @@ impl Meter {
         match note {
             Note::Probe => self.probe_loaded = true,
             Note::Profile(profile) => self.profile = Some(profile),
-            Note::Facts(facts) => self.learn(facts),
+            Note::Facts(facts) => {
+                let was_inference = self.facts.is_inference();
+                self.learn(facts);
+                if was_inference && !self.facts.is_inference() {
+                    // Those steps were an evaluation before training.
+                    self.ranks.clear();
+                }
+            }
+            Note::Inferring => self.held_back_inference = true,
+            Note::Rank { rank, data } if (rank as usize) < MAX_RANKS => {
+                self.sharing.learn(rank, data);
+                self.facts.sharing_ranks = Some(self.sharing.followers()).filter(|&n| n > 0);
+            }
             Note::Eval { .. } => self.evaluated = true,
             Note::Diverted(Diversion { path, action }) if self.diverted.len() < MAX_NOTES => {
                 self.diverted.insert(Diversion {
@@ -168,6 +189,20 @@ impl Meter {
             .max(self.facts.world_size.unwrap_or(1) as usize)
     }
 
+    /// Whether some ranks load the batches for the others.
+    pub fn some_ranks_load_nothing(&self) -> bool {
+        self.sharing.some_load_nothing()
+    }
+
+    /// The ranks whose samples add up to the job's.
+    fn counted(&self) -> impl Iterator<Item = &Series> {
+        let counted = self
+            .ranks
+            .iter()
+            .filter(|(rank, _)| self.sharing.counts(**rank));
+        counted.map(|(_, series)| series)
+    }
+
     /// Whether the trial can be ended.
     pub fn is_over(&self) -> bool {
         self.ranks.values().any(Series::diverged)
@@ -181,11 +216,7 @@ impl Meter {
 
     /// All the training of a trial of whole epochs: the first rank's, with every rank's samples.
     pub fn epoch_totals(&self) -> Option<EpochTotals> {
-        let all = || {
-            self.ranks
-                .values()
-                .map(|series| series.epochs.epoch_totals())
-        };
+        let all = || self.counted().map(|series| series.epochs.epoch_totals());
         let first = all().next().filter(|totals| totals.steps > 0)?;
         Some(EpochTotals {
             samples: all().map(|totals| totals.samples).sum(),
@@ -200,8 +231,7 @@ impl Meter {
 
     /// The rate so far, for display.
     pub fn live_rate(&self) -> Option<f64> {
-        self.ranks
-            .values()
+        self.counted()
             .map(Series::live_rate)
             .sum::<Option<f64>>()
             .filter(|&rate| rate > 0.0)
@@ -234,8 +264,7 @@ impl Meter {
             .filter(|loss| loss.is_finite());
 
         let readings: Option<Vec<Reading>> = self
-            .ranks
-            .values()
+            .counted()
             .map(|series| series.reading(&self.rule, self.loader()))
             .collect();
         let Some(readings) = readings.filter(|readings| !readings.is_empty()) else {

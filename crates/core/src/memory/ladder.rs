@@ -79,7 +79,7 @@ fn verdict(trial: &Trial) -> Verdict {
     let asked = outcome.cell().batch_size;
     let per_rank = facts
         .dataset_size
-        .map(|all| all.div_ceil(facts.world_size.unwrap_or(1).max(1).into()));
+        .map(|all| all.div_ceil(facts.data_ranks().into()));
     let ran_out = outcome.cause() == Some(Cause::BadConfig) && facts.epoch_batches == Some(1);
 
     match outcome.status() {

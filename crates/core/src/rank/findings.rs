@@ -26,6 +26,12 @@ pub enum Finding {
         asked: u32,
         ran: u32,
     },
+    /// The job uses no more workers than this, so no more were tried.
+    WorkersLimited(u32),
+    SharedBatches {
+        ranks: u32,
+        batches: u32,
+    },
     Disturbed {
         cells: usize,
         first: String,
@@ -76,7 +82,9 @@ pub fn of(report: &Report, results: &Results, fitted: Option<&Fitted>) -> Vec<Fi
         })
         .map(|(asked, ran)| Finding::BatchChanged { asked, ran }),
         changed(report, |cell| cell.num_workers)
-            .map(|(asked, ran)| Finding::WorkersChanged { asked, ran }),
+            .map(|(asked, ran)| Finding::WorkersChanged { asked, ran })
+            .or_else(|| limited_workers(report, results)),
+        shared_batches(report),
         disturbed(report),
         drift(results.cells()).map(|speed| Finding::Drift(speed - 1.0)),
         failed_soak(results),
@@ -113,6 +121,17 @@ fn changed(report: &Report, value: impl Fn(Cell) -> u32) -> Option<(u32, u32)> {
     let successes = outcomes(report).filter(|it| it.succeeded());
     let mut pairs = successes.map(|it| (value(it.cell()), value(it.ran())));
     pairs.find(|(asked, ran)| asked != ran)
+}
+
+fn limited_workers(report: &Report, results: &Results) -> Option<Finding> {
+    let trials = results.scouts().iter().chain(results.trials());
+    let most = trials.filter_map(|trial| trial.facts.most_workers).min()?;
+    (*report.plan.space.workers.last()? > most).then_some(Finding::WorkersLimited(most))
+}
+
+fn shared_batches(report: &Report) -> Option<Finding> {
+    let (ranks, batches) = (report.facts.world_size?, report.facts.data_ranks());
+    (batches < ranks).then_some(Finding::SharedBatches { ranks, batches })
 }
 
 fn disturbed(report: &Report) -> Option<Finding> {
@@ -177,7 +196,7 @@ fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
     let evaluated =
         outcomes(report).any(|it| it.evaluated && it.batch_size >= best.outcome.batch_size);
     let batches_vary = best.outcome.batches_vary && !best.soaked;
-    if is_script && !evaluated {
+    if is_script && !evaluated && !report.facts.is_inference() {
         Some(Finding::EvalUnmeasured { batches_vary })
     } else {
         batches_vary.then_some(Finding::BatchesVary)

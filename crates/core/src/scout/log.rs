@@ -77,7 +77,7 @@ impl Log {
     }
 
     pub fn ranks(&self) -> f64 {
-        f64::from(self.job.world_size.unwrap_or(1).max(1))
+        f64::from(self.job.data_ranks())
     }
 
     pub fn epoch(&self) -> Option<Epoch> {
@@ -112,6 +112,13 @@ impl Log {
     }
 
     pub fn rules_out(&self, setting: Setting) -> bool {
+        if self
+            .job
+            .most_workers
+            .is_some_and(|most| setting.workers > most)
+        {
+            return true;
+        }
         self.walls
             .iter()
             .any(|&wall| setting.needs_as_much_as(wall))

@@ -20,6 +20,11 @@ fn may_fail_every_cell(cause: Option<Cause>) -> bool {
     cause.is_some_and(|cause| handling(cause).may_fail_every_cell)
 }
 
+/// Whether time ran out on a trial before its first step.
+fn never_stepped(trial: &Trial) -> bool {
+    trial.outcome.status() == Status::Timeout && trial.startup_seconds.is_none()
+}
+
 /// The cells so far, if they all failed in what could be one mistake.
 fn failing_alike<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
     let mut cells = Vec::new();
@@ -28,7 +33,8 @@ fn failing_alike<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
         .cells()
         .filter(|result| result.outcome.status() != Status::Oom)
     {
-        if !may_fail_every_cell(result.outcome.cause()) {
+        if !may_fail_every_cell(result.outcome.cause()) && !result.trials.iter().all(never_stepped)
+        {
             return None;
         }
         cells.push(result);
@@ -115,7 +121,7 @@ pub fn worth_another_try(results: &Results) -> Vec<&Trial> {
     if !results.has_success() {
         return results
             .trials()
-            .filter(|trial| may_fail_every_cell(trial.outcome.cause()))
+            .filter(|trial| may_fail_every_cell(trial.outcome.cause()) || never_stepped(trial))
             .collect();
     }
     let error = |trial: &Trial| trial.outcome.failure().map(Failure::signature);

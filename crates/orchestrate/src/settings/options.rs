@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use orchestrate_core::cell::Cell;
+use orchestrate_core::job::Kind;
 use orchestrate_core::parse::{self, Amount};
 use orchestrate_core::plan::Plan;
 use orchestrate_report::Format;
@@ -88,6 +90,9 @@ pub struct Options {
     /// Run cells that an earlier OOM rules out
     #[arg(long, hide_short_help = true)]
     pub no_prune: bool,
+    /// Whether the job is training or inference [default: told from what it does]
+    #[arg(long, value_parser = PossibleValuesParser::new(["training", "inference"]).try_map(|it| it.parse::<Kind>()), hide_possible_values = true, hide_short_help = true)]
+    pub kind: Option<Kind>,
     /// Let a Python script change files and use experiment trackers
     #[arg(long, hide_short_help = true)]
     pub no_protect: bool,

@@ -134,6 +134,7 @@ impl Request {
             command: self.command.clone(),
             cwd: self.cwd.clone(),
             protect: !options.no_protect,
+            kind: options.kind,
             ..Job::default()
         };
         if let Some(folder) = self.config.as_deref().and_then(Path::parent)

@@ -140,7 +140,7 @@ fn lead(document: &Document, title: &str) -> Markup {
             @if let Some(best) = &report.best { (key_figures(report, best)) }
             @if let Some(paste) = &document.paste { pre.paste { (sanitize::whole(paste)) } }
             @for it in &document.findings { (finding(it)) }
-            @if report.best.is_some() { p.aside { (prose::SCOPE) } }
+            @if report.best.is_some() { p.aside { (prose::scope(report)) } }
         }
     }
 }

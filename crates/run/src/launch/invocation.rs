@@ -114,6 +114,7 @@ impl Launcher {
         };
         let mut probe = json!({
             "set": self.loader_settings(assignment),
+            "kind": self.job.kind,
             "protect": self.job.protect,
             "guard": sandbox.map(|sandbox| &sandbox.guard),
             "self_reporting": self.job.reports_itself(),

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use orchestrate_common::error::Result;
 use orchestrate_common::files::decode;
+use orchestrate_common::say;
 use orchestrate_core::conclude::Evidence;
 use orchestrate_core::failure::{
     Activity, Failure, ProcessEnd, RamLimit, Reason, StallLimits, shows_fatal_error,
@@ -31,7 +32,7 @@ use crate::launch::{Invocation, Launcher, Running, Start, python};
 use crate::signals::Signals;
 use events::Events;
 use log::Log;
-use orchestrate_report::failure::process_end;
+use orchestrate_report::failure::{BUSY_WITH_NO_STEP, process_end};
 use sampler::Sampler;
 
 /// How often the events file, the clock and the signals are looked at.
@@ -255,6 +256,9 @@ impl Supervisor<'_> {
             self.output_judged = self.log.total;
         }
         let elapsed = self.began.elapsed().as_secs_f64();
+        if activity.is_busy_unseen(elapsed, &self.spec.stall_limits) {
+            say::note_once(BUSY_WITH_NO_STEP);
+        }
         if let Some(seconds) = self.spec.timeout
             && elapsed > seconds + self.spec.soak_seconds
         {

@@ -61,6 +61,7 @@ class Facts:
             prefetch=source.options["prefetch_factor"],
             dataset_size=source.dataset_size,
             epoch_batches=source.epoch_batches,
+            most_workers=source.role.most_workers,
             **{name: value for name, value in own.items() if name.removeprefix("own_") in self._forced},
         )
         if self._forced.get("batch_size", batch_size) != batch_size and source.options["batch_size"] is None:
@@ -71,6 +72,9 @@ class Facts:
 
     def no_loader(self) -> None:
         """Steps are being taken without a DataLoader, so only the model's input shows the batch size."""
+        if self.rank:
+            # A later stage of a pipeline gets micro-batches, so the first rank speaks for all.
+            return
         if any(self.asked_batch in shape[:2] for shape in self._input_shapes):
             self._tell(batch_size=self.asked_batch)
         elif self._input_shapes:

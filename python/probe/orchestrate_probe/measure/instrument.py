@@ -13,20 +13,25 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from .. import torch_internals
 from ..torch_internals import LoaderIterator
-from . import options
+from . import libraries, no_optimizer, options, ranks
 from .feed import Feed
 from .loaders import Loaders, UnwatchedLoader
+from .no_optimizer import NoOptimizer
 from .passes import Pass
-from .shield import leave_uncompiled, replace, shielded
+from .shield import before_compiling, for_each_subclass, leave_uncompiled, replace, shielded
 from .tracker import Tracker
 from .updates import Updates
 
 _PASS = "_orchestrate_pass"
 
 
-def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[], float]) -> Tracker:
+def install(
+    forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[], float], kind: str | None = None
+) -> Tracker:
     """Starts measuring, with the `forced` options on the training loader and times counted from `origin`."""
     tracker = Tracker(Loaders(forced), origin, saving_seconds)
+    loop = no_optimizer.install(tracker, kind)
+    libraries.install(tracker, loop)
     inherited = []
 
     def start_afresh() -> None:
@@ -36,12 +41,13 @@ def install(forced: Mapping[str, Any], origin: float, saving_seconds: Callable[[
 
     os.register_at_fork(after_in_child=start_afresh)
     capture = _watch_cuda_graphs(tracker)
-    _watch_loaders(tracker)
-    _watch_backward(tracker, capture)
-    _watch_optimizers(tracker, capture)
+    _watch_loaders(tracker, loop)
+    _watch_backward(tracker, capture, loop)
+    _watch_optimizers(tracker, capture, loop)
     _watch_first_forward(tracker)
     _watch_eval_mode(tracker)
     _watch_failure(tracker)
+    ranks.watch_data_parallel()
     return tracker
 
 
@@ -49,12 +55,12 @@ def _is_the_scripts(loader: Any) -> bool:
     return get_worker_info() is None and not isinstance(loader, UnwatchedLoader)
 
 
-def _watch_loaders(tracker: Tracker) -> None:
-    construct, iterate = DataLoader.__init__, DataLoader.__iter__
+def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
+    construct = DataLoader.__init__
     fetch, next_index = LoaderIterator.__next__, getattr(LoaderIterator, torch_internals.DRAWS_INDICES)
     legal_arguments, built = shielded(options.legal_arguments), shielded(tracker.loaders.built)
     pass_starts, pass_started = shielded(tracker.pass_starts), shielded(Feed.pass_started)
-    fetched = shielded(Feed.fetched)
+    fetched, batch_asked_for = shielded(Feed.fetched), shielded(loop.fetch_starts)
     pass_ends, ask = shielded(Feed.pass_ends), shielded(Pass.ask)
     # An iterator asks for its first indices while it is being built or reset, before it is returned.
     starting: dict[int, Pass | None] = {}
@@ -70,16 +76,42 @@ def _watch_loaders(tracker: Tracker) -> None:
         if _is_the_scripts(self):
             built(self)
 
-    @replace(DataLoader, "__iter__")
-    def _iterate(self: Any) -> Any:
-        source = starting[id(self)] = pass_starts(self) if _is_the_scripts(self) else None
-        try:
-            iterator = iterate(self)
-        finally:
-            starting.pop(id(self), None)
-        if source is not None:
-            pass_started(tracker.feed, source)
-        return iterator
+    def start_pass_in(owner: Any, method: str) -> None:
+        original = getattr(owner, method)
+
+        @replace(owner, method)
+        def _iterate(self: Any) -> Any:
+            if id(self) in starting:
+                return original(self)
+            source = starting[id(self)] = pass_starts(self) if _is_the_scripts(self) else None
+            try:
+                iterator = original(self)
+            finally:
+                starting.pop(id(self), None)
+            if source is not None:
+                pass_started(tracker.feed, source)
+            return iterator
+
+    def start_passes_in(owner: Any) -> None:
+        start_pass_in(owner, "__iter__")
+        # A loader that keeps one iterator for all epochs, as Ultralytics' does, may call only this.
+        start_pass_in(owner, torch_internals.MAKES_ITERATOR)
+
+    def watch_subclass(subclass: Any) -> None:
+        """One with iterators of its own, as torchdata's, may call none of DataLoader's methods."""
+        if torch_internals.MAKES_ITERATOR not in vars(subclass):
+            return
+        start_passes_in(subclass)
+        construct_subclass = subclass.__init__
+
+        @replace(subclass, "__init__")
+        def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
+            construct_subclass(self, *args, **kwargs)
+            if _is_the_scripts(self):
+                built(self)
+
+    start_passes_in(DataLoader)
+    for_each_subclass(DataLoader, watch_subclass)
 
     def attach_in(method: str) -> None:
         original = getattr(LoaderIterator, method)
@@ -103,12 +135,14 @@ def _watch_loaders(tracker: Tracker) -> None:
         source = vars(self).get(_PASS)
         if source is None:
             return fetch(self)
+        if loop.is_needed:
+            batch_asked_for(source)
         if tracker.driver and tracker.driver.supplies(source, self):
             return tracker.driver.next_batch(source)
         if source.restart_on is not None:
             if source.restarted is None:
                 torch_internals.stop_workers(self)
-                source.restarted = _iterate(source.restart_on)
+                source.restarted = DataLoader.__iter__(source.restart_on)
             return next(source.restarted)
         start = fetch_starts(source, self)
         try:
@@ -176,11 +210,11 @@ def _watch_cuda_graphs(tracker: Tracker) -> _Capture:
     return capture
 
 
-def _watch_backward(tracker: Tracker, capture: _Capture) -> None:
+def _watch_backward(tracker: Tracker, capture: _Capture, loop: NoOptimizer) -> None:
     backward, observe = torch.autograd.backward, shielded(tracker.backward)
     # The file guard may have wrapped it already.
     leave_uncompiled(backward)
-    running = False
+    running, backward_starts = False, shielded(loop.backward_starts)
 
     @replace(torch.autograd, "backward")
     def _backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
@@ -188,6 +222,8 @@ def _watch_backward(tracker: Tracker, capture: _Capture) -> None:
         # Activation checkpointing runs backward passes within the script's.
         if running or capture.active:
             return backward(tensors, *args, **kwargs)
+        if loop.is_needed:
+            backward_starts(tensors)
         observe(tensors)
         running = True
         try:
@@ -196,7 +232,7 @@ def _watch_backward(tracker: Tracker, capture: _Capture) -> None:
             running = False
 
 
-def _watch_optimizers(tracker: Tracker, capture: _Capture) -> None:
+def _watch_optimizers(tracker: Tracker, capture: _Capture, loop: NoOptimizer) -> None:
     @shielded
     def before_step(*_: Any) -> None:
         if not capture.active:
@@ -204,6 +240,8 @@ def _watch_optimizers(tracker: Tracker, capture: _Capture) -> None:
 
     @shielded
     def after_step(optimizer: Any, *_: Any) -> None:
+        if loop.is_needed:
+            loop.optimizer_stepped()
         if capture.active:
             capture.optimizers.append(optimizer)
         else:
@@ -268,18 +306,7 @@ def _watch_first_forward(tracker: Tracker) -> None:
             tracker.facts.model_called(module, inputs)
 
     handle = torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
-
-    @shielded
-    def remove_before_compiling() -> None:
-        context = torch_internals.compile_context()
-        construct = context.__init__
-
-        @replace(context, "__init__")
-        def _construct(*args: Any, **kwargs: Any) -> None:
-            handle.remove()
-            construct(*args, **kwargs)
-
-    torch_internals.when_compiler_loads(remove_before_compiling)
+    before_compiling(handle.remove)
 
 
 def _watch_eval_mode(tracker: Tracker) -> None:

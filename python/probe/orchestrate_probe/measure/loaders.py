@@ -6,12 +6,15 @@ import atexit
 import os
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from torch.utils.data import DataLoader
 
 from . import guess, options
+
+# A model is warmed up, or asked a question, with no more samples than this.
+_WARM_UP_SAMPLES = 32
 
 
 class UnwatchedLoader(DataLoader):
@@ -29,6 +32,11 @@ class Role:
         self.proven = False
         self.read_without_training = False
         self.reads_for_all_ranks = False
+        # It feeds an inference job, and is treated as a training loader is.
+        self.infers = False
+        self.passed_over = False
+        # The job itself allows it no more.
+        self.most_workers: int | None = None
 
 
 class Loaders:
@@ -36,6 +44,10 @@ class Loaders:
 
     def __init__(self, forced: Mapping[str, Any]) -> None:
         self.forced = forced
+        # Whether a loader that is built or read just now feeds an inference job.
+        self.job_infers: Callable[[], bool | None] = bool
+        # A framework's limit for all loaders.
+        self.most_workers: int | None = None
         self._roles: weakref.WeakKeyDictionary[Any, Role] = weakref.WeakKeyDictionary()
         self._training_sites: set[object] = set()
 
@@ -53,9 +65,10 @@ class Loaders:
     def built(self, loader: Any) -> None:
         """Takes in a new loader, and sets it up before the script can ask for its length."""
         role = self.role(loader)
+        role.infers = self._infers(loader, role)
         rivals = [(other, its) for other, its in self._roles.items() if its is not role]
         first = not any(its.score == 0 for _, its in rivals)
-        trains = self._trains(role) and (role.score != 0 or role.proven or first)
+        trains = self._trains(role) and (role.score != 0 or role.proven or role.infers or first)
         self.configure(loader, trains)
         if role.score > 0:
             for other, its in rivals:
@@ -70,8 +83,9 @@ class Loaders:
     def starting(self, loader: Any, evaluating: bool) -> bool:
         """Sets a loader up for a pass, and says whether that pass looks like training."""
         role = self.role(loader)
+        role.infers = self._infers(loader, role)
         sure = role.proven or role.score >= guess.CONFIDENT
-        trains = self._trains(role) and not evaluating
+        trains = role.infers or (self._trains(role) and not evaluating)
         self.configure(loader, sure or trains)
         if trains and (complaint := _complaint_if_empty(loader)):
             if sure or not self.any_proven:
@@ -89,6 +103,28 @@ class Loaders:
         role.proven = True
         self._training_sites.add(role.site)
 
+    def correct(self, loader: Any, batch_size: int | None = None, most_workers: int | None = None) -> None:
+        """For a library's loader: the batch that the script asked for, and the library's limit."""
+        role = self.role(loader)
+        role.own = {**role.own, "batch_size": batch_size or role.own["batch_size"]}
+        role.most_workers = most_workers
+        vars(loader)["_orchestrate_own"] = role.own
+        self.configure(loader, True)
+
+    def pass_over(self, loader: Any) -> None:
+        """Leaves a library's loader with its own options."""
+        role = self.role(loader)
+        role.score, role.infers, role.passed_over = -guess.CONFIDENT, False, True
+        self.configure(loader, False)
+
+    def stop_inferring(self) -> None:
+        inferring = [(loader, role) for loader, role in self._roles.items() if role.infers]
+        for _, role in inferring:
+            role.infers = role.proven = False
+            self._training_sites.clear()
+        for loader, role in inferring:
+            self.configure(loader, self._trains(role))
+
     def configure(self, loader: Any, trains: bool) -> bool:
         """Gives a loader the trial's options or its own, and says whether that changed it."""
         role = self._roles[loader]
@@ -97,7 +133,7 @@ class Loaders:
         # Kept on the loader, so that a copy or a pickle of it still knows them.
         own = vars(loader).setdefault("_orchestrate_own", options.read(loader))
         if trains:
-            return options.write(loader, options.merged(own, self.forced))
+            return options.write(loader, options.merged(own, self.forced, role.most_workers))
         del vars(loader)["_orchestrate_own"]
         return options.write(loader, role.own)
 
@@ -127,16 +163,25 @@ class Loaders:
         role = Role(vars(loader).get("_orchestrate_own") or options.read(loader), score, site)
         # A loader that is built afresh for each epoch need not prove itself again.
         role.proven = site in self._training_sites and score != 0
+        role.most_workers = self.most_workers
         return role
 
+    def _infers(self, loader: Any, role: Role) -> bool:
+        is_job = is_more_than_a_warm_up(options.length(loader.dataset), role.own["batch_size"])
+        return is_job and not role.passed_over and bool(self.job_infers())
+
     def _trains(self, role: Role) -> bool:
-        if role.proven or role.score >= guess.CONFIDENT:
+        if role.proven or role.infers or role.score >= guess.CONFIDENT:
             return True
         if role.score < 0 or (role.read_without_training and self.any_proven):
             return False
         if role.score > 0 or role.site in self._training_sites:
             return True
         return not self.any_proven and not any(other.score > 0 for other in self._roles.values())
+
+
+def is_more_than_a_warm_up(samples: int | None, batch_size: int | None) -> bool:
+    return samples is None or samples > max(batch_size or 0, _WARM_UP_SAMPLES)
 
 
 def _complaint_if_empty(loader: Any) -> str | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import random
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.utils import data
 
 from .. import torch_internals
 from .shield import warn
+from .web_dataset import batching_stage
 
 # The options that need workers, and what they must be without any.
 _WITHOUT_WORKERS = {
@@ -20,7 +21,7 @@ _WITHOUT_WORKERS = {
     torch_internals.WORKER_CONTEXT: None,
 }
 _WHOLE_DATASET = {"RandomSampler", "SeedableRandomSampler", "SequentialSampler", "DistributedSampler"}
-_PLAIN_BATCHING = {"BatchSampler", "BatchSamplerShard", "_RepeatSampler"}
+_PLAIN_BATCHING = {"BatchSampler", "BatchSamplerShard", "_RepeatSampler", "_IndexBatchSamplerWrapper"}
 
 
 class _ProbeAsks(threading.local):
@@ -39,9 +40,11 @@ def read(loader: Any) -> dict[str, Any]:
     return {**options, "batch_size": sized[-1].batch_size if sized else None}
 
 
-def merged(own: Mapping[str, Any], forced: Mapping[str, Any]) -> dict[str, Any]:
+def merged(own: Mapping[str, Any], forced: Mapping[str, Any], most_workers: int | None) -> dict[str, Any]:
     """The script's options with the trial's laid over them."""
     options = {**own, **forced}
+    if most_workers is not None:
+        options["num_workers"] = min(options["num_workers"], most_workers)
     if own["batch_size"] is None:
         options["batch_size"] = None
     if options["num_workers"] == 0:
@@ -113,6 +116,12 @@ def rank_samples(loader: Any) -> int | None:
     return length(loader.dataset if streams(loader) else _samplers(loader)[-1])
 
 
+def indices(loader: Any) -> Sequence[Any]:
+    """The indices of one epoch, before they are batched."""
+    sampler = _samplers(loader)[-1]
+    return range(len(sampler)) if type(sampler) is data.SequentialSampler else list(sampler)
+
+
 def rotation(loader: Any, seed: int) -> tuple[int, int] | None:
     """An offset to add to each index, and the size to wrap at, so that trials start at different files.
 
@@ -139,7 +148,13 @@ def rotation(loader: Any, seed: int) -> tuple[int, int] | None:
 def batches_plainly(loader: Any) -> bool:
     """Whether a batch is just the next so many of the sampler's indices."""
     *batching, _ = _samplers(loader)
-    return bool(batching) and all(type(layer).__name__ in _PLAIN_BATCHING for layer in batching)
+    return bool(batching) and all(map(_passes_batches_on, batching))
+
+
+def _passes_batches_on(layer: Any) -> bool:
+    """A wrapper that holds nothing but a batch sampler can do little else than repeat it."""
+    held = [type(value) for value in vars(layer).values()]
+    return type(layer).__name__ in _PLAIN_BATCHING or held == [data.BatchSampler]
 
 
 def batch_sampler(loader: Any) -> Any:
@@ -158,7 +173,8 @@ def _samplers(loader: Any) -> list[Any]:
     chain = [batch_sampler(loader)]
     while len(chain) < 8:
         attributes = getattr(chain[-1], "__dict__", {})
-        inner = attributes.get("batch_sampler", attributes.get("sampler"))
+        batching = (value for value in attributes.values() if isinstance(value, data.BatchSampler))
+        inner = next(batching, attributes.get("batch_sampler", attributes.get("sampler")))
         if inner is None:
             break
         chain.append(inner)
@@ -166,6 +182,8 @@ def _samplers(loader: Any) -> list[Any]:
 
 
 def _sized_samplers(loader: Any) -> list[Any]:
+    if loader.batch_size is None and (stage := batching_stage(loader.dataset)) is not None:
+        return [stage]
     chain = _samplers(loader)
     if loader.batch_size is not None and not sampler_batches(loader):
         # The loader's own batching; a sampler below it may have a `batch_size` that means something else.

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from ..shared import protocol
 from ..shared.clock import Mark
-from . import batches, options
+from . import batches, options, ranks
 from .loaders import Role
 from .shield import warn
+from .spread import Spread
 
 
 class Ordered(NamedTuple):
@@ -52,6 +53,8 @@ class Pass:
         self.used = 0
         self.reads_ahead: int | None = None
         self.exhausted = False
+        # Among several ranks: the first batch's indices and content.
+        self.signature: list[Any] = []
         self.with_gradients = True
         # The loader, once this turns out to train with the wrong options. `restarted` then delivers instead.
         self.restart_on: Any = None
@@ -60,13 +63,20 @@ class Pass:
         self._asked: deque[int | None] = deque()
         self._first: list[float] = []
         seed = protocol.whole_number(protocol.SEED)
-        self._rotation = options.rotation(loader, seed) if trains and seed is not None else None
+        rotates = trains and not role.infers
+        self._rotation = options.rotation(loader, seed) if rotates and seed is not None else None
+        self.spread = Spread(loader) if role.infers and Spread.suits(loader) else None
+        self._spread_batches = self.spread.epoch(self.options["batch_size"]) if self.spread else None
 
     def ask(self, indices: Any) -> Any:
         """Notes the indices of a batch to come, and returns those to load."""
+        if not self.signature and ranks.are_several():
+            self.signature.append(indices)
         if type(indices) is not list:
             self._asked.append(None)
             return indices
+        if self._spread_batches is not None:
+            indices = next(self._spread_batches, indices)
         asked = len(indices[0]) if len(indices) == 1 and type(indices[0]) is list else len(indices)
         self._asked.append(asked)
         return self.rotated(indices)
@@ -82,6 +92,8 @@ class Pass:
         samples, elements = batches.count(batch, asked, self._streamed)
         lap = self.fetched // self.epoch_batches if self.epoch_batches and not self._streamed else 0
         self.unused.append(Batch(samples, elements, ready, lap, ordered))
+        if len(self.signature) == 1:
+            self.signature.append(batches.fingerprint(batch))
         self.fetched += 1
         self.last_fetch = time.monotonic()
         split = self._streamed and self.options["num_workers"] > 1 and ordered is None

@@ -50,6 +50,36 @@ def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+def for_each_subclass(base: Any, callback: Callable[[Any], None]) -> None:
+    """Calls back with each subclass of `base` that is defined from now on."""
+    earlier = vars(base).get("__init_subclass__")
+
+    def defined(subclass: Any, /, **keywords: Any) -> None:
+        if earlier is None:
+            super(base, subclass).__init_subclass__(**keywords)
+        else:
+            earlier.__func__(subclass, **keywords)
+        shielded(callback)(subclass)
+
+    base.__init_subclass__ = classmethod(defined)
+
+
+def before_compiling(callback: Callable[[], object]) -> None:
+    """Calls back at each `torch.compile`, before anything is traced, so that a hook can be removed."""
+
+    @shielded
+    def patch_compiler() -> None:
+        context = torch_internals.compile_context()
+        construct = context.__init__
+
+        @replace(context, "__init__")
+        def _construct(*args: Any, **kwargs: Any) -> None:
+            callback()
+            construct(*args, **kwargs)
+
+    torch_internals.when_compiler_loads(patch_compiler)
+
+
 def leave_uncompiled(function: Callable[..., Any]) -> None:
     """Skips this one frame. What it calls is compiled as it would have been."""
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import torch
 
+from . import ranks
 from .facts import Facts
 from .feed import Epochs, Feed
 from .loaders import Loaders
@@ -87,6 +88,11 @@ class Tracker:
         self.timer.pauses.evaluating()
         return self.epochs.source is None
 
+    def forget_steps(self) -> None:
+        """What was taken for an inference job was an evaluation before training."""
+        self.epochs, self._model = Epochs(self.feed, self.facts), TrainedModel()
+        self.updates.in_step = {}
+
     def backward(self, loss: Any) -> None:
         self.updates.backward(loss)
         self.timer.work_queued()
@@ -99,8 +105,9 @@ class Tracker:
             return
         if id(optimizer) not in self._model.optimizers:
             self._meet(optimizer)
-        # Without a batch to go by, a step lasts until one of its optimizers updates again.
-        joins_step = updates.in_step and id(optimizer) not in updates.in_step
+        # Without a batch to go by, a step lasts until one of its optimizers updates again, on new gradients:
+        # DeepSpeed's ZeRO steps its optimizer once for each group of parameters.
+        joins_step = updates.in_step and (id(optimizer) not in updates.in_step or updates.continues)
         if used := self.feed.take_used(backwards):
             updates.repeats = 0
             self._end_loaded_step(used)
@@ -175,6 +182,8 @@ class Tracker:
         # A second loader that feeds each step was no evaluation.
         if latest is not None and not latest.trains and latest.with_gradients and not latest.exhausted:
             timer.pauses.cancel(timer.step, latest.began)
+        if self.facts.world_size > 1 and not timer.steps_ended:
+            ranks.tell_data(self.reporter, self.facts.rank, [source.signature for source, _ in used])
         if self.facts.rank:
             keys["rank"] = self.facts.rank
         if self.driver:

@@ -15,6 +15,9 @@ class Updates:
         self.in_step: dict[int, int] = {}
         # Updates since the last one that took a new batch.
         self.repeats = 0
+        # Whether the latest update had no backward pass of its own, in a loop that runs them.
+        self.continues = False
+        self._runs_backwards = False
         self._unscaled_loss: Any = None
         # While an update runs: the backward passes before it. A closure may run many more, all on one batch.
         self._before_update: int | None = None
@@ -36,6 +39,8 @@ class Updates:
         if before is None:
             return None
         self.backwards = 0
+        self._runs_backwards = self._runs_backwards or before > 0
+        self.continues = self._runs_backwards and not before
         return before or 1
 
     def batches(self, backwards: int) -> int:

@@ -12,22 +12,27 @@ from torch.utils.data import DataLoader
 
 from .. import hooks
 from ..measure import options
-from ..measure.shield import replace, shielded
+from ..measure.shield import for_each_subclass, replace, shielded
 
 # A minute of the fastest steps. More would cost scripts that work out a schedule for every step.
 _STEPS = 200_000
 
 
 def install(will_be_scouted: Callable[[Any], bool]) -> None:
-    length, stretches = DataLoader.__len__, shielded(will_be_scouted)
+    stretches = shielded(will_be_scouted)
 
-    @replace(DataLoader, "__len__")
-    def _length(self: Any) -> int:
-        batches: int = length(self)
-        return (
-            max(batches, _STEPS) if batches and not options.probe_asks.length and stretches(self) else batches
-        )
+    def stretch_length(owner: Any) -> None:
+        if (length := vars(owner).get("__len__")) is None:
+            return
 
+        @replace(owner, "__len__")
+        def _length(self: Any) -> int:
+            batches: int = length(self)
+            is_stretched = batches and not options.probe_asks.length and stretches(self)
+            return max(batches, _STEPS) if is_stretched else batches
+
+    stretch_length(DataLoader)
+    for_each_subclass(DataLoader, stretch_length)
     hooks.when_imported("transformers.trainer", shielded(_lift_trainers_limit))
     for package in ("lightning.pytorch", "pytorch_lightning"):
         hooks.when_imported(f"{package}.trainer.trainer", shielded(_lift_lightnings_limit))

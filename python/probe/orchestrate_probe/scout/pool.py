@@ -156,14 +156,14 @@ class Pool:
         return loaded
 
     def batch_to_replay(self, size: int) -> Any:
-        task = self._task(size)._replace(for_replay=True)
+        task = self._task(size, for_replay=True)
         if not self._replays_in_worker:
             return self._load_here(task)[0]
         self._give(task, 1)
         return self._take()[0]
 
-    def _task(self, size: int) -> Task:
-        return Task(self._fetcher.generation.value, self._indices.draw(size))
+    def _task(self, size: int, for_replay: bool = False) -> Task:
+        return Task(self._fetcher.generation.value, self._indices.draw(size, for_replay), for_replay)
 
     def _load_here(self, task: Task) -> tuple[Any, float]:
         loaded: Any = self._fetcher[task]

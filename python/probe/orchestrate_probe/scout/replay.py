@@ -20,7 +20,9 @@ _DEEPEST = 6
 class Replay:
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load = load
-        self._batch = load()
+        # A tensor that is made in inference mode would not show its edits.
+        with torch.inference_mode(False):
+            self._batch = load()
         self._tensors = [array for array in batches.arrays(self._batch, []) if torch.is_tensor(array)]
         self._edits = torch_internals.edits(self._tensors)
         self._clones = False

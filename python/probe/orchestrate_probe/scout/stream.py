@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from .. import torch_internals
+from ..measure import web_dataset
 from .pool import start_workers
 from .replay import REPLAYED_SAMPLES, repeated
 
@@ -47,6 +48,7 @@ class TimedBatches(IterableDataset):
 class StreamPool:
     def __init__(self, loader: Any, own: dict[str, Any]) -> None:
         self._loader, self._own = loader, own
+        self._samples, self._collate = web_dataset.unbatched(loader)
         self._batches: TimedBatches | None = None
         self._iterator: Any = None
         self._kept: list[Any] = []
@@ -61,20 +63,20 @@ class StreamPool:
         return torch_internals.ready_batches(self._iterator)
 
     def next(self, size: int, workers: int) -> tuple[Any, float]:
-        return self._next(size, workers, self._loader.collate_fn)
+        return self._next(size, workers, self._collate)
 
     def batch_to_replay(self, size: int) -> Any:
         if not self._kept:
             self._kept, _ = self._next(REPLAYED_SAMPLES, min(1, self._own["num_workers"]), list)
             self.drop_work()
-        batch = self._loader.collate_fn(repeated(self._kept, size))
+        batch = self._collate(repeated(self._kept, size))
         return (
             torch_internals.pinned(batch) if self._loader.pin_memory and torch.cuda.is_available() else batch
         )
 
     def _next(self, size: int, workers: int, collate: Any) -> tuple[Any, float]:
         if self._batches is None:
-            self._batches = TimedBatches(self._loader.dataset, size, collate)
+            self._batches = TimedBatches(self._samples, size, collate)
             self._iterator = start_workers(self._batches, workers, self._loader, self._own)
         for batch, seconds in self._iterator:
             return batch, seconds

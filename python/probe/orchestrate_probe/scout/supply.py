@@ -25,9 +25,11 @@ class Supply:
             self._pool, workers = StreamPool(loader, own), 0
         else:
             workers = max(most_workers, own["num_workers"], source.options["num_workers"])
+            workers = workers if source.role.most_workers is None else min(workers, source.role.most_workers)
             self._pool = Pool(loader, own, workers, Indices(loader, source))
         self.facts = {
             "samples": samples,
+            "most_workers": source.role.most_workers,
             "drop_last": options.drops_last(loader),
             "persistent_workers": bool(own["persistent_workers"]),
             "worker_start_seconds": round((time.monotonic() - began) / workers, 4) if workers else None,
