@@ -7,6 +7,10 @@ fail() {
     exit 2
 }
 
+warn() {
+    printf 'warning: %s\nhint: %s\n' "$1" "$2" >&2
+}
+
 # install VENV REQUIREMENTS: runs pip unless this very list is installed already.
 install() {
     local stamp=$1/.installed-$(basename "$2")

@@ -80,8 +80,16 @@ def free_ports(count: int) -> list[int]:
         return [each.getsockname()[1] for each in sockets]
 
 
+def find(name: str) -> str | None:
+    return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin")
+
+
+def is_installed() -> bool:
+    return all(map(find, ["slurmctld", "slurmd", "sbatch", "munged"]))
+
+
 def program(name: str) -> str:
-    found = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin")
+    found = find(name)
     assert found, f"{name} is missing: scripts/setup-tests installs Slurm and munge"
     return found
 

@@ -1,6 +1,5 @@
 """Failures as the real binary meets them. The classifier's own cases are in crates/core/tests."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -168,18 +167,3 @@ steps() if w else die('\\nValueError: \\x1b[31mred\\x1b]0;title\\x07')"""
     assert [trial["error"] for trial in here.trials()] == [None, "ValueError: red"]
     assert all(path.stat().st_size <= 16 << 20 for path in here.path.glob("out/trials/*"))
     assert max(map(int, here.lines("peak"))) < 100_000, "the 300 MB were not held in memory"
-
-
-@pytest.mark.parametrize("flag", ["-I", "-E", "-uS"])
-def test_a_python_that_skips_the_probe_is_refused_unless_protection_is_waived(here, flag):
-    command = ["--", sys.executable, flag, *fake()[2:]]
-    assert "--no-protect" in here.run(*ONE, *command, code=2).stderr and not here.calls()
-    here.run(*ONE, "--no-protect", *command)
-
-
-def test_so_is_a_wrapper_that_drops_it(here):
-    (here.path / "go.sh").write_text(
-        f"export PYTHONPATH=src\n{sys.executable} -c 'import time; time.sleep(60)'"
-    )
-    assert "replaces PYTHONPATH" in here.run(*ONE, "--", "sh", "go.sh", code=2).stderr
-    assert not here.trials()

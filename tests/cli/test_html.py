@@ -1,6 +1,7 @@
 """The HTML page, in a real browser."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -28,7 +29,10 @@ CONTRAST = """tiles => {
 def browser():
     """The chromium on PATH, or else the one that playwright has installed."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
+        path = shutil.which("chromium")
+        if not path and not os.path.exists(playwright.chromium.executable_path):
+            pytest.skip("there is no browser: put chromium on PATH")
+        yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
 
 
 @pytest.fixture

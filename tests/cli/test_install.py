@@ -231,5 +231,6 @@ def test_the_binary_carries_every_source_of_the_probe_and_no_bytecode(here):
     here.env["XDG_CACHE_HOME"] = str(here.path / "cache")
     here.run(*GRID, "--", "true", code=1)
     (probe,) = here.path.glob("cache/orchestrate/probe-*")
-    assert files(probe, "*.*") == files(ROOT / "python/probe", "*.py")
+    unpacked = files(probe, "*.*")
+    assert unpacked.pop("libkeep_probe.so") and unpacked == files(ROOT / "python/probe", "*.py")
     assert b".cpython-3" not in BINARY.read_bytes()

@@ -136,7 +136,7 @@ def test_kill_9_leaves_neither_a_forked_trial_nor_its_server(here, train):
 
 
 def test_a_forked_trial_keeps_to_its_slots_gpu_and_cores(here, nvml, train_on_oldest):
-    seat = "import os; print(os.environ['CUDA_VISIBLE_DEVICES'], sorted(os.sched_getaffinity(0)))"
+    seat = "import os; print('GPU-' + os.environ['CUDA_VISIBLE_DEVICES'], sorted(os.sched_getaffinity(0)))"
     here.run("grid", "--gpus=all", "--batch=8..64", "--workers=0", *FIXED, *train_on_oldest(body=seat))
     # Ten such short steps are noisy enough for a plain start to contradict them, which brings reruns.
     beside = [trial for trial in here.trials() if trial.get("side_by_side") and trial["purpose"] == "search"]
@@ -147,4 +147,4 @@ def test_a_forked_trial_keeps_to_its_slots_gpu_and_cores(here, nvml, train_on_ol
         gpu, cores = next(line for line in log.splitlines() if line.startswith("GPU-")).split(" ", 1)
         assert cores == str(trial["cores"])
         seats.add((gpu, cores))
-    assert sorted(gpu for gpu, _ in seats) == ["GPU-aaaa", "GPU-bbbb"]
+    assert sorted(gpu for gpu, _ in seats) == ["GPU-0", "GPU-1"]

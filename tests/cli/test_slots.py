@@ -51,11 +51,11 @@ def ran_alone(trial, trials):
 
 def test_each_gpu_has_a_trial_at_once_and_each_trial_its_own_figures(here, four):
     code = f"""{SEAT}
-take_gpu(100 * b, {UUIDS}.index(seat['gpus'])); {meet(4)}
+take_gpu(100 * b, int(seat['gpus'])); {meet(4)}
 steps(b, pace=0.1)"""
     report = here.json(*GRID, "--gpus=all", "--batch=8..64", "--workers=0", "--confirm=0", *fake(code))
     given = {seat["batch"]: seat["gpus"] for seat in seats(here)}
-    assert sorted(given.values()) == UUIDS and best(report) == (64, 0)
+    assert sorted(given.values()) == ["0", "1", "2", "3"] and best(report) == (64, 0)
     first = [trial for trial in here.trials() if trial["purpose"] == "search"]
     assert {trial["batch_size"]: trial["peak_vram_mb"] for trial in first} == {b: 100 * b for b in given}
     assert all(trial["side_by_side"] and trial["gpu_uuid"] in UUIDS for trial in first)
@@ -68,7 +68,7 @@ def test_each_slot_has_its_own_core_near_its_gpu(here, nvml, two_cores):
     code = SEAT + meet(2) + "steps()"
     here.run(*GRID, "--gpus=0,1", "--batch=8,16", "--workers=0", "--confirm=0", *fake(code), wrapper=wrapper)
     expected = {"GPU-aaaa": [high], "GPU-bbbb": [low]}
-    assert {seat["gpus"]: seat["cores"] for seat in seats(here)[:2]} == expected
+    assert {UUIDS[int(seat["gpus"])]: seat["cores"] for seat in seats(here)[:2]} == expected
     assert {trial["gpu_uuid"]: trial["cores"] for trial in here.trials()[:2]} == expected
 
 
@@ -94,7 +94,7 @@ def test_ranks_get_groups_of_the_gpus_that_are_visible(here, four):
     here.env["CUDA_VISIBLE_DEVICES"] = "3,2,1,0"
     options = ["--gpus=all", "--gpus-per-trial=2", "--batch=8,16", "--workers=0", "--confirm=0"]
     here.run(*GRID, *options, *fake(SEAT + meet(2) + "steps()"))
-    assert {seat["gpus"] for seat in seats(here)} == {"GPU-dddd,GPU-cccc", "GPU-bbbb,GPU-aaaa"}
+    assert {seat["gpus"] for seat in seats(here)} == {"3,2", "1,0"}
 
 
 def test_tune_finds_the_best_and_an_oom_rules_out_the_rest(here, four):

@@ -1,8 +1,11 @@
 """Through a real two-node Slurm on this machine, which has no accounting and so no `sacct`."""
 
 import json
+import shutil
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from cli import local_slurm
@@ -24,6 +27,8 @@ steps(b)"""
 
 @pytest.fixture(scope="module")
 def cluster():
+    if not local_slurm.is_installed():
+        pytest.skip("Slurm is not installed: slurmctld, slurmd, slurm-client and munge")
     with local_slurm.running() as slurm:
         yield slurm
 
@@ -208,6 +213,76 @@ def test_the_example_script_keeps_to_its_allocation_and_resumes_after_a_requeue(
     slurm("scontrol", "requeue", here.lines("jobs")[0].split()[0])
     slurm.wait_until(lambda: len(here.trial_files()) == 2 and not slurm.jobs())
     assert statuses(here) == [(8, "SUCCESS"), (16, "SUCCESS")] and here.calls().count((8, 0)) == 1
-    assert set(here.lines("seen")) <= {"GPU-aaaa", "GPU-bbbb"}
+    assert set(here.lines("seen")) <= {"0", "1"}
     assert here.json("report", "out")["hardware"]["usable_cores"] == 1
     assert not any("side_by_side" in trial for trial in here.trials())
+
+
+def refusing_sbatch(here, code):
+    """Puts a Python `sbatch` in front of the real one. `code` may `refuse`, before or after `submit`."""
+    (here.path / "bin").mkdir()
+    (here.path / "bin/sbatch").write_text(f"""#!{sys.executable}
+import os, subprocess, sys
+script = sys.stdin.read()
+with open("asked", "a+") as asked:
+    print(sys.argv[1:], file=asked)
+    asked.seek(0)
+    call = len(asked.readlines())
+jobs = next(int(word[10:].split("%")[0]) + 1 for word in sys.argv if word.startswith("--array=0-"))
+def submit(words=sys.argv[1:], script=script):
+    subprocess.run([{shutil.which("sbatch")!r}, *words], input=script, text=True, check=True)
+    print(jobs, file=open("submitted", "a"))
+def refuse(why):
+    sys.exit("sbatch: error: " + why)
+{code}
+submit()""")
+    (here.path / "bin/sbatch").chmod(0o755)
+    here.env["PATH"] = f"{here.path / 'bin'}:{here.env['PATH']}"
+
+
+def test_a_submit_limit_makes_arrays_smaller_and_a_full_queue_is_waited_for(here, slurm):
+    refusing_sbatch(here, "if 2 <= call <= 4 or jobs > 2: refuse('QOSMaxSubmitJobPerUserLimit')")
+    options = ["--batch=8..32:8", "--slurm-jobs=4", "--slurm-trials-per-job=1"]
+    assert "waiting for room" in here.run(*GRID, *options, *fake("steps(b)")).stderr
+    assert here.lines("submitted") == ["1", "1", "2", "1"]
+    assert sorted(here.calls()) == [(8, 0), (16, 0), (24, 0), (32, 0)]
+
+
+def test_a_limit_that_waiting_cannot_lift_stops_the_run(here, slurm):
+    refusing_sbatch(here, "refuse('QOSMaxWallDurationPerJobLimit: violates policy (job submit limit, ...)')")
+    assert "QOSMaxWall" in here.run(*GRID, "--batch=8", *fake(), code=2).stderr
+
+
+@pytest.mark.parametrize("taken", ["submit()", "pass"], ids=["taken", "lost"])
+def test_after_a_timeout_each_array_is_submitted_once(here, slurm, taken):
+    refusing_sbatch(here, f"if call == 2: {taken}; refuse('Socket timed out on send/recv operation')")
+    here.run(*GRID, "--batch=8,16", "--slurm-jobs=2", *fake("steps(b)"))
+    assert here.lines("submitted") == ["1", "2"] and sorted(here.calls()) == [(8, 0), (16, 0)]
+
+
+def test_an_array_that_turns_up_after_it_was_given_up_runs_nothing(here, slurm):
+    refusing_sbatch(
+        here,
+        """
+if call == 2:
+    while subprocess.check_output(["squeue", "--noheader"]):
+        pass
+    print(repr((sys.argv[1:], script)), file=open("late", "w"))
+    refuse("Socket timed out on send/recv operation")
+if call == 3:
+    submit(*eval(open("late").read()))""",
+    )
+    here.run(*GRID, "--batch=8", *fake("time.sleep(3); steps(b)"))
+    slurm.wait_until(lambda: not slurm.jobs())
+    assert here.calls() == [(8, 0)]
+
+
+def test_neither_the_users_sbatch_defaults_nor_nfs_hide_or_break_the_jobs(here, slurm):
+    source, library = Path(__file__).with_name("forgetful_nfs.c"), here.path / "nfs.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    here.env.update(LD_PRELOAD=str(library), MINE="kept")
+    here.env.update(SBATCH_EXPORT="NONE", SBATCH_CLUSTERS="other", SBATCH_GRES="gpu:9")
+    done = here.run(
+        *GRID, "--batch=8", "--slurm-gpus=0", *fake("append('seen', os.environ['MINE']); steps()")
+    )
+    assert here.lines("seen") == ["kept"] and "SBATCH_GRES does not apply" in done.stderr

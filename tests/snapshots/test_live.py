@@ -81,7 +81,7 @@ def test_mistakes(screen, here):
     ignores_both = TRAIN + "emit(event='facts', batch_size=5, num_workers=1); b, w = 5, 1; train(100); hang()"
     for code in ("import no_such_module", "{}['label']", ignores_both):
         start(screen, Job(f"{grid} {SCRIPT}", code))
-    for command in ("pyhton train.py", "train.py", "'python train.py'", "python3 -I train.py"):
+    for command in ("pyhton train.py", "train.py", "'python train.py'", "python3 -I plain.py"):
         screen.run(f"{grid} --out out -- {command}")
     screen.matches()
 

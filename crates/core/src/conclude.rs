@@ -65,6 +65,10 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
     }
 
     let sampled = &evidence.sampled;
+    // A scout's peak is that of its largest batch, which its memory limit rules out.
+    if outcome.succeeded() && assignment.scout.is_none() && sampled.has_spilled(&outcome) {
+        outcome.result = Err(Failure::new(Cause::GpuOom, Reason::Spilled));
+    }
     let (mut gpu_uuid, mut footprint) = (None, sampled.footprint);
     sampled.fill_from_host(&mut outcome);
     if meter.facts.device.as_deref() != Some("cpu") {

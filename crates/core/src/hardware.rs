@@ -36,6 +36,19 @@ pub struct Hardware {
     pub open_files: Option<u64>,
 }
 
+/// Why a build of torch cannot use a machine's GPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Misfit {
+    NoCuda,
+    /// In major versions of CUDA.
+    OldDriver {
+        needs: u32,
+        has: u32,
+    },
+    /// CUDA 13 compiles for nothing older than Turing.
+    OldGpu,
+}
+
 impl Gpu {
     pub fn model(&self) -> String {
         self.total_mb.map_or(self.name.clone(), |total| {
@@ -48,6 +61,31 @@ impl Hardware {
     /// The model of the first GPU. Two GPUs of one model are the same hardware.
     pub fn gpu_model(&self) -> String {
         self.gpus.first().map_or("no GPU".into(), Gpu::model)
+    }
+
+    /// What a version such as `2.11.0+cu130` shows to be in the way.
+    pub fn misfit(&self, torch: &str) -> Option<Misfit> {
+        let (gpu, (_, build)) = (self.gpus.first()?, torch.split_once('+')?);
+        if build == "cpu" {
+            return Some(Misfit::NoCuda);
+        }
+        let needs = build.strip_prefix("cu")?.parse::<u32>().ok()? / 10;
+        let number = |version: &Option<String>| version.as_ref()?.parse::<f64>().ok();
+        if needs >= 13 && number(&gpu.compute_capability).is_some_and(|it| it < 7.5) {
+            return Some(Misfit::OldGpu);
+        }
+        let has = number(&self.driver_cuda)? as u32;
+        (has < needs).then_some(Misfit::OldDriver { needs, has })
+    }
+
+    /// With the GPU that the job ran on in front, if it is not of the first one's model.
+    pub fn seen_from(&self, uuid: Option<&str>) -> Self {
+        let mut seen = self.clone();
+        let is_used = |gpu: &Gpu| Some(&*gpu.uuid) == uuid && gpu.model() != self.gpu_model();
+        if let Some(at) = self.gpus.iter().position(is_used) {
+            seen.gpus[..=at].rotate_right(1);
+        }
+        seen
     }
 
     pub fn cpu_model(&self) -> String {

@@ -29,6 +29,10 @@ pub struct GpuUse {
     pub peak: Option<(f64, VramSource)>,
     /// Why the rate is not to be trusted.
     pub slowed_by: Option<String>,
+    /// By heat or its power supply, for a good part of the trial.
+    pub throttled: bool,
+    /// Whether asking for too much memory raises no error.
+    pub can_spill: bool,
     /// Why an OOM would prove nothing.
     pub crowded_by: Option<String>,
 }
@@ -43,6 +47,8 @@ pub struct Sampled {
     pub footprint: Option<Footprint>,
     /// Whether the GPU's memory did not come back after the trial.
     pub vram_still_held: bool,
+    /// Whether an earlier trial was throttled as this one was, which makes it the GPU's normal state.
+    pub throttled_again: bool,
 }
 
 impl Sampled {
@@ -78,6 +84,13 @@ impl Sampled {
         }
     }
 
+    /// Whether the trial reported more memory than its GPU has, which the driver then took from the host.
+    pub fn has_spilled(&self, out: &Outcome) -> bool {
+        let is_over = |total| out.memory.peak_vram_mb.is_some_and(|peak| peak > total);
+        let mut gpus = self.gpus.iter();
+        gpus.any(|gpu| gpu.can_spill && gpu.total_mb.is_some_and(is_over))
+    }
+
     pub fn fill_from_gpus(&self, out: &mut Outcome) {
         for gpu in &self.gpus {
             out.memory.total_vram_mb = out.memory.total_vram_mb.or(gpu.total_mb);
@@ -85,7 +98,10 @@ impl Sampled {
             out.memory
                 .saw_vram(mb, source.unwrap_or(VramSource::Process));
             let disturbed = match out.cause() {
-                None => gpu.slowed_by.clone(),
+                None => gpu.slowed_by.clone().or_else(|| {
+                    (gpu.throttled && !self.throttled_again)
+                        .then(|| "the GPU was throttled by heat or its power supply".into())
+                }),
                 Some(Cause::GpuOom) => gpu.crowded_by.clone(),
                 Some(_) => None,
             };

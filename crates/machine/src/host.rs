@@ -39,6 +39,11 @@ pub fn oom_kills() -> Option<f64> {
         .or_else(|| field(&read("/proc/vmstat")?, "oom_kill"))
 }
 
+/// Whether this is Linux under Windows, whose driver then manages the GPU. A container there has only the device.
+pub fn is_wsl() -> bool {
+    std::env::var_os("WSL_DISTRO_NAME").is_some() || std::path::Path::new("/dev/dxg").exists()
+}
+
 /// What affinity, the cgroup's quota and a Slurm allocation leave.
 pub fn usable_cores() -> u32 {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);

@@ -15,6 +15,8 @@ pub const SCRATCH: &str = "ORCHESTRATE_SCRATCH";
 pub const PROFILE: &str = "ORCHESTRATE_PROFILE";
 /// The Python probe's settings, as JSON.
 pub const PROBE: &str = "ORCHESTRATE_PROBE";
+/// The probe's folder, for the library that keeps it on `PYTHONPATH`.
+pub const PROBE_HOME: &str = "ORCHESTRATE_PROBE_HOME";
 /// Tells the fork server what the Python guard is to do: `divert` files, leave them to the `kernel`, or be `off`.
 pub const GUARD: &str = "ORCHESTRATE_GUARD";
 

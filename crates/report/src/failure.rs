@@ -38,6 +38,9 @@ pub fn line(failure: &Failure) -> String {
         Reason::KilledBy(number) => killed_by(*number),
         Reason::KilledUnderShell(code) => format!("exit code {code}: {}", killed_by(code - 128)),
         Reason::KernelOomKill => "the kernel's out-of-memory killer ended the trial".into(),
+        Reason::Spilled => {
+            "the trial filled the GPU's memory, which on this machine slows a job down and raises no error".into()
+        }
         Reason::OverRamLimit { used_mb, limit } => {
             let source = match limit {
                 RamLimit::Given(_) => "--max-ram",
@@ -183,6 +186,18 @@ fn remedy(remedy: Remedy) -> &'static str {
         Remedy::MendReport => {
             "write a small JSON object with plain numbers, such as {\"ips\": 1234.5} for a record, or {\"t\": 1.5, \"samples\": 32} for a step"
         }
+        Remedy::GiveTerminal => {
+            "the script asks for a terminal, and a trial has one only if orchestrate does: start it from one, or under `script -qec`"
+        }
+        Remedy::GiveInput => {
+            "the script asks for input, and trials get none: answer with its options, or as in -- sh -c 'yes | python train.py'"
+        }
+        Remedy::NewerDriver => {
+            "this torch is built for a newer CUDA than the driver supports: upgrade the driver, or install a torch for the CUDA that nvidia-smi shows"
+        }
+        Remedy::OlderCuda => {
+            "this torch has no code for this GPU: install a build that has, which for a GPU older than Turing is one for CUDA 12.6"
+        }
         Remedy::FreeDisk => "free some disk space, then use --retry-failed",
     }
 }
@@ -201,8 +216,10 @@ pub fn hopeless(result: &CellResult, folder: &Folder) -> Error {
     // A run with no success tries its crashes again without --retry-failed.
     Error::stopped(
         message,
-        match failure.cause {
-            Cause::Crash => "mend the fault, then run the same command again",
+        match (failure.cause, failure.remedy) {
+            (Cause::Crash, None) => {
+                "run the command by hand: if it works there, the fault is orchestrate's, and --no-protect --no-fork may avoid it"
+            }
             _ => advice(failure),
         },
     )

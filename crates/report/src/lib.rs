@@ -4,6 +4,7 @@
 
 pub mod compare;
 mod csv;
+pub mod device;
 pub mod doctor;
 pub mod document;
 pub mod estimate;

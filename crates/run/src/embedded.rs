@@ -28,15 +28,19 @@ pub fn hashes<Sources: Embed>() -> Vec<u8> {
     files.flat_map(|file| file.metadata.sha256_hash()).collect()
 }
 
-/// Writes the files that are missing or differ. Several processes may do so at once.
 pub fn unpack<Sources: Embed>(folder: &Path) -> io::Result<()> {
     for name in Sources::iter() {
-        let path = folder.join(&*name);
         let file = Sources::get(&name).ok_or(io::ErrorKind::NotFound)?;
-        if fs::read(&path).ok().as_deref() != Some(&file.data) {
-            fs::create_dir_all(path.parent().unwrap_or(folder))?;
-            write_atomically(&path, &file.data)?;
-        }
+        place(&folder.join(&*name), &file.data)?;
     }
     Ok(())
+}
+
+/// Writes a file that is missing or differs. Several processes may do so at once.
+pub fn place(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::read(path).ok().as_deref() == Some(contents) {
+        return Ok(());
+    }
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    write_atomically(path, contents)
 }

@@ -21,5 +21,6 @@ pub mod sources;
 pub mod state;
 mod supervise;
 mod trial_loop;
+mod unused_gpu;
 
 pub use run::{Run, Setup};

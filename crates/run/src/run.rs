@@ -26,6 +26,7 @@ use crate::slots::{self, Slots};
 use crate::slurm::{self, Submitter};
 use crate::sources::Sources;
 use crate::state::RunState;
+use crate::unused_gpu;
 
 /// All that the command line says about a run, but for its plan, which depends on the hardware.
 pub struct Setup {
@@ -61,6 +62,7 @@ impl Run {
         let (folder, lock) = Folder::claim(&setup.dir)?;
         let has_jobs = slurm::clear_the_way(&folder, options)?;
 
+        let libtorch = launcher.libtorch();
         let place = if options.cluster.slurm {
             let mut submitter = Submitter::new(&folder, options, &signals, has_jobs)?;
             hardware = submitter.survey(options.fresh)?;
@@ -69,7 +71,7 @@ impl Run {
             let slots = Slots::new(&groups, &launcher, &gpus);
             if let Some(first) = groups.first() {
                 gpus = gpus.only(first);
-                launcher.affinity = Affinity::on(first);
+                launcher.affinity = Affinity::on(first, &gpus);
                 hardware.gpus = first.clone();
             }
             let whole = Runner::new(launcher, gpus);
@@ -83,6 +85,9 @@ impl Run {
         choose_reruns(&mut state, neighbours.is_none());
         state.folder.save_manifest(&state.manifest)?;
         introduce(&state, &place, neighbours);
+        if let Some(libtorch) = libtorch {
+            unused_gpu::warn_of_worker(&state.manifest.job, &libtorch, &state.manifest.hardware);
+        }
         Ok(Self {
             state,
             place,

@@ -18,7 +18,7 @@ use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{allocation, cores};
 use orchestrate_protocol::record::Record;
 use orchestrate_protocol::status::Cause;
-use orchestrate_report::failure;
+use orchestrate_report::{device, failure};
 use orchestrate_sandbox::{Protector, Sandbox};
 use orchestrate_store::{Manifest, TrialFiles};
 use tracing::debug;
@@ -29,6 +29,7 @@ use crate::protect;
 use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
+use crate::unused_gpu;
 use orchestrate_core::scout::Brief;
 use orchestrate_core::scout_trial::ScoutTrial;
 use orchestrate_report::progress;
@@ -187,6 +188,7 @@ impl Runner {
         if let Some(protector) = &self.protector {
             protect::note(&mut trial, &self.launcher.job, protector, &changes, &output);
         }
+        unused_gpu::note(&mut trial, &self.launcher.job, &self.gpus);
         for warning in &mut trial.warnings {
             *warning = secrets::mask(&text::plain(warning));
         }
@@ -277,6 +279,9 @@ impl Runner {
 fn with_warnings(mut trial: Trial, evidence: &Evidence) -> Trial {
     if evidence.sampled.vram_still_held {
         trial.warnings.push(failure::VRAM_STILL_HELD.into());
+    }
+    if evidence.sampled.throttled_again {
+        trial.warnings.push(device::ALWAYS_THROTTLED.into());
     }
     let faults = evidence
         .record

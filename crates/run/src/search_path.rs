@@ -11,3 +11,13 @@ pub fn prepended(variable: &str, folder: &Path) -> OsString {
     }
     value
 }
+
+/// Whatever the variable holds now, and then `path`.
+pub fn appended(variable: &str, path: &Path) -> OsString {
+    let mut value = std::env::var_os(variable).unwrap_or_default();
+    if !value.is_empty() {
+        value.push(":");
+    }
+    value.push(path);
+    value
+}

@@ -113,7 +113,7 @@ impl Slots {
         let runner = |(group, cores): (&Vec<Gpu>, Vec<usize>)| {
             let affinity = Affinity {
                 cores: Some(cores).filter(|cores| !cores.is_empty()),
-                ..Affinity::on(group)
+                ..Affinity::on(group, gpus)
             };
             Runner::new(launcher.at(affinity), gpus.only(group))
         };

@@ -28,6 +28,13 @@ pub const CACHES: &[Cache] = &[
     &[("NUMBA_CACHE_DIR", "")],
 ];
 
+/// A launcher that cannot write here does not start. An overlay lets it, and keeps nothing.
+#[rustfmt::skip]
+const OF_LAUNCHERS: &[Cache] = &[
+    &[("UV_CACHE_DIR", ""), ("XDG_CACHE_HOME", "uv"), ("HOME", ".cache/uv")],
+    &[("XDG_CACHE_HOME", "mamba/proc"), ("HOME", ".cache/mamba/proc")],
+];
+
 /// A folder whose name starts so is a cache wherever it is, as under a `cache_dir=` argument.
 pub const NAMES: &[&str] = &[
     "__pycache__",
@@ -46,12 +53,20 @@ pub struct Caches {
 
 impl Caches {
     pub fn find(cwd: &Path, scratch: &Path) -> Self {
+        Self::among(CACHES, cwd, scratch)
+    }
+
+    pub fn with_launchers(cwd: &Path, scratch: &Path) -> Self {
+        Self::among(&[CACHES, OF_LAUNCHERS].concat(), cwd, scratch)
+    }
+
+    fn among(caches: &[Cache], cwd: &Path, scratch: &Path) -> Self {
         let place = |(variable, below): &(&str, &str)| {
             let value = env::var_os(variable).filter(|value| !value.is_empty())?;
             Some(cwd.join(value).join(below))
         };
         let announced = fs::read_to_string(scratch.join(ANNOUNCED)).unwrap_or_default();
-        let folders = CACHES
+        let folders = caches
             .iter()
             .filter_map(|cache| cache.iter().find_map(place))
             .chain(announced.lines().map(PathBuf::from))

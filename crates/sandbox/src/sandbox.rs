@@ -174,7 +174,7 @@ impl Sandbox {
     }
 
     fn restrict(&mut self) -> io::Result<()> {
-        let caches = Caches::find(&self.places.cwd, &self.real_scratch);
+        let caches = Caches::with_launchers(&self.places.cwd, &self.real_scratch);
         let mut needs = landlock::needs(&self.places, caches.folders, &self.guard.temporary);
         needs
             .writable

@@ -106,7 +106,8 @@ impl Folder {
                 self.trial_path(&id, "events.jsonl"),
             );
             let scratch = self.path.join(SCRATCH).join(&id);
-            if self.trial_path(&id, "json").exists() || scratch.exists() {
+            // The log first: NFS would remember that another job's result was missing.
+            if log.exists() || self.trial_path(&id, "json").exists() || scratch.exists() {
                 continue;
             }
             match File::create_new(&log) {

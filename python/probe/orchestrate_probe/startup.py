@@ -28,6 +28,10 @@ def start() -> None:
     except Exception as error:
         print(f"orchestrate: the probe cannot protect your files: {error!r}", file=sys.stderr, flush=True)
         os._exit(1)
+    if "slot" in orders:
+        from . import slot
+
+        slot.install(orders["slot"]["gpus"], os.environ[protocol.SCRATCH])
     origin = float(os.environ.setdefault(protocol.ORIGIN, repr(time.monotonic())))
 
     def measure(_torch: object) -> None:

@@ -6,7 +6,7 @@ use orchestrate_protocol::status::{Cause, Status};
 use tracing::debug;
 
 use super::output::{self, OutputScan};
-use super::{Failure, Reason, signs};
+use super::{Failure, Reason, Remedy, signs};
 
 /// How the trial's first process came to its end.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,7 +90,10 @@ pub fn classify(symptoms: &Symptoms) -> Option<Failure> {
     found.or(diverged).or_else(|| {
         debug!("no line has a sign of a known cause, so the way that it ended decides");
         let error_line = in_record.error.or(in_record.last).or(output.error);
-        Some(by_end(symptoms, error_line, output.last, output.survived))
+        let mut failure = by_end(symptoms, error_line, output.last, output.survived);
+        let shown_earlier = Remedy::of_output(failure.cause, symptoms.output);
+        failure.remedy = failure.remedy.or(shown_earlier);
+        Some(failure)
     })
 }
 

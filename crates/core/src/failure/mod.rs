@@ -43,6 +43,8 @@ pub enum Reason {
     /// The exit code by which a shell tells of a signal.
     KilledUnderShell(i32),
     KernelOomKill,
+    /// It filled a GPU whose driver raises no error for that.
+    Spilled,
     OverRamLimit {
         used_mb: f64,
         limit: RamLimit,

@@ -20,6 +20,10 @@ pub enum Remedy {
     UseWorkers,
     FreeDisk,
     MendReport,
+    GiveTerminal,
+    GiveInput,
+    NewerDriver,
+    OlderCuda,
 }
 
 impl Remedy {
@@ -44,6 +48,11 @@ impl Remedy {
         }
     }
 
+    /// What only an earlier line of the output shows.
+    pub(super) fn of_output(cause: Cause, output: &str) -> Option<Self> {
+        (cause == Cause::Crash && signs::lacks_terminal(output)).then_some(Self::GiveTerminal)
+    }
+
     fn of_program(program: &str) -> Option<Self> {
         if program.contains(' ') {
             Some(Self::UnquoteCommand)
@@ -57,6 +66,9 @@ impl Remedy {
             Cause::BadConfig if signs::is_missing_module(line) => Some(Self::InstallModule),
             Cause::BadConfig if signs::needs_workers(line) => Some(Self::UseWorkers),
             Cause::BadConfig if signs::is_from_probe(line) => Some(Self::LoadProbe),
+            Cause::BadConfig if signs::is_old_driver(line) => Some(Self::NewerDriver),
+            Cause::BadConfig if signs::is_old_gpu(line) => Some(Self::OlderCuda),
+            Cause::Crash if signs::is_end_of_input(line) => Some(Self::GiveInput),
             Cause::Crash if signs::is_full_disk(line) => Some(Self::FreeDisk),
             _ => None,
         }

@@ -167,6 +167,13 @@ line_matcher!(mentions_non_finite, [NON_FINITE, r"\bnan_?loss\b|diverge"]);
 line_matcher!(mentions_data, ["dataset|samples"]);
 line_matcher!(is_missing_module, ["no module named"]);
 line_matcher!(is_full_disk, ["no space left"]);
+line_matcher!(is_old_driver, ["driver.{0,40}(too old|insufficient)"]);
+line_matcher!(is_old_gpu, ["no kernel image is available"]);
+line_matcher!(is_end_of_input, ["EOF when reading a line"]);
+line_matcher!(
+    lacks_terminal,
+    ["inappropriate ioctl for device|no such device or address: '/dev/tty'"]
+);
 line_matcher!(is_from_probe, ["^orchestrate: the probe "]);
 line_matcher!(
     needs_workers,

@@ -213,7 +213,7 @@ impl Report {
                 .cloned()
                 .collect(),
             facts: results.facts().cloned().unwrap_or_default(),
-            hardware: hardware.clone(),
+            hardware: hardware.seen_from(results.trials().find_map(|it| it.gpu_uuid.as_deref())),
             plan: plan.clone(),
         };
         report.findings = findings::of(&report, results, fitted.as_ref());

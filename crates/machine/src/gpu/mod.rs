@@ -1,43 +1,32 @@
 //! The GPUs that a trial can see, through NVML.
 
+mod cuda;
+mod reading;
 mod visible;
 mod watch;
 
 use std::ffi::c_ulong;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enums::device::UsedGpuMemory;
-use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper::{Device, Nvml};
 use orchestrate_core::hardware::Gpu;
 
 use crate::MIB;
 
+pub use reading::{Process, Reading};
 pub use watch::Watch;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Process {
-    pub pid: u32,
-    pub mb: Option<f64>,
-}
-
-/// One GPU at one moment. All but `processes` is device-wide.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reading {
-    pub used_mb: Option<f64>,
-    pub utilization: Option<f64>,
-    pub processes: Vec<Process>,
-    /// Slowed by heat or the power supply. A power cap is how a busy GPU normally runs, and does not count.
-    pub throttled: bool,
-}
-
+#[derive(Default)]
 pub struct Gpus {
     nvml: Option<Arc<Nvml>>,
+    /// The UUID of each GPU that NVML counts, in its order.
+    on_bus: Vec<String>,
     visible: Vec<Gpu>,
     /// Why there is none.
     why_none: Option<String>,
+    has_throttled: AtomicBool,
 }
 
 fn describe(device: &Device) -> Option<Gpu> {
@@ -69,9 +58,8 @@ impl Gpus {
                     format!("NVML: {error}")
                 };
                 return Self {
-                    nvml: None,
-                    visible: Vec::new(),
                     why_none: Some(why),
+                    ..Self::default()
                 };
             }
         };
@@ -85,13 +73,26 @@ impl Gpus {
         } else {
             "CUDA_VISIBLE_DEVICES hides them all"
         };
-        let visible = visible::select(all, list.as_deref(), by_bus, |uuid| {
-            describe(&nvml.device_by_uuid(uuid).ok()?)
-        });
+        let on_bus = all.iter().map(|gpu| gpu.uuid.clone()).collect();
+        let is_mixed = all.iter().any(|gpu| gpu.model() != all[0].model());
+        let by_uuid = |uuid: &str| describe(&nvml.device_by_uuid(uuid).ok()?);
+        let has_instances = list.as_ref().is_some_and(|list| list.contains("MIG-"));
+        let by_cuda = (is_mixed && !by_bus && !has_instances)
+            .then(|| {
+                cuda::visible_uuids()?
+                    .iter()
+                    .map(|it| by_uuid(it))
+                    .collect()
+            })
+            .flatten();
+        let visible: Vec<Gpu> =
+            by_cuda.unwrap_or_else(|| visible::select(all, list.as_deref(), by_bus, by_uuid));
         Self {
             why_none: visible.is_empty().then(|| why_none.into()),
             nvml: Some(Arc::new(nvml)),
+            on_bus,
             visible,
+            ..Self::default()
         }
     }
 
@@ -99,9 +100,17 @@ impl Gpus {
     pub fn only(&self, gpus: &[Gpu]) -> Self {
         Self {
             nvml: self.nvml.clone(),
+            on_bus: self.on_bus.clone(),
             visible: gpus.to_vec(),
-            why_none: None,
+            ..Self::default()
         }
+    }
+
+    /// What CUDA calls the GPU under `CUDA_DEVICE_ORDER=PCI_BUS_ID`: a number, since DeepSpeed and many
+    /// scripts take no UUID. A MIG instance has no number.
+    pub fn name_by_bus(&self, gpu: &Gpu) -> String {
+        let number = self.on_bus.iter().position(|uuid| *uuid == gpu.uuid);
+        number.map_or(gpu.uuid.clone(), |number| number.to_string())
     }
 
     /// The cores that are closest to the GPU. Empty where the driver does not say.
@@ -142,30 +151,13 @@ impl Gpus {
     }
 
     pub fn read(&self, gpu: &Gpu) -> Reading {
-        let Some(device) = self.device(gpu) else {
-            return Reading::default();
-        };
-        let slowed = ThrottleReasons::HW_SLOWDOWN
-            | ThrottleReasons::SW_THERMAL_SLOWDOWN
-            | ThrottleReasons::HW_THERMAL_SLOWDOWN
-            | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
-        let process = |info: ProcessInfo| Process {
-            pid: info.pid,
-            mb: match info.used_gpu_memory {
-                UsedGpuMemory::Used(bytes) if bytes > 0 => Some(bytes as f64 / MIB),
-                _ => None,
-            },
-        };
-        let (memory, rates) = (device.memory_info(), device.utilization_rates());
-        let processes = device.running_compute_processes().unwrap_or_default();
-        Reading {
-            used_mb: memory.ok().map(|memory| memory.used as f64 / MIB),
-            utilization: rates.ok().map(|rates| f64::from(rates.gpu)),
-            processes: processes.into_iter().map(process).collect(),
-            throttled: device
-                .current_throttle_reasons()
-                .is_ok_and(|reasons| reasons.intersects(slowed)),
-        }
+        self.device(gpu)
+            .map_or_else(Reading::default, |device| Reading::of(&device))
+    }
+
+    /// Notes that a trial was throttled. True if an earlier one was too, so that it is no passing trouble.
+    pub fn throttled_again(&self) -> bool {
+        self.has_throttled.swap(true, Ordering::Relaxed)
     }
 
     /// The processes that have run kernels in the last second, where NVML can tell.
@@ -187,41 +179,5 @@ impl Gpus {
     /// The whole GPU's energy counter. A call takes several milliseconds.
     pub fn joules(&self, gpu: &Gpu) -> Option<f64> {
         Some(self.device(gpu)?.total_energy_consumption().ok()? as f64 / 1000.0)
-    }
-}
-
-impl Reading {
-    /// Who holds or uses the GPU, for a reading taken while no trial runs.
-    pub fn neighbours(&self, gpu: &Gpu) -> Option<String> {
-        let describe = |process: &Process| {
-            let name =
-                crate::process::name(process.pid).map_or(String::new(), |name| format!("{name}, "));
-            let holds = process.mb.map_or(String::new(), |mb| {
-                format!(", {}", orchestrate_core::text::memory(mb))
-            });
-            format!("{name}pid {}{holds}", process.pid)
-        };
-        if !self.processes.is_empty() {
-            return Some(
-                self.processes
-                    .iter()
-                    .take(3)
-                    .map(describe)
-                    .collect::<Vec<_>>()
-                    .join("; "),
-            );
-        }
-        // A container may list no process at all. A desktop and the driver take less than this.
-        let held = self
-            .used_mb
-            .filter(|&mb| mb > (0.03 * gpu.total_mb.unwrap_or(0.0)).max(1024.0))?;
-        Some(format!(
-            "{} in use by processes that are not visible from here",
-            orchestrate_core::text::memory(held)
-        ))
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.utilization.is_some_and(|percent| percent >= 10.0)
     }
 }

@@ -12,8 +12,7 @@ pub fn select(
     find_instance: impl Fn(&str) -> Option<Gpu>,
 ) -> Vec<Gpu> {
     if !by_bus {
-        // CUDA puts the fastest first, by a rule that it does not publish. This guess only matters
-        // among unlike models, and a trial's memory is read from wherever its processes turn up.
+        // A guess at CUDA's order, for unlike models where it could not be asked.
         all.sort_by_key(|gpu| {
             let capability = gpu.compute_capability.as_deref().unwrap_or_default();
             Reverse(capability.replace('.', "").parse::<u32>().unwrap_or(0))

@@ -12,6 +12,8 @@ use crate::higher;
 
 /// Less than this many MiB is the driver's bookkeeping.
 const NEGLIGIBLE_MB: f64 = 64.0;
+/// So many full readings in a row are no passing peak, such as cuDNN's search makes.
+const FULL_READINGS: u32 = 4;
 
 #[derive(Debug, Default)]
 pub struct Watch {
@@ -28,6 +30,7 @@ pub struct Watch {
     busy_neighbour: Option<u32>,
     samples: u32,
     throttled: u32,
+    full_in_a_row: u32,
 }
 
 /// `None` if NVML gives no size for any of them.
@@ -52,7 +55,7 @@ impl Watch {
     }
 
     fn was_there_before(&self, pid: u32) -> bool {
-        self.before.processes.iter().any(|old| old.pid == pid)
+        self.before.jobs().any(|old| old.pid == pid)
     }
 
     /// How far the whole device's memory is above where it began.
@@ -72,14 +75,15 @@ impl Watch {
         is_training: bool,
         is_ours: impl Fn(u32) -> bool,
     ) -> Option<f64> {
-        let (ours, others): (Vec<&Process>, Vec<&Process>) =
-            now.processes.iter().partition(|p| is_ours(p.pid));
+        let ours = now.processes.iter().filter(|it| is_ours(it.pid));
+        let others: Vec<&Process> = now.jobs().filter(|it| !is_ours(it.pid)).collect();
         let (own, growth) = (total_mb(ours), self.growth_at(now));
         self.own_mb = higher(self.own_mb, own);
         self.growth_mb = self.growth_mb.max(growth.unwrap_or(0.0));
         self.others_mb = self.others_mb.max(total_mb(others.clone()).unwrap_or(0.0));
         for process in others {
-            if !self.was_there_before(process.pid) && self.newcomers.insert(process.pid) {
+            let is_new = self.before.processes.iter().all(|it| it.pid != process.pid);
+            if is_new && self.newcomers.insert(process.pid) {
                 // Some sandboxes put all of their processes down to pid 1.
                 self.has_local_newcomer |=
                     process.pid > 1 && crate::process::name(process.pid).is_some();
@@ -89,11 +93,17 @@ impl Watch {
         self.busy_neighbour = self.busy_neighbour.or(busy.copied());
         self.samples += u32::from(is_training);
         self.throttled += u32::from(is_training && now.throttled);
+        self.full_in_a_row = (self.full_in_a_row + 1) * u32::from(now.is_full);
         if self.device_wide_mb().is_some() {
             growth
         } else {
             own
         }
+    }
+
+    /// Whether the trial has filled a GPU that raises no error for that.
+    pub fn has_spilled(&self) -> bool {
+        self.before.can_spill && !self.before.is_full && self.full_in_a_row >= FULL_READINGS
     }
 
     pub fn holds_our_processes(&self) -> bool {
@@ -127,13 +137,11 @@ impl Watch {
             Some(format!("another process, pid {pid}, used the GPU"))
         } else if let Some(pid) = self.busy_neighbour {
             Some(format!("another process, pid {pid}, used the GPU"))
-        } else if was_shared && self.before.is_busy() {
-            Some("another process was using the GPU".into())
         } else {
-            (self.throttled > 0 && 5 * self.throttled >= self.samples)
-                .then(|| "the GPU was throttled by heat or its power supply".into())
+            (was_shared && self.before.is_busy())
+                .then(|| "another process was using the GPU".into())
         };
-        let held_before = match total_mb(&self.before.processes).or(self.before.used_mb) {
+        let held_before = match total_mb(self.before.jobs()).or(self.before.held_mb()) {
             Some(mb) if was_shared => mb,
             _ => 0.0,
         };
@@ -144,6 +152,8 @@ impl Watch {
             total_mb: self.gpu.total_mb,
             peak,
             slowed_by,
+            throttled: self.throttled > 0 && 5 * self.throttled >= self.samples,
+            can_spill: self.before.can_spill,
             crowded_by: crowded
                 .then(|| format!("other processes held {} of the GPU", text::memory(held))),
         }

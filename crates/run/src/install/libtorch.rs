@@ -15,7 +15,7 @@ const REQUIREMENTS: &str = include_str!("../../../../scripts/requirements/worker
 const LINK: &str = "libtorch";
 
 /// The version in a pip install's `torch` folder, or in an unpacked libtorch.
-fn version(torch: &Path) -> Option<String> {
+pub fn version(torch: &Path) -> Option<String> {
     let read = |file: &str| std::fs::read_to_string(torch.join(file)).ok();
     let from_pip = || {
         Some(

@@ -18,12 +18,18 @@ pub struct Worker {
     pub path: PathBuf,
     /// `LD_LIBRARY_PATH`, unless the worker finds its libraries by itself.
     pub library_path: Option<OsString>,
+    /// The version of its libtorch, where we chose that.
+    pub libtorch: Option<String>,
 }
 
 impl Worker {
     pub fn new(path: PathBuf, torch: Option<&Path>) -> Self {
         let library_path = torch.map(|torch| prepended("LD_LIBRARY_PATH", &torch.join("lib")));
-        Self { path, library_path }
+        Self {
+            path,
+            library_path,
+            libtorch: torch.and_then(libtorch::version),
+        }
     }
 
     fn command(&self) -> Command {

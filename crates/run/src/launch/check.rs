@@ -76,7 +76,7 @@ pub(super) fn check(job: &Job, space: &Space) -> Result<()> {
         }
     }
     if job.protect {
-        python::check_command(&job.command)
+        python::check_command(job)
     } else {
         Ok(())
     }

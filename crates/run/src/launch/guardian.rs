@@ -6,7 +6,7 @@
 //! writes a [`CommandExit`] to its standard output. Its standard error is the trial's output.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
@@ -22,6 +22,8 @@ use nix::unistd::Pid;
 use orchestrate_machine::process::Tree;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::terminal;
 
 /// Not "orchestrate", so that `pkill -9 orchestrate` leaves it to do its work.
 pub const NAME: &str = "trial-guardian";
@@ -69,8 +71,11 @@ fn start(command: &[OsString]) -> io::Result<u32> {
     command
         .args(arguments)
         .stdin(Stdio::null())
-        .stdout(output)
+        .stdout(output.try_clone()?)
         .process_group(0);
+    if output.is_terminal() {
+        terminal::hand_over(&mut command, output);
+    }
     // SAFETY: prctl is safe to call between fork and exec.
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
     Ok(command.spawn()?.id())

@@ -121,6 +121,9 @@ impl Launcher {
             // All that is in this folder is unprotected, so it must not be the one that the job lives in.
             "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
         });
+        if let Some(slot) = self.affinity.orders() {
+            probe["slot"] = slot;
+        }
         let moved = sandbox.iter().flat_map(|sandbox| &sandbox.variables);
         env.extend(moved.map(|(name, path)| (name.to_string(), text(path))));
         if let Some(brief) = &assignment.scout

@@ -6,6 +6,7 @@ mod fork_server;
 pub mod guardian;
 mod invocation;
 pub mod python;
+mod terminal;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -23,11 +24,11 @@ use tokio::process::{Child, Command};
 use tracing::debug;
 
 use crate::install::worker;
-use crate::search_path::prepended;
 use fork_server::ForkServer;
 
 pub use affinity::Affinity;
 pub use invocation::Invocation;
+pub use terminal::Terminal;
 
 /// How a trial's process starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,8 @@ pub struct Running {
     /// The guardian writes a [`guardian::CommandExit`] here.
     pub exit: Receiver,
     pub output: Receiver,
+    /// Where the output comes through a terminal.
+    pub terminal: Option<Terminal>,
     pub forked: bool,
     /// A forked guardian is the fork server's child, not ours.
     pub guardian: Option<Child>,
@@ -96,6 +99,11 @@ impl Launcher {
         }
     }
 
+    /// The version of the worker's libtorch.
+    pub fn libtorch(&self) -> Option<String> {
+        self.worker.as_ref()?.libtorch.clone()
+    }
+
     pub fn unpack_probe(&mut self, run_dir: &Path) -> Result<()> {
         self.probe = (!self.job.is_worker())
             .then(|| python::unpack(run_dir))
@@ -103,9 +111,9 @@ impl Launcher {
         Ok(())
     }
 
-    /// The probe's folder, if every interpreter of a trial must have loaded it.
+    /// The probe's folder, if the interpreter that trains must have loaded it.
     pub fn required_probe(&self) -> Option<&Path> {
-        if self.job.protect {
+        if self.job.protect && !self.job.reports_itself() {
             self.probe.as_deref()
         } else {
             None
@@ -116,11 +124,8 @@ impl Launcher {
         let mut command = Command::new(program);
         command.current_dir(&self.job.cwd);
         self.affinity.apply(&mut command);
-        if let Some(probe) = &self.probe {
-            // Trials end by SIGKILL, which would lose whatever output is still buffered.
-            command
-                .env("PYTHONPATH", prepended("PYTHONPATH", probe))
-                .env("PYTHONUNBUFFERED", "1");
+        if let (Some(probe), Some(first)) = (&self.probe, self.job.command.first()) {
+            command.envs(python::variables_for(first, probe));
         }
         command.envs(
             self.worker
@@ -184,13 +189,18 @@ impl Launcher {
     }
 
     async fn start_as(&mut self, invocation: &Invocation, start: Start) -> io::Result<Running> {
-        let ((their_lifeline, lifeline), (exit, their_exit), (output, their_output)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
-        let streams: [OwnedFd; 3] = [
-            their_lifeline.into(),
-            their_exit.into(),
-            their_output.into(),
-        ];
+        let ((their_lifeline, lifeline), (exit, their_exit)) = (io::pipe()?, io::pipe()?);
+        let (terminal, output, their_output) = match Terminal::like_ours() {
+            Some((terminal, theirs)) => {
+                let output = terminal.output()?;
+                (Some(terminal), output, theirs)
+            }
+            None => {
+                let (ours, theirs) = io::pipe()?;
+                (None, Receiver::from_owned_fd(ours.into())?, theirs.into())
+            }
+        };
+        let streams: [OwnedFd; 3] = [their_lifeline.into(), their_exit.into(), their_output];
         let (guardian_pid, guardian) = match (start, &mut self.fork_server) {
             (Start::Forked, Some(server)) => (server.fork(invocation, &streams).await?, None),
             _ => {
@@ -213,15 +223,12 @@ impl Launcher {
                 (child.id().unwrap_or_default(), Some(child))
             }
         };
-        let (exit, output) = (
-            Receiver::from_owned_fd(exit.into())?,
-            Receiver::from_owned_fd(output.into())?,
-        );
         Ok(Running {
             guardian_pid,
             lifeline: Some(lifeline.into()),
-            exit,
+            exit: Receiver::from_owned_fd(exit.into())?,
             output,
+            terminal,
             forked: start == Start::Forked,
             guardian,
         })

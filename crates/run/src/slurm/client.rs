@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use orchestrate_common::error::{Error, NO_RECOMMENDATION, Result};
 use orchestrate_common::files::digest;
-use orchestrate_common::secrets;
+use orchestrate_common::{say, secrets};
 use orchestrate_core::text;
 use orchestrate_store::Folder;
 
@@ -32,6 +32,47 @@ const MISLEADING: [&str; 5] = [
     "SBATCH_WAIT",
 ];
 
+/// Defaults for the user's other jobs, which would send ours elsewhere, strip their environment, hide their
+/// errors, signal them, or clash with the GPUs and cores that they ask for.
+const NOT_FOR_OUR_JOBS: [&str; 8] = [
+    "SBATCH_CLUSTERS",
+    "SBATCH_EXPORT",
+    "SBATCH_GET_USER_ENV",
+    "SBATCH_ERROR",
+    "SBATCH_SIGNAL",
+    "SBATCH_GRES",
+    "SBATCH_GPUS",
+    "SBATCH_CPUS_PER_GPU",
+];
+
+/// How `sbatch` says that the queue takes no more jobs, or no array so large. The names of limits come first.
+const NO_ROOM: [&str; 6] = [
+    "MaxSubmitJob",
+    "GrpSubmitJob",
+    "Invalid job array specification",
+    "Resource temporarily unavailable",
+    "temporarily unable to accept job",
+    "queue full",
+];
+
+/// How it says that the controller did not answer, which may have taken the job all the same.
+const NO_ANSWER: [&str; 6] = [
+    "Socket timed out",
+    "Unable to contact slurm controller",
+    "Zero Bytes were transmitted",
+    "Communication connection failure",
+    "Unexpected message received",
+    "standby mode",
+];
+
+/// What came of an `sbatch` that is worth trying again if it failed.
+pub enum Submission {
+    /// With the array's id.
+    Accepted(String),
+    NoRoom(Error),
+    NoAnswer(Error),
+}
+
 /// One of our jobs that has not ended.
 #[derive(Clone, Debug)]
 pub struct Queued {
@@ -56,11 +97,15 @@ pub fn call(program: &str, arguments: &[String], input: &str) -> Result<String> 
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     for (name, _) in std::env::vars_os() {
-        if MISLEADING
-            .iter()
-            .any(|start| name.to_string_lossy().starts_with(start))
-        {
-            command.env_remove(name);
+        let name = name.to_string_lossy();
+        let is_among = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+        if is_among(&NOT_FOR_OUR_JOBS) {
+            say::note_once(&format!(
+                "{name} does not apply to this run's jobs; the --slurm-* options and --sbatch do"
+            ));
+        }
+        if is_among(&NOT_FOR_OUR_JOBS) || is_among(&MISLEADING) {
+            command.env_remove(&*name);
         }
     }
     let mut child = command.spawn().map_err(|cause| {
@@ -97,25 +142,30 @@ impl Client {
         }
     }
 
-    /// Returns the array's id.
-    pub fn submit(&self, flags: &[String], script: &str) -> Result<String> {
+    pub fn submit(&self, flags: &[String], script: &str) -> Result<Submission> {
         let own = [
             "--parsable".to_owned(),
             format!("--job-name={}", self.job_name),
         ];
-        let printed = call("sbatch", &[flags, &own].concat(), script).map_err(|error| match error.exit_code {
-            NO_RECOMMENDATION => Error::input(
-                format!("{}\n  flags: {}", error.message, secrets::mask(&flags.join(" "))),
+        let says =
+            |error: &Error, signs: &[&str]| signs.iter().any(|it| error.message.contains(it));
+        match call("sbatch", &[flags, &own].concat(), script) {
+            Ok(printed) => {
+                let id = printed.lines().last().and_then(|it| it.split(';').next());
+                Ok(Submission::Accepted(id.unwrap_or_default().to_owned()))
+            }
+            Err(error) if says(&error, &NO_ANSWER) => Ok(Submission::NoAnswer(error)),
+            Err(error) if says(&error, &NO_ROOM) => Ok(Submission::NoRoom(error)),
+            Err(error) if error.exit_code == NO_RECOMMENDATION => Err(Error::input(
+                format!(
+                    "{}\n  flags: {}",
+                    error.message,
+                    secrets::mask(&flags.join(" "))
+                ),
                 "set what the site needs with the --slurm-* options or --sbatch; `sinfo` lists the partitions",
-            ),
-            _ => error,
-        })?;
-        Ok(printed
-            .lines()
-            .last()
-            .and_then(|line| line.split(';').next())
-            .unwrap_or_default()
-            .to_owned())
+            )),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn queue(&self) -> Result<Vec<Queued>> {

@@ -17,7 +17,7 @@ const FOLDER_PAUSE: (Duration, Duration) = (Duration::from_millis(250), Duration
 /// The same for the queue, which is asked only to learn of jobs that left no receipt.
 const QUEUE_PAUSE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(60));
 /// How long the controller may fail to answer.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(900);
+pub const LONGEST_OUTAGE: Duration = Duration::from_secs(900);
 
 /// What a look at the folder showed.
 #[derive(Default)]
@@ -47,21 +47,16 @@ impl Follower<'_> {
         let (mut queue, mut is_gone, mut cancelled) = (Vec::new(), false, 0);
         loop {
             // Receipts are read first: the trials of a job that has finished are then there to be seen.
-            for task in 0..jobs {
-                if finished.contains(&task) {
-                    continue;
-                }
-                match round.receipt(task) {
-                    Some(Receipt::Failed(mut error)) => {
+            for (task, receipt) in round.receipts(|task| !finished.contains(&task)) {
+                match receipt {
+                    Receipt::Failed(mut error) => {
                         self.client.cancel_all()?;
                         error.message += &format!("\n  job's log: {}", shorten(&round.log(task)));
                         return Err(error);
                     }
-                    Some(Receipt::Interrupted) if interrupted.insert(task) => {
-                        queue_pause = QUEUE_PAUSE.0
-                    }
-                    Some(Receipt::Interrupted) | None => {}
-                    Some(_) => _ = finished.insert(task),
+                    Receipt::Interrupted if interrupted.insert(task) => queue_pause = QUEUE_PAUSE.0,
+                    Receipt::Interrupted => {}
+                    _ => _ = finished.insert(task),
                 }
             }
             let news = look(&queue)?;
@@ -104,7 +99,7 @@ impl Follower<'_> {
     }
 
     /// Sleeps, unless the run must end. Ctrl-Z stops only the submitter.
-    fn rest(&self, pause: Duration) -> Option<Interruption> {
+    pub fn rest(&self, pause: Duration) -> Option<Interruption> {
         let began = Instant::now();
         while began.elapsed() < pause {
             match self.signals.interruption() {
@@ -116,7 +111,7 @@ impl Follower<'_> {
         None
     }
 
-    fn let_go(&self, interruption: Interruption) -> Result<()> {
+    pub fn let_go(&self, interruption: Interruption) -> Result<()> {
         // A lost connection is nobody's wish to stop.
         if interruption == Interruption::Signal(SIGHUP as u8) {
             say::status("The Slurm jobs go on");

@@ -35,6 +35,9 @@ pub async fn run(path: PathBuf) -> Result<u8> {
                 "submit trials with `orchestrate grid --slurm`",
             )
         })?;
+    if round.is_withdrawn() {
+        return Ok(0);
+    }
     let gpus = Gpus::open();
     let hardware = host::hardware(&gpus);
     let outcome = match round.order()? {

@@ -9,6 +9,7 @@ mod follow;
 pub mod job;
 mod request;
 mod round;
+mod sender;
 mod submitter;
 
 pub use submitter::{Submitter, clear_the_way};

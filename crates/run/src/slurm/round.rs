@@ -1,6 +1,7 @@
 //! The files by which the submitter and the jobs of one array talk: `slurm/N/` in the run folder.
 //! The submitter writes the order before it submits. A job writes only its own log and receipt.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::options::RunOptions;
 
 const ORDER: &str = "order.json";
+const WITHDRAWN: &str = "withdrawn";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +67,15 @@ impl Order {
             Self::Survey { .. } => 1,
             Self::Trials(work) => work.cells_by_job.len().max(1),
         }
+    }
+
+    /// Leaves out half of the jobs. False if there is only one.
+    pub fn halve(&mut self) -> bool {
+        let jobs = self.jobs();
+        if let Self::Trials(work) = self {
+            work.cells_by_job.truncate(jobs.div_ceil(2));
+        }
+        self.jobs() < jobs
     }
 }
 
@@ -128,8 +139,39 @@ impl Round {
         self.path.join(format!("{task}.log"))
     }
 
-    pub fn receipt(&self, task: usize) -> Option<Receipt> {
-        read(&self.path.join(format!("{task}.json")))
+    /// NFS remembers for a while that a file was missing, so none is opened until a listing shows it.
+    fn listing(&self) -> BTreeSet<String> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let names = entries.map(|entry| entry.file_name().into_string());
+        names.flatten().collect()
+    }
+
+    /// Those that are in, of the tasks that are `wanted`.
+    pub fn receipts(&self, wanted: impl Fn(usize) -> bool) -> Vec<(usize, Receipt)> {
+        let receipt = |name: &String| {
+            let task = name.strip_suffix(".json")?.parse().ok();
+            Some((task.filter(|&it| wanted(it))?, read(&self.path.join(name))?))
+        };
+        self.listing().iter().filter_map(receipt).collect()
+    }
+
+    /// Whether any job has begun.
+    pub fn has_begun(&self) -> bool {
+        self.listing().iter().any(|name| name.ends_with(".log"))
+    }
+
+    /// Tells jobs that may yet turn up that the round has been given up.
+    pub fn withdraw(&self) -> Result<()> {
+        write_json(&self.path.join(WITHDRAWN), &())
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.listing().contains(WITHDRAWN)
+    }
+
+    /// For a round that has no jobs, and never will.
+    pub fn remove(&self) {
+        let _ = fs::remove_dir_all(&self.path);
     }
 
     pub fn save_receipt(&self, task: usize, receipt: &Receipt) -> Result<()> {

@@ -9,16 +9,16 @@ use orchestrate_common::files::shorten;
 use orchestrate_common::{say, secrets};
 use orchestrate_core::cell::Cell;
 use orchestrate_core::hardware::Hardware;
+use orchestrate_core::schedule;
 use orchestrate_core::search::Next;
-use orchestrate_core::text::shell_line;
-use orchestrate_core::{schedule, text};
 use orchestrate_report::progress::Progress;
 use orchestrate_store::Folder;
 
 use super::client::Client;
 use super::follow::{FolderNews, Follower};
+use super::request;
 use super::round::{Order, Receipt, Round, Work};
-use super::{job, request};
+use super::sender::{Sender, Sent};
 use crate::options::RunOptions;
 use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
@@ -81,6 +81,17 @@ fn end_jobs(client: &Client) -> Result<()> {
     ))
 }
 
+fn stopped_early(interruption: Interruption) -> Error {
+    Error {
+        message: "stopped before any job had run".into(),
+        hint: "the same command goes on".into(),
+        exit_code: match interruption {
+            Interruption::Signal(number) => 128 + number,
+            _ => NO_RECOMMENDATION,
+        },
+    }
+}
+
 /// Divides the cells evenly among a number of jobs that keeps all places busy to the end.
 fn divide(cells: Vec<Cell>, at_once: usize, per_job: usize) -> Vec<Vec<Cell>> {
     let jobs = cells
@@ -130,8 +141,8 @@ impl Submitter {
                 Order::Survey { .. } => round = self.inherited.take(),
             }
         }
-        let hardware = |round: &Round| match round.receipt(0)? {
-            Receipt::Surveyed(hardware) => Some(*hardware),
+        let hardware = |round: &Round| match round.receipts(|_| true).pop()? {
+            (_, Receipt::Surveyed(hardware)) => Some(*hardware),
             _ => None,
         };
         let is_alike = |round: &Round| matches!(round.order(), Ok(Order::Survey { flags: old }) if old == flags);
@@ -145,29 +156,20 @@ impl Submitter {
             return Ok(known);
         }
         loop {
-            let round = match round.take() {
-                Some(round) => round,
-                None => self.submit(
-                    &Order::Survey {
-                        flags: flags.clone(),
-                    },
-                    "to learn the nodes' hardware",
-                )?,
+            let order = Order::Survey {
+                flags: flags.clone(),
             };
-            if let Some(interruption) = self
-                .follower()
-                .follow(&round, &mut |_| Ok(FolderNews::default()))?
-            {
-                let exit_code = match interruption {
-                    Interruption::Signal(number) => 128 + number,
-                    _ => NO_RECOMMENDATION,
-                };
-                let hint = "the same command goes on".into();
-                return Err(Error {
-                    message: "stopped before any job had run".into(),
-                    hint,
-                    exit_code,
-                });
+            let sent = match round.take() {
+                Some(round) => Sent::Round(round),
+                None => self.sender().send(order, "to learn the nodes' hardware")?,
+            };
+            let round = match sent {
+                Sent::Round(round) => round,
+                Sent::Interrupted(interruption) => return Err(stopped_early(interruption)),
+            };
+            let no_news = &mut |_: &[_]| Ok(FolderNews::default());
+            if let Some(interruption) = self.follower().follow(&round, no_news)? {
+                return Err(stopped_early(interruption));
             }
             self.review_round(&round, hardware(&round).is_some())?;
             if let Some(hardware) = hardware(&round) {
@@ -242,19 +244,14 @@ impl Submitter {
             options: run.options.clone(),
             cells_by_job: cells_by_job.clone(),
         };
-        let round = self.submit(&Order::Trials(Box::new(work)), &purpose)?;
-        self.gather(&round, &cells_by_job, run, progress)
+        let order = Order::Trials(Box::new(work));
+        match self.sender().send(order, &purpose)? {
+            Sent::Round(round) => self.gather(&round, &cells_by_job, run, progress),
+            Sent::Interrupted(_) => Ok(()),
+        }
     }
 
-    fn submit(&self, order: &Order, purpose: &str) -> Result<Round> {
-        let round = Round::create(&self.folder, order)?;
-        let words = [
-            self.program.display().to_string(),
-            job::ROLE.into(),
-            round.path.display().to_string(),
-        ];
-        // With `exec`, Slurm's signals reach the supervisor, and no shell dies of them first.
-        let script = format!("#!/bin/sh\nexec {}\n", shell_line(&words));
+    fn sender(&self) -> Sender<'_> {
         let mut flags = self.flags.clone();
         if !self.unlike_nodes.is_empty() {
             let theirs = self
@@ -270,21 +267,13 @@ impl Submitter {
                 .collect();
             flags.push(format!("--exclude={}", nodes.join(",")));
         }
-        let logs = Round {
-            path: round.path.display().to_string().replace('%', "%%").into(),
+        Sender {
+            follower: self.follower(),
+            folder: &self.folder,
+            program: &self.program,
+            flags,
+            jobs_at_once: self.jobs_at_once,
         }
-        .log("%a");
-        flags.extend([
-            format!("--array=0-{}%{}", order.jobs() - 1, self.jobs_at_once),
-            format!("--output={}", logs.display()),
-            "--open-mode=append".into(),
-        ]);
-        let id = self.client.submit(&flags, &script)?;
-        say::status(&format!(
-            "Submitted Slurm array {id}: {} {purpose}",
-            text::count(order.jobs(), "job")
-        ));
-        Ok(round)
     }
 
     fn gather(
@@ -349,8 +338,7 @@ impl Submitter {
     /// After a round: leaves out the nodes that proved unlike, and stops a run that gets nowhere.
     fn review_round(&mut self, round: &Round, had_results: bool) -> Result<()> {
         let known = self.unlike_nodes.len();
-        let jobs = round.order()?.jobs();
-        for receipt in (0..jobs).filter_map(|task| round.receipt(task)) {
+        for (_, receipt) in round.receipts(|_| true) {
             if let Receipt::Unlike { node, has } = receipt
                 && self.unlike_nodes.insert(node.clone())
             {

@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use crate::launch::guardian::CommandExit;
-use crate::launch::{Invocation, Launcher, Running, Start, python};
+use crate::launch::{Invocation, Launcher, Running, Start, Terminal, python};
 use crate::signals::Signals;
 use events::Events;
 use log::Log;
@@ -184,6 +184,7 @@ impl Supervisor<'_> {
             if let Some(end) = self.look()? {
                 return Ok(Some(end));
             }
+            running.terminal.iter().for_each(Terminal::end_input);
             show(self.observer);
             next_look = Instant::now();
             if self.events.caught_up {
@@ -222,7 +223,7 @@ impl Supervisor<'_> {
         let Some(probe) = self.launcher.required_probe() else {
             return Ok(());
         };
-        if self.activity.has_stepped || probe_loaded && self.launcher.job.reports_itself() {
+        if self.activity.has_stepped {
             return Ok(());
         }
         let is_python = |pid| process::name(pid).is_some_and(|name| python::is_python(&name));
@@ -242,6 +243,9 @@ impl Supervisor<'_> {
                 Cause::HostOom,
                 Reason::OverRamLimit { used_mb, limit },
             ));
+        }
+        if self.sampler.has_spilled() {
+            return Some(stopped(Cause::GpuOom, Reason::Spilled));
         }
         if self.events.is_flooded() {
             return Some(stopped(Cause::Crash, Reason::EventFlood));

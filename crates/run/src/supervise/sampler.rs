@@ -80,7 +80,8 @@ impl<'a> Sampler<'a> {
         self.now() >= self.next_at
     }
 
-    /// The GPUs that the trial runs on: where NVML shows its processes, or else the first.
+    /// The GPUs that the trial runs on: where NVML shows its processes, or else the one that has
+    /// filled the most, or else the first.
     fn own_watches(&self) -> Vec<&Watch> {
         let shown: Vec<&Watch> = self
             .watches
@@ -88,9 +89,9 @@ impl<'a> Sampler<'a> {
             .filter(|watch| watch.holds_our_processes())
             .collect();
         let grown = || {
-            self.watches
-                .iter()
-                .find(|watch| watch.device_wide_mb().is_some())
+            let growth = |watch: &&Watch| watch.device_wide_mb().map(|mb| mb as u64);
+            let grown = self.watches.iter().filter(|it| growth(it).is_some());
+            grown.max_by_key(growth)
         };
         if shown.is_empty() {
             grown().or(self.watches.first()).into_iter().collect()
@@ -190,6 +191,10 @@ impl<'a> Sampler<'a> {
             .filter(|&mb| mb > self.ram_limit_mb)
     }
 
+    pub fn has_spilled(&self) -> bool {
+        self.own_watches().into_iter().any(Watch::has_spilled)
+    }
+
     /// Seconds since the trial last computed or read anything.
     pub fn idle_seconds(&self) -> f64 {
         self.now() - self.active_at
@@ -219,6 +224,7 @@ impl<'a> Sampler<'a> {
         let uuid = gpus.first().map(|gpu| gpu.uuid.as_str());
         Sampled {
             footprint: self.machine.map(|machine| machine.footprint(uuid)),
+            throttled_again: gpus.iter().any(|gpu| gpu.throttled) && self.gpus.throttled_again(),
             samples: self.samples,
             peak_ram_mb: self.peak_ram_mb,
             gpus,

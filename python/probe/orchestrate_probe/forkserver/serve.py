@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import signal
 import socket
 import sys
+import termios
 from typing import Any, NoReturn
 
 from .. import guard
@@ -86,11 +88,25 @@ def _split(guardian: list[str], descriptors: list[int]) -> None:
     """Forks again. This process becomes the guardian, and its child returns as the trial."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
+    output = descriptors[2]
+    with contextlib.suppress(OSError):  # It is often no terminal.
+        fcntl.ioctl(output, termios.TIOCSCTTY, 0)
     trial = os.fork()
     if trial != 0:
         _become_guardian(guardian, trial, descriptors)
     os.setpgid(0, 0)
-    _install({1: descriptors[2], 2: descriptors[2]}, descriptors)
+    if os.isatty(output):
+        _take_terminal(output)
+    _install({1: output, 2: output}, descriptors)
+
+
+def _take_terminal(terminal: int) -> None:
+    """Reads from it, and runs in its foreground, as `terminal.rs` arranges for a fresh trial."""
+    os.dup2(terminal, 0)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+    with contextlib.suppress(OSError):
+        os.tcsetpgrp(terminal, os.getpgrp())
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _become_guardian(guardian: list[str], trial: int, descriptors: list[int]) -> NoReturn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..hooks import when_imported
-from .patching import disguise, loaded_modules, rebind
+from .patching import disguise, loaded_modules, rebind, wrap_when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ _ENVIRONMENT = {
 
 _HUB_WRITES = (
     "create_repo create_commit create_branch create_tag create_pull_request upload_* preupload_lfs_files "
-    "delete_* move_repo update_repo_* super_squash_history"
+    "delete_* move_repo update_repo_* super_squash_history permanently_delete_* duplicate_* copy_files "
+    "create_bucket move_bucket update_bucket_* batch_bucket_files"
 )
 _MLFLOW_FLAVOUR = "autolog log_*"
 
@@ -108,6 +109,9 @@ def patch() -> None:
     for module in _ENTRY_POINTS:
         when_imported(module, _making_inert(module))
     when_imported("wandb", _disable_wandb)
+    wrap_when_imported(
+        "huggingface_hub.hf_api", dict.fromkeys(["sync_bucket", "HfApi.sync_bucket"], _downward)
+    )
     when_imported("transformers.trainer", _limit_report_to)
 
 
@@ -139,6 +143,16 @@ def _make_inert(module: Any, patterns: list[str]) -> None:
 def _inert_method(original: Any) -> Any:
     """A real function, since transformers copies these and edits their docstrings."""
     return disguise(lambda *args, **keys: _INERT, original)
+
+
+def _downward(sync: Any) -> Any:
+    """Lets a bucket be synchronised only from the Hub."""
+
+    def sync_down(*args: Any, **keys: Any) -> Any:
+        source = keys.get("source") or next((arg for arg in args if isinstance(arg, str)), "")
+        return sync(*args, **keys) if str(source).startswith("hf://") or keys.get("apply") else _INERT
+
+    return disguise(sync_down, sync)
 
 
 def _disable_wandb(wandb: Any) -> None:
