@@ -101,13 +101,6 @@ def test_workers_in_fresh_interpreters(torch_server, method):
     assert torch_server.script(source, workers=1).each("samples") == [8, 8]
 
 
-@pytest.mark.parametrize(("sharded", "samples"), [(True, 20), (False, 40)])
-def test_a_stream_that_workers_duplicate_is_pointed_out(probe, sharded, samples):
-    trial = probe.script(f"learn(DataLoader(Stream(20, {sharded}), 3))", workers=2)
-    assert sum(trial.each("samples")) == samples
-    assert any("IterableDataset" in warning for warning in trial.warnings) != sharded
-
-
 def test_a_batch_sampler_that_cannot_be_resized_is_pointed_out(probe):
     trial = probe.script("learn(DataLoader(Numbers(9), batch_sampler=[[0, 1, 2], [3, 4]]))")
     assert trial.each("samples") == [3, 2]

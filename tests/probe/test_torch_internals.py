@@ -21,6 +21,19 @@ def test_no_other_module_measures_through_a_private_name():
     assert [p.name for p in sources if p.name not in exempt and PRIVATE.search(p.read_text())] == []
 
 
+def test_a_worker_that_looks_itself_up_is_noticed(probe):
+    source = """
+reads = []
+internals.when_worker_info_is_read(lambda: reads.append(1))
+class Asking(data.IterableDataset):
+    def __iter__(self):
+        yield len(reads)
+        yield data.get_worker_info().id + len(reads)
+tell(reads=[int(batch) for batch in DataLoader(Asking(), num_workers=1)])
+"""
+    assert told(probe, source) == {"reads": [0, 1]}
+
+
 def test_the_loaders_names(probe):
     source = """
 loader = DataLoader(Numbers(32), 2, num_workers=1, persistent_workers=True, multiprocessing_context="fork")

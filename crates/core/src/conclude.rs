@@ -3,12 +3,13 @@
 use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::Cause;
 
-use crate::failure::{Failure, ProcessEnd, Reason, Symptoms, classify};
+use crate::failure::{Failure, ProcessEnd, Reason, Symptoms, classify, printed_oom};
 use crate::job::Job;
 use crate::measure::Meter;
 use crate::outcome::{Outcome, Speed, VramSource};
 use crate::sampled::Sampled;
 use crate::search::Assignment;
+use crate::soak::SoakLength;
 use crate::trial::{FORMAT_VERSION, Trial};
 
 /// All that the supervisor learnt of a process, apart from its events.
@@ -50,11 +51,21 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         oom_killed: evidence.oom_killed,
         is_worker: job.is_worker(),
     });
-    if let Some(mut failure) = failure {
+    // With no DataLoader, only the first forward pass shows the batch, and that may be the one that failed.
+    let shrank = job.takes("batch")
+        && (outcome.batch_size < assignment.cell.batch_size || job.lacks_loader(&meter.facts));
+    if let Some(caught) = meter.caught.failure(shrank) {
+        outcome.result = Err(caught.clone());
+        if shrank {
+            outcome.really_ran(Some(assignment.cell.batch_size), None);
+        }
+    } else if let Some(mut failure) = failure {
         if failure.reason == Reason::NoSteps && meter.held_back_inference {
             failure = Failure::new(failure.cause, Reason::OnlyInferred);
         }
         outcome.result = Err(failure);
+    } else {
+        outcome.printed_oom = printed_oom(&evidence.output);
     }
     // With no DataLoader the probe can set nothing, so values that the command does not take have no effect.
     if job.lacks_loader(&meter.facts) {
@@ -97,6 +108,10 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         gpu_uuid,
         gpus_used: (sampled.gpus.len() > 1).then_some(sampled.gpus.len() as u32),
         task: assignment.rule.task,
+        soak: assignment.rule.soak_seconds.map(|asked| SoakLength {
+            asked,
+            seconds: meter.trained_seconds().unwrap_or(evidence.wall_seconds),
+        }),
         epoch_totals: meter.epoch_totals(),
         footprint,
         profile: meter.profile,

@@ -30,6 +30,7 @@ pub mod scout_trial;
 pub mod scouting;
 pub mod search;
 pub mod secret;
+pub mod soak;
 pub mod stats;
 pub mod text;
 pub mod trial;

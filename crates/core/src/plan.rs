@@ -85,15 +85,16 @@ impl Default for Plan {
 impl Plan {
     /// Memory that is unknown passes. A job that caps its own allocator keeps the same margin below that cap.
     pub fn exceeds_vram(&self, outcome: &Outcome) -> bool {
-        let memory = &outcome.memory;
+        let (memory, spare) = (&outcome.memory, outcome.spare_vram_mb());
+        let spare_pct = memory.total_vram_mb.map_or(0.0, |mb| 100.0 * spare / mb);
         let of_gpu = match self.max_vram {
-            Amount::Percent(limit) => memory.vram_pct.is_some_and(|pct| pct > limit),
-            Amount::Mb(limit) => memory.peak_vram_mb.is_some_and(|mb| mb > limit),
+            Amount::Percent(limit) => memory.vram_pct.is_some_and(|pct| pct - spare_pct > limit),
+            Amount::Mb(limit) => outcome.needed_vram_mb().is_some_and(|mb| mb > limit),
         };
         let of_cap = memory
             .peak_reserved_mb
             .zip(self.max_vram.of(memory.vram_cap_mb));
-        of_gpu || of_cap.is_some_and(|(mb, limit)| mb > limit)
+        of_gpu || of_cap.is_some_and(|(mb, limit)| mb - spare > limit)
     }
 
     pub fn within_limits(&self, outcome: &Outcome) -> bool {

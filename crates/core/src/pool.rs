@@ -4,6 +4,7 @@ use orchestrate_protocol::status::Cause;
 
 use crate::measure::left_of_wander;
 use crate::outcome::{Outcome, Speed};
+use crate::soak;
 use crate::stats::{mean, scatter};
 use crate::trial::{Purpose, Trial};
 
@@ -28,10 +29,17 @@ pub fn outcome(trials: &[Trial]) -> Outcome {
         out.memory.include(&other.memory);
         out.evaluated |= other.evaluated;
         out.batches_vary |= other.batches_vary;
+        out.printed_oom = out.printed_oom.take().or(other.printed_oom.clone());
     }
     if let Some(soak) = counted.iter().rfind(|trial| trial.purpose == Purpose::Soak) {
-        out.memory.vram_growth_mb_per_min = soak.outcome.memory.vram_growth_mb_per_min;
-        out.memory.ram_growth_mb_per_min = soak.outcome.memory.ram_growth_mb_per_min;
+        // Only a soak that lasted shows that memory has settled.
+        let ended_early = soak.soak.is_some_and(|length| length.ended_early());
+        let (short, long) = (&mut out.memory, soak.outcome.memory);
+        let judge = |short: Option<f64>, long: Option<f64>| long.or(short.filter(|_| ended_early));
+        short.vram_growth_mb_per_min =
+            judge(short.vram_growth_mb_per_min, long.vram_growth_mb_per_min);
+        short.ram_growth_mb_per_min =
+            judge(short.ram_growth_mb_per_min, long.ram_growth_mb_per_min);
     }
     out
 }
@@ -39,8 +47,13 @@ pub fn outcome(trials: &[Trial]) -> Outcome {
 /// The standard deviation of the runs' rates, as a share. Runs that the cell's rate does not rest on
 /// count too: they show how far apart runs can be.
 pub fn spread(trials: &[Trial]) -> Option<f64> {
-    let runs = full_runs(trials).into_iter();
+    let mut runs = full_runs(trials);
+    // What a long run meets is no noise of the short ones.
+    if soak::much_slower(trials, &average(&rated(runs.clone()))).is_some() {
+        runs.retain(|run| run.purpose != Purpose::Soak);
+    }
     let logs: Vec<f64> = runs
+        .into_iter()
         .filter_map(|run| Some(run.outcome.ips()?.ln()))
         .collect();
     (logs.len() > 1).then(|| (scatter(&logs) / (logs.len() - 1) as f64).sqrt())

@@ -8,6 +8,7 @@ use orchestrate_protocol::status::Cause;
 use crate::cell::{Axes, Cell};
 use crate::outcome::{Caveat, Outcome};
 use crate::pool;
+use crate::soak;
 use crate::stats::mean;
 use crate::trial::{Purpose, Trial};
 
@@ -109,6 +110,11 @@ impl Results {
         self.trials().any(|trial| trial.outcome.succeeded())
     }
 
+    /// Whether any trial saw each worker deliver the whole stream.
+    pub fn workers_repeat(&self) -> bool {
+        self.trials().any(|trial| trial.facts.workers_repeat)
+    }
+
     pub fn was_tried_before(&self, cell: &Cell) -> bool {
         self.set_aside.contains(cell) || self.cells.contains_key(cell)
     }
@@ -186,9 +192,14 @@ impl CellResult {
         pool::spread(&self.trials)
     }
 
-    /// The outcome, with an interval no narrower than the host's `wander` allows.
+    /// The outcome, with an interval no narrower than the host's `wander` allows, or with a much slower
+    /// soak's rate. Cells are still ranked by their short runs, as only those compare.
     pub fn reported(&self, wander: f64) -> Outcome {
         let mut out = self.outcome.clone();
+        if let Some(soak) = soak::much_slower(&self.trials, &self.outcome) {
+            out.result = soak.outcome.result.clone();
+            return out;
+        }
         let least = 2.0 * wander * pool::left_in(&self.trials);
         if out.ips_margin().is_some_and(|margin| margin < least)
             && let Ok(speed) = &mut out.result

@@ -113,8 +113,11 @@ impl Sampled {
         let vram: Vec<_> = measured
             .filter_map(|it| Some((it.at, it.vram_mb?)))
             .collect();
-        let growth = &mut out.memory.vram_growth_mb_per_min;
-        *growth = growth.or(growth_per_minute(&vram));
+        // Where shapes vary, the allocator's cache grows for a long time, and NVML counts it.
+        if !out.batches_vary || out.memory.peak_allocated_mb.is_none() {
+            let growth = &mut out.memory.vram_growth_mb_per_min;
+            *growth = growth.or(growth_per_minute(&vram));
+        }
         if let Ok(speed) = &mut out.result
             && out.memory.peak_vram_mb.is_some()
         {

@@ -7,7 +7,7 @@ use orchestrate_protocol::status::Cause;
 
 use crate::cell::Cell;
 use crate::conclude::{Evidence, conclude};
-use crate::failure::ProcessEnd;
+use crate::failure::{Caught, ProcessEnd};
 use crate::job::Job;
 use crate::measure::Meter;
 use crate::model::Setting;
@@ -118,17 +118,18 @@ impl<'a> ScoutTrial<'a> {
     }
 
     pub fn conclude(self, evidence: &Evidence) -> Trial {
+        let caught = self.meter.caught.clone();
         let mut trial = conclude(self.job, self.assignment, evidence, self.meter);
         trial.not_scouted = self.obstacle;
         match &self.guide {
-            Some(guide) => conclude_scout(&mut trial, guide, &evidence.end),
+            Some(guide) => conclude_scout(&mut trial, guide, &evidence.end, &caught),
             None => conclude_cell(&mut trial, self.job, self.assignment, self.brief),
         }
         trial
     }
 }
 
-fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd) {
+fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd, caught: &Caught) {
     let mut log = guide.log();
     (trial.purpose, trial.motive) = (Purpose::Scout, None);
     (trial.facts.own_batch_size, trial.facts.own_num_workers) =
@@ -136,9 +137,14 @@ fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd) {
     let outcome = &mut trial.outcome;
     (outcome.asked, outcome.warmup_steps, outcome.measure_steps) = (None, None, None);
     if matches!(end, ProcessEnd::Measured | ProcessEnd::Exited(0)) {
-        outcome.result = Ok(Speed::default());
+        outcome.result = caught
+            .failure(false)
+            .cloned()
+            .map_or(Ok(Speed::default()), Err);
     }
-    if let (Some(cause), Some(order)) = (outcome.cause(), guide.order_in_force()) {
+    if let (Some(cause), Some(mut order)) = (outcome.cause(), guide.order_in_force()) {
+        // The job may not have got to the newest order yet.
+        order.setting.batch = caught.batch_size().unwrap_or(order.setting.batch);
         (outcome.batch_size, outcome.num_workers) = (order.setting.batch, order.setting.workers);
         match wall(cause, order, &guide.brief().replayed()) {
             Some(wall) => log.walls.push(wall),
@@ -193,7 +199,13 @@ fn conclude_cell(trial: &mut Trial, job: &Job, assignment: &Assignment, brief: &
 impl Observer for ScoutTrial<'_> {
     fn push(&mut self, event: Event) -> bool {
         match (event, &mut self.guide) {
+            // A failure has ended the turn.
+            (Event::Step(_), Some(_)) if self.meter.caught.failure(false).is_some() => {}
             (Event::Step(line), Some(guide)) => {
+                guide.learn(&ScoutFacts {
+                    workers_repeat: self.meter.facts.workers_repeat,
+                    ..ScoutFacts::default()
+                });
                 self.scouted_steps += 1;
                 guide.push(&line);
             }
@@ -217,7 +229,9 @@ impl Observer for ScoutTrial<'_> {
         ObserverState {
             steps: state.steps + self.scouted_steps,
             is_measuring: false,
-            is_over: self.obstacle.is_some() || guide.order_in_force().is_none(),
+            is_over: self.obstacle.is_some()
+                || self.meter.caught.failure(false).is_some()
+                || guide.order_in_force().is_none(),
             ..state
         }
     }

@@ -12,6 +12,7 @@ use strum::Display;
 use crate::model::Motive;
 use crate::outcome::Outcome;
 use crate::scout::Log;
+use crate::soak::SoakLength;
 
 /// The version of the run folder's format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -132,6 +133,8 @@ pub struct Trial {
     pub diverted: Vec<Diversion>,
     pub warnings: Vec<String>,
     pub task: Task,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak: Option<SoakLength>,
     /// These three are of `validate`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "course")]

@@ -216,6 +216,9 @@ fn memory_that_creeps_is_told_from_memory_that_settles() {
     };
     assert_eq!(with(|t| 1000.0 + 100.0 * t).map(f64::round), Some(6000.0));
     assert_eq!(with(|t| 1000.0 + 1000.0 * t.min(0.3)), None);
+    // Two longer batches, one in each of the last thirds.
+    let stairs = |t: f64| 1000.0 + 2000.0 * f64::from(u8::from(t > 0.9) + u8::from(t > 1.4));
+    assert_eq!(with(stairs), None);
 }
 
 #[test]

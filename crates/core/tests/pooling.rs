@@ -46,7 +46,7 @@ fn the_rate_is_never_the_luckiest_runs_and_its_interval_reaches_them_all() {
             &[(Search, 130.0), (Confirmation, 95.0), (Confirmation, 105.0)],
             100.0,
         ),
-        (&[(Search, 100.0), (Soak, 80.0)], 100.0),
+        (&[(Search, 100.0), (Soak, 93.0)], 100.0),
     ] {
         let runs: Vec<_> = runs
             .iter()

@@ -51,6 +51,8 @@ pub struct Line {
     #[serde(deserialize_with = "quantity")]
     pub peak_allocated_mb: Option<f64>,
     #[serde(deserialize_with = "quantity")]
+    pub peak_fragmented_mb: Option<f64>,
+    #[serde(deserialize_with = "quantity")]
     pub total_vram_mb: Option<f64>,
     #[serde(deserialize_with = "quantity")]
     pub vram_cap_mb: Option<f64>,
@@ -60,6 +62,16 @@ pub struct Line {
     pub order: Option<f64>,
     #[serde(deserialize_with = "quantity")]
     pub load: Option<f64>,
+}
+
+/// An error about memory that the job went on from.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct CaughtOom {
+    pub message: String,
+    /// Of the batch that it was training on.
+    pub batch_size: Option<u32>,
+    pub before_training: bool,
 }
 
 /// What a line says beyond the keys of [`Line`].
@@ -79,6 +91,7 @@ pub enum Note {
         rank: u32,
         data: Option<String>,
     },
+    CaughtOom(CaughtOom),
     Diverted(Diversion),
     Profile(Profile),
     Scouting(ScoutFacts),

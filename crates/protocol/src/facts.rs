@@ -15,6 +15,9 @@ pub struct Facts {
     pub prefetch: Option<u32>,
     pub dataset_size: Option<u64>,
     pub epoch_batches: Option<u64>,
+    /// Whether each worker delivers the whole stream.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub workers_repeat: bool,
     pub world_size: Option<u32>,
     /// The ranks that work on another rank's batches. `orchestrate` counts them.
     #[serde(skip_serializing_if = "Option::is_none")]

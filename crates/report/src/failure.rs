@@ -24,11 +24,15 @@ pub fn put_into_words(outcome: &mut Outcome) {
     if let Err(failure) = &mut outcome.result {
         failure.reason = Reason::Line(text::plain(&line(failure)));
     }
+    outcome.printed_oom = outcome.printed_oom.as_deref().map(secrets::mask);
 }
 
 pub fn line(failure: &Failure) -> String {
     match &failure.reason {
         Reason::Line(line) => secrets::mask(line),
+        Reason::Caught(line) => secrets::mask(&format!(
+            "the job caught this and went on, without the batch or with a smaller one: {line}"
+        )),
         Reason::NotStarted { program, error } => {
             secrets::mask(&format!("could not start `{program}`: {error}"))
         }

@@ -7,6 +7,7 @@ use orchestrate_core::text::{count, memory};
 
 use orchestrate_protocol::scout::Obstacle;
 
+use crate::evidence;
 use crate::message::{Message, note, warning};
 
 pub fn message(finding: &Finding, report: &Report) -> Message {
@@ -78,6 +79,7 @@ pub fn message(finding: &Finding, report: &Report) -> Message {
             "soak_failed",
             format!("The soak of {cell} failed ({cause}), so the recommendation stepped down."),
         ),
+        Finding::Evidence(evidence) => evidence::message(evidence),
         Finding::NotScouted(obstacle) => {
             let why = obstacle_words(*obstacle);
             note(

@@ -8,6 +8,7 @@ pub mod device;
 pub mod doctor;
 pub mod document;
 pub mod estimate;
+mod evidence;
 pub mod failure;
 mod figures;
 mod findings;

@@ -1,7 +1,8 @@
 //! Why `best` is what it is, or why there is none, in words.
 
 use orchestrate_core::rank::{Rationale, Report, Tie, WhyBest};
-use orchestrate_core::text::{count, figure};
+use orchestrate_core::soak::Soak;
+use orchestrate_core::text::{count, duration, figure};
 
 pub fn words(report: &Report) -> String {
     match &report.rationale {
@@ -67,8 +68,8 @@ fn why_best(why: &WhyBest, report: &Report) -> String {
     if why.faster_unconfirmed {
         words += " A higher rate among the ties is unconfirmed, and within the noise.";
     }
-    if report.best.as_ref().is_some_and(|best| best.soaked) {
-        words += " It came through the soak.";
+    if let Some(Soak::Passed { seconds }) = report.soak {
+        words += &format!(" It came through a soak of {}.", duration(seconds));
     }
     words
 }

@@ -66,6 +66,8 @@ class Peaks:
             "total_vram_mb": round(cuda().get_device_properties(device).total_memory / MIB, 1),
             "alloc_retries": stats.get("num_alloc_retries", 0),
         }
+        if split := stats.get("inactive_split_bytes"):
+            now["peak_fragmented_mb"] = round(split["all"]["peak"] / MIB, 1)
         if cap := cap_mb(device):
             now["vram_cap_mb"] = cap
         self._highest = {key: max(value, self._highest.get(key, 0)) for key, value in now.items()}

@@ -119,6 +119,17 @@ def set_worker_dataset(dataset: Any) -> None:
     object.__setattr__(torch.utils.data.get_worker_info(), "dataset", dataset)
 
 
+def when_worker_info_is_read(callback: Callable[[], object]) -> None:
+    """Calls back in a worker that takes its number or its dataset from `get_worker_info()`."""
+
+    def read(info: Any, name: str) -> Any:
+        if name in ("id", "dataset"):
+            callback()
+        return object.__getattribute__(info, name)
+
+    torch.utils.data._utils.worker.WorkerInfo.__getattribute__ = read
+
+
 def pinned(batch: Any) -> Any:
     return torch.utils.data._utils.pin_memory.pin_memory(batch)
 

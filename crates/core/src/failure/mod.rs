@@ -1,5 +1,6 @@
 //! Why a trial failed. `classify` decides it, and `orchestrate_report::failure` puts it into words.
 
+mod caught;
 mod classify;
 mod handling;
 mod output;
@@ -13,6 +14,7 @@ use orchestrate_protocol::status::{Cause, Status};
 
 use crate::cell::Cell;
 
+pub use caught::{Caught, printed_oom};
 pub use classify::{ProcessEnd, Symptoms, classify};
 pub use handling::{Crowding, handling};
 pub use output::shows_fatal_error;
@@ -32,6 +34,8 @@ pub struct Failure {
 pub enum Reason {
     /// A line that the trial printed. Any other reason becomes a line too, before it is stored.
     Line(String),
+    /// An error that the job caught, and went on from.
+    Caught(String),
     NotStarted {
         program: String,
         error: String,

@@ -111,9 +111,13 @@ fn cause_of_line(line: &str, frame: &str) -> Option<Cause> {
     .iter()
     .any(|file| frame.contains(file));
     if in_shm && line.contains("No space left") {
-        Some(Cause::Shm)
-    } else {
-        signs::cause_of_line(line)
+        return Some(Cause::Shm);
+    }
+    // CUDA words a lack of pinned host memory as it does a lack of the GPU's.
+    let is_pinning = frame.contains("pin_memory.py") && frame.ends_with("in pin_memory");
+    match signs::cause_of_line(line) {
+        Some(Cause::GpuOom) if is_pinning => Some(Cause::HostOom),
+        cause => cause,
     }
 }
 

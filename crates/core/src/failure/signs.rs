@@ -51,6 +51,8 @@ const CAUSE_PATTERNS: &[(Cause, &[&str])] = &[
         Cause::HostOom,
         &[
             r"DefaultCPUAllocator",
+            // 12 is ENOMEM.
+            r"posix_memalign.*(\b12 vs 0|returned 12|fail(ed|ure))",
             r"(OOM|out of memory).*(device:CPU|allocator \(?(mkl)?cpu|(gpu|cuda)_host)",
             r"(cudaHostAlloc|cudaMallocHost|cuMemHostAlloc|pinned (host )?memory).{0,40}(fail|out of memory)",
             r"(failed to|could not) alloc.{0,40}(on host|pinned|host memory)",
@@ -76,6 +78,8 @@ const CAUSE_PATTERNS: &[(Cause, &[&str])] = &[
             r"\b(cuda|gpu) oom\b|(insufficient|not enough) (gpu|device|video) memory",
             r"(failed|unable) to allocate.{0,60}\b(on|from) (the )?(device|gpu)|BFCArena.*failed to allocate",
             r"NVML_SUCCESS == r INTERNAL ASSERT FAILED.*CachingAllocator",
+            // The usual macro around a CUDA call, as in bitsandbytes. It names no device.
+            r"\bError out of memory at line \d+ in file ",
             r"No executable batch size found|Dst tensor is not initialized",
         ],
     ),
@@ -184,6 +188,11 @@ line_matcher!(
     /// A line about trouble that the program went on from.
     is_survived,
     [r"^\W*(\S+ ){0,3}\W*warn(ing)?\b", r"[a-z]Warning: ", r"skipping|retrying|trying (again|batch)|will retry|falling back|reducing (the )?batch|attempting to recover|not a failure"]
+);
+line_matcher!(
+    /// A library found another way to do the same work, or the line is advice.
+    is_harmless_oom,
+    [r"not a failure|[a-z]Warning: |^(\[rank\d+\]:)?\[W\d*\b|\b(if|avoid|prevent|may|might|could lead)\b.{0,40}(out.of.memory|\boom\b)"]
 );
 line_matcher!(
     /// NCCL explains its errors in warnings.

@@ -1,20 +1,28 @@
-//! Tells memory that keeps rising from memory that has settled.
+//! Tells memory that keeps rising from memory that has settled, or has only stepped up.
 
-/// MiB a minute, if (seconds, MiB) readings still rise in both of their last two thirds.
+use crate::stats::median;
+
+/// The readings are cut into so many parts. The first two may be warm-up.
+const PARTS: usize = 6;
+
+/// MiB a minute, if (seconds, MiB) readings rise in each of their last four parts. A larger batch now and
+/// then sets a new peak too, but ever more seldom.
 pub fn growth_per_minute(readings: &[(f64, f64)]) -> Option<f64> {
-    if readings.len() < 6 {
+    if readings.len() < PARTS {
         return None;
     }
     // Peaks so far, since a reading that falls back does not undo the risk.
-    let upto = |thirds: usize| {
-        let part = &readings[..readings.len() * thirds / 3];
+    let upto = |parts: usize| {
+        let part = &readings[..readings.len() * parts / PARTS];
         (
             part[part.len() - 1].0,
             part.iter().map(|reading| reading.1).fold(0.0, f64::max),
         )
     };
-    let (first, middle, last) = (upto(1), upto(2), upto(3));
-    let notable = (0.002 * last.1).max(4.0);
-    let rising = middle.1 - first.1 > notable && last.1 - middle.1 > notable && last.0 > middle.0;
-    rising.then(|| 60.0 * (last.1 - middle.1) / (last.0 - middle.0))
+    let notable = (0.001 * upto(PARTS).1).max(2.0);
+    let rate = |part: usize| {
+        let (from, to) = (upto(part - 1), upto(part));
+        (to.1 - from.1 > notable && to.0 > from.0).then(|| 60.0 * (to.1 - from.1) / (to.0 - from.0))
+    };
+    median((3..=PARTS).map(rate).collect::<Option<Vec<f64>>>()?)
 }

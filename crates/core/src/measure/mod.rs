@@ -22,6 +22,7 @@ use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::profile::Profile;
 use serde_json::{Map, Value};
 
+use crate::failure::Caught;
 use crate::outcome::{Outcome, Speed, VramSource};
 use crate::stats::{largest, mean};
 use crate::text;
@@ -35,6 +36,7 @@ use window::Window;
 
 pub use growth::growth_per_minute;
 pub use rule::{Effort, Rule};
+pub use shapes::SampleSizes;
 
 const MAX_RANKS: usize = 1024;
 /// The most diverted files and warnings that one trial keeps.
@@ -60,6 +62,7 @@ pub struct Meter {
     /// Whether a model ran over a loader's batches, unmeasured because the job might have trained later.
     pub held_back_inference: bool,
     pub facts: Facts,
+    pub caught: Caught,
     pub probe_loaded: bool,
     pub profile: Option<Profile>,
     pub diverted: BTreeSet<Diversion>,
@@ -77,6 +80,7 @@ impl Meter {
             sharing: Sharing::default(),
             held_back_inference: false,
             facts: Facts::default(),
+            caught: Caught::default(),
             probe_loaded: false,
             profile: None,
             diverted: BTreeSet::new(),
@@ -133,6 +137,7 @@ impl Meter {
                 self.sharing.learn(rank, data);
                 self.facts.sharing_ranks = Some(self.sharing.followers()).filter(|&n| n > 0);
             }
+            Note::CaughtOom(event) => self.caught.push(&event),
             Note::Eval { .. } => self.evaluated = true,
             Note::Diverted(Diversion { path, action }) if self.diverted.len() < MAX_NOTES => {
                 self.diverted.insert(Diversion {
@@ -172,6 +177,7 @@ impl Meter {
         );
         keep(&mut self.memory.total_vram_mb, positive(line.total_vram_mb));
         keep(&mut self.memory.vram_cap_mb, positive(line.vram_cap_mb));
+        keep(&mut self.memory.peak_fragmented_mb, line.peak_fragmented_mb);
         keep(&mut self.memory.alloc_retries, line.alloc_retries);
     }
 
@@ -205,13 +211,19 @@ impl Meter {
 
     /// Whether the trial can be ended.
     pub fn is_over(&self) -> bool {
-        self.ranks.values().any(Series::diverged)
+        self.caught.failure(false).is_some()
+            || self.ranks.values().any(Series::diverged)
             || self.ranks.len() == self.world_size() && self.ranks.values().all(Series::is_over)
     }
 
     /// Steps of the first rank so far.
     pub fn steps(&self) -> u64 {
         self.ranks.values().next().map_or(0, |series| series.steps)
+    }
+
+    /// From the first rank's first step to its last, by its own clock.
+    pub fn trained_seconds(&self) -> Option<f64> {
+        self.ranks.values().next().map(Series::seconds)
     }
 
     /// All the training of a trial of whole epochs: the first rank's, with every rank's samples.
@@ -257,6 +269,7 @@ impl Meter {
         memory.vram_cap_mb = self.memory.vram_cap_mb;
         memory.peak_reserved_mb = self.memory.peak_vram_mb;
         memory.peak_allocated_mb = self.memory.peak_allocated_mb;
+        memory.peak_fragmented_mb = self.memory.peak_fragmented_mb;
         memory.alloc_retries = self.memory.alloc_retries.map(|n| n as u64);
         out.evaluated = self.evaluated;
         out.batches_vary = self.ranks.values().any(Series::batches_vary);
@@ -274,6 +287,11 @@ impl Meter {
         let ips: f64 = rates().map(|rate| rate.ips).sum();
         // Ranks move in step, so their errors add up in full.
         let margin: f64 = readings.iter().map(|it| it.margin * it.rate.ips).sum();
+        // What several workers deliver alike counts once.
+        let copies = match self.facts.workers_repeat {
+            true => f64::from(self.loader().workers.max(1)),
+            false => 1.0,
+        };
         let cost = mean(rates().map(|rate| rate.seconds / rate.steps as f64));
         let wait = mean(rates().filter_map(|rate| Some(rate.wait? / rate.steps as f64)));
         (out.warmup_steps, out.measure_steps) =
@@ -285,7 +303,7 @@ impl Meter {
             reader_ratio: wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0)),
             stopped_early: readings.iter().any(|reading| reading.stopped_early),
             caveat: readings.iter().filter_map(|reading| reading.caveat).min(),
-            ..Speed::of(ips, Some(margin))
+            ..Speed::of(ips / copies, Some(margin / copies))
         });
         out.memory.vram_growth_mb_per_min =
             largest(readings.iter().filter_map(|reading| reading.vram_growth));

@@ -7,7 +7,7 @@ use super::growth::growth_per_minute;
 use super::queue::Loader;
 use super::rate::Rate;
 use super::rule::{FEWEST_STEPS, Rule, Stop};
-use super::shapes::Shapes;
+use super::shapes::{SampleSizes, Shapes};
 use super::tick::{Tick, merged};
 use super::window::{Stalled, Window};
 use crate::outcome::Caveat;
@@ -46,8 +46,7 @@ pub struct Series {
     epoch: Option<f64>,
     pub last_loss: Option<f64>,
     non_finite: u64,
-    /// The least and the most elements in a sample.
-    sample_sizes: Option<(f64, f64)>,
+    sample_sizes: SampleSizes,
     shapes: Shapes,
     latest: Option<Window>,
     stop: Option<Stop>,
@@ -63,7 +62,7 @@ impl Series {
             return true;
         }
         let tick = Tick::after(self.t, self.epoch, step);
-        let (t, samples) = (step.t.unwrap_or(0.0).max(self.t), tick.samples);
+        let t = step.t.unwrap_or(0.0).max(self.t);
         let moved = t > self.t;
         if self.steps == 0 {
             self.first_t = t;
@@ -77,13 +76,7 @@ impl Series {
                 self.non_finite + 1
             };
         }
-        if let Some(elements) = step.elements
-            && samples > 0.0
-        {
-            let size = elements / samples;
-            let (least, most) = self.sample_sizes.unwrap_or((size, size));
-            self.sample_sizes = Some((least.min(size), most.max(size)));
-        }
+        self.sample_sizes.see(step);
         let is_warm_up = match rule.warmup_steps {
             Some(warmup) => self.steps <= warmup,
             None => rule.measure_steps.is_none() && self.is_planning(step, &tick),
@@ -183,8 +176,11 @@ impl Series {
     }
 
     pub fn batches_vary(&self) -> bool {
-        self.sample_sizes
-            .is_some_and(|(least, most)| most > 1.05 * least)
+        self.sample_sizes.vary()
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.t - self.first_t
     }
 
     pub fn live_rate(&self) -> Option<f64> {

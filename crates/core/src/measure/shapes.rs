@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 
+use orchestrate_protocol::events::Line;
+
 use super::rate::{FEWEST_ROUNDS, HOST_WANDER};
 use crate::stats::median;
 
@@ -10,6 +12,26 @@ use crate::stats::median;
 const STEPS_TO_REPEAT: usize = 100;
 /// Shapes beyond this many are not told apart, to bound memory.
 const MAX_SHAPES: usize = 4096;
+
+/// The least and the most elements in a sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SampleSizes(Option<(f64, f64)>);
+
+impl SampleSizes {
+    pub fn see(&mut self, step: &Line) {
+        if let Some((elements, samples)) = step.elements.zip(step.samples)
+            && samples > 0.0
+        {
+            let size = elements / samples;
+            let (least, most) = self.0.unwrap_or((size, size));
+            self.0 = Some((least.min(size), most.max(size)));
+        }
+    }
+
+    pub fn vary(self) -> bool {
+        self.0.is_some_and(|(least, most)| most > 1.05 * least)
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Shapes {

@@ -11,6 +11,7 @@ pub struct Tick {
     pub steps: u64,
     pub batches: f64,
     pub ready: Option<f64>,
+    /// What tensors held, if that is known: an allocator's cache grows with no leak behind it.
     pub vram: Option<f64>,
     pub starts_epoch: bool,
 }
@@ -26,7 +27,7 @@ impl Tick {
             steps: 1,
             batches: step.batches.unwrap_or(1.0).max(1.0),
             ready: step.ready,
-            vram: step.peak_vram_mb,
+            vram: step.peak_allocated_mb.or(step.peak_vram_mb),
             starts_epoch: epoch.is_some() && step.epoch != epoch,
         }
     }

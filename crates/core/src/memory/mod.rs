@@ -2,9 +2,11 @@
 
 mod curve;
 mod ladder;
+mod need;
 mod pressure;
 
 pub(crate) use curve::largest_batch;
 pub use curve::{Curve, Figure};
 pub use ladder::{BatchRow, Ladder, LadderFinding, Verdict};
+pub use need::need_mb;
 pub use pressure::Pressure;

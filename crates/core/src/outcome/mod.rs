@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cell::{Axes, Cell};
 use crate::failure::Failure;
+use crate::memory::need_mb;
 use crate::stats::higher;
 
 mod result_keys;
@@ -33,6 +34,9 @@ pub struct Outcome {
     pub evaluated: bool,
     #[serde(default)]
     pub batches_vary: bool,
+    /// A line in which a success says that it ran out of memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub printed_oom: Option<String>,
     /// What else was at work on the GPU, or slowed it.
     pub disturbed: Option<String>,
 }
@@ -84,6 +88,9 @@ pub struct Memory {
     pub vram_source: Option<VramSource>,
     pub peak_reserved_mb: Option<f64>,
     pub peak_allocated_mb: Option<f64>,
+    /// The most that the allocator held idle between tensors, and so could not have given back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_fragmented_mb: Option<f64>,
     pub alloc_retries: Option<u64>,
     pub peak_ram_mb: Option<f64>,
     pub vram_growth_mb_per_min: Option<f64>,
@@ -148,6 +155,7 @@ impl Memory {
         );
         self.peak_allocated_mb = higher(self.peak_allocated_mb, other.peak_allocated_mb);
         self.peak_reserved_mb = higher(self.peak_reserved_mb, other.peak_reserved_mb);
+        self.peak_fragmented_mb = higher(self.peak_fragmented_mb, other.peak_fragmented_mb);
         self.peak_ram_mb = higher(self.peak_ram_mb, other.peak_ram_mb);
         self.alloc_retries = higher(self.alloc_retries, other.alloc_retries);
     }
@@ -180,6 +188,7 @@ impl Outcome {
             final_loss: None,
             evaluated: false,
             batches_vary: false,
+            printed_oom: None,
             disturbed: None,
         }
     }
@@ -204,6 +213,19 @@ impl Outcome {
         self.batch_size = batch_size.unwrap_or(self.batch_size);
         self.num_workers = num_workers.unwrap_or(self.num_workers);
         self.asked = (asked != self.ran()).then(|| Box::new(asked));
+    }
+
+    /// The part of the peak that the allocator would have given back before it ran out.
+    pub fn spare_vram_mb(&self) -> f64 {
+        let it = &self.memory;
+        let reserved = it.peak_reserved_mb.filter(|_| self.batches_vary);
+        reserved.map_or(0.0, |mb| {
+            mb - need_mb(mb, it.peak_allocated_mb, it.peak_fragmented_mb)
+        })
+    }
+
+    pub fn needed_vram_mb(&self) -> Option<f64> {
+        Some(self.memory.peak_vram_mb? - self.spare_vram_mb())
     }
 
     pub fn succeeded(&self) -> bool {

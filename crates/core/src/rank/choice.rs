@@ -128,7 +128,8 @@ fn needs(result: &CellResult) -> (u32, u32) {
 }
 
 /// The cells that could be recommended: in scope, measured, within the limits, and with a smaller
-/// batch than any that a soak has shown to need too much GPU memory.
+/// batch than any that a soak has shown to need too much GPU memory. One whose workers repeat the data, or
+/// that printed an OOM, is among them only if there is no other.
 pub fn eligible<'a>(
     results: &'a Results,
     plan: &Plan,
@@ -139,17 +140,19 @@ pub fn eligible<'a>(
             && (s.outcome.cause() == Some(Cause::GpuOom) || plan.exceeds_vram(&s.outcome))
     };
     let outgrown: Vec<&CellResult> = results.cells().filter(outgrown).collect();
+    let repeat = results.workers_repeat();
     let is_safe = |s: &CellResult| {
         outgrown
             .iter()
             .all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
     };
-    results
+    let (sound, last_resort): (Vec<_>, Vec<_>) = results
         .cells()
         .filter(|s| {
             s.outcome.ips().is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s)
         })
-        .collect()
+        .partition(|s| s.outcome.printed_oom.is_none() && !(repeat && s.outcome.num_workers > 1));
+    if sound.is_empty() { last_resort } else { sound }
 }
 
 /// Whether several cells succeeded, and the job ran the very same thing in all of them.

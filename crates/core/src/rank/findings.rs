@@ -5,12 +5,14 @@ use orchestrate_protocol::status::Cause;
 
 use super::drift::drift;
 use super::edge::Edge;
+use super::evidence::{self, Evidence};
 use super::gain::Verdict;
 use super::{Report, Row};
 use crate::cell::Cell;
 use crate::fitted::Fitted;
 use crate::outcome::{Caveat, Outcome, VramSource};
 use crate::results::Results;
+use crate::soak;
 use crate::trial::{Purpose, warnings_of};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +41,7 @@ pub enum Finding {
     /// The share by which the machine's speed changed.
     Drift(f64),
     SoakFailed(Cell, Cause),
+    Evidence(Evidence),
     NotScouted(Obstacle),
     /// The wider ranges to try.
     Edge {
@@ -89,6 +92,7 @@ pub fn of(report: &Report, results: &Results, fitted: Option<&Fitted>) -> Vec<Fi
         drift(results.cells()).map(|speed| Finding::Drift(speed - 1.0)),
         failed_soak(results),
     ];
+    found.extend(evidence::of(report, results).map(|it| Some(Finding::Evidence(it))));
     if let Some(best) = &report.best {
         let memory = best.outcome.memory;
         let vram_rising = memory.vram_growth_mb_per_min.map(Finding::VramRising);
@@ -103,7 +107,7 @@ pub fn of(report: &Report, results: &Results, fitted: Option<&Fitted>) -> Vec<Fi
                 .alloc_retries
                 .filter(|&n| n > 0)
                 .map(Finding::AllocRetries),
-            unseen_memory(report, best),
+            unseen_memory(report, best, results),
             page_cache(report, best),
             baseline(report, results),
         ]);
@@ -191,11 +195,12 @@ fn unknown_memory(report: &Report, best: &Row) -> Option<Finding> {
     }
 }
 
-fn unseen_memory(report: &Report, best: &Row) -> Option<Finding> {
+fn unseen_memory(report: &Report, best: &Row, results: &Results) -> Option<Finding> {
     let is_script = report.facts.versions.contains_key("python");
     let evaluated =
         outcomes(report).any(|it| it.evaluated && it.batch_size >= best.outcome.batch_size);
-    let batches_vary = best.outcome.batches_vary && !best.soaked;
+    let batches_vary = best.outcome.batches_vary
+        && !soak::saw_all_data(&results.get(&best.outcome.cell())?.trials);
     if is_script && !evaluated && !report.facts.is_inference() {
         Some(Finding::EvalUnmeasured { batches_vary })
     } else {

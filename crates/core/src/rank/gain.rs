@@ -112,7 +112,11 @@ impl Comparison<'_> {
     }
 
     fn is_unsafe(&self, baseline: &Cell) -> bool {
+        if baseline.num_workers > 1 && self.results.workers_repeat() {
+            return true;
+        }
         match self.results.get(baseline) {
+            Some(it) if it.cell != self.best.cell && it.outcome.printed_oom.is_some() => true,
             Some(it) => !it.outcome.succeeded() || !self.plan.within_limits(&it.outcome),
             None => {
                 self.results.ruled_out_by(baseline).is_some()
@@ -142,16 +146,19 @@ impl Comparison<'_> {
 
     pub fn gain(&self) -> Option<Gain> {
         let (results, plan) = (self.results, self.plan);
-        let ips = self.best.outcome.ips()?;
+        let ips = self.best.reported(0.0).ips()?;
+        // What slowed a soak would slow the baseline too, for all that is known.
+        let long_run = ips / self.best.outcome.ips()?;
         let baseline = baseline_cell(results, plan);
-        let ratio = baseline.as_ref().and_then(|cell| self.ratio(cell));
+        // Its rate may count samples twice.
+        let repeats = |cell: &&Cell| cell.num_workers > 1 && results.workers_repeat();
+        let compared = baseline.as_ref().filter(|cell| !repeats(cell));
+        let ratio = compared.and_then(|cell| self.ratio(cell));
         let speedup = ratio.map(|ratio| ratio.log.exp());
         // From paired turns, this is the baseline's rate at the host's speed during the confirmation.
         let baseline_ips = match (self.paired(), speedup) {
             (Some(_), Some(speedup)) => Some(ips / speedup),
-            _ => baseline
-                .as_ref()
-                .and_then(|cell| results.get(cell)?.outcome.ips()),
+            _ => compared.and_then(|cell| Some(long_run * results.get(cell)?.outcome.ips()?)),
         };
         let epoch = |ips: Option<f64>| Some(results.facts()?.dataset_size? as f64 / ips?);
         let cost = |seconds: Option<f64>| Some(seconds? / 3600.0 * plan.price_per_hour?);

@@ -3,6 +3,7 @@
 mod choice;
 mod drift;
 mod edge;
+mod evidence;
 mod findings;
 mod gain;
 mod outlook;
@@ -24,9 +25,11 @@ use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
 use crate::scouting::{Scouting, Stage, setting_of};
+use crate::soak::Soak;
 use crate::trial::Purpose;
 
 pub use choice::{Choice, all_ran_the_same, eligible, leanest_fed};
+pub use evidence::Evidence;
 pub use findings::Finding;
 use gain::Comparison;
 pub use gain::{Gain, Verdict, baseline_cell};
@@ -43,6 +46,7 @@ pub struct Row {
     pub within_limits: bool,
     /// Whether its rate comes from confirmation runs.
     pub confirmed: bool,
+    /// Whether it came through a soak of the length that was asked for.
     pub soaked: bool,
     /// Batches per optimizer step.
     pub accumulate: u32,
@@ -70,6 +74,9 @@ pub struct Report {
     /// One row for each cell: fastest first, failures last.
     #[serde(skip)]
     pub trials: Vec<Row>,
+    /// Of the best cell.
+    #[serde(skip)]
+    pub soak: Option<Soak>,
     pub bottleneck: Option<Bottleneck>,
     pub verdict: Option<Verdict>,
     pub gain: Option<Gain>,
@@ -123,7 +130,7 @@ impl Report {
         let row = |result: &CellResult| Row {
             tied: tied.contains(&result.cell),
             confirmed: result.is_proven(),
-            soaked: result.count(Purpose::Soak) > 0,
+            soaked: matches!(Soak::of(result, plan), Some(Soak::Passed { .. })),
             trial_ids: result.trials.iter().map(|trial| trial.id.clone()).collect(),
             ..Row::of(result.reported(wander), plan)
         };
@@ -178,6 +185,7 @@ impl Report {
         let mut report = Self {
             best: best.map(row),
             rationale: Rationale::of(choice.as_ref(), &cells, plan),
+            soak: best.and_then(|best| Soak::of(best, plan)),
             bottleneck: waits.map(|ratio| {
                 if ratio >= 0.1 {
                     Bottleneck::Loader

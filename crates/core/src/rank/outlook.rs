@@ -73,6 +73,8 @@ pub fn predictions(
         }
     };
     let settings = fitted.batches.iter().filter(is_known).flat_map(row);
+    let repeat = results.workers_repeat();
+    let settings = settings.filter(|it| !(repeat && it.workers > 1));
     settings.map(predict).collect()
 }
 
@@ -96,7 +98,9 @@ pub fn scouted(brief: &Brief, best: Option<Setting>) -> Vec<Scouted> {
             of_best_high: ratio.map(|it| it.high().exp()),
         })
     };
-    let settings: BTreeSet<Setting> = log.real_turns().map(|turn| turn.order.setting).collect();
+    let mut settings: BTreeSet<Setting> = log.real_turns().map(|turn| turn.order.setting).collect();
+    // Their rates count samples twice.
+    settings.retain(|it| !(log.job.workers_repeat && it.workers > 1));
     let mut all: Vec<Scouted> = settings.into_iter().filter_map(summary).collect();
     let rank = |it: &Scouted| it.of_best.unwrap_or(it.ips);
     all.sort_by(|a, b| rank(b).total_cmp(&rank(a)));

@@ -7,6 +7,8 @@ use super::brief::Brief;
 use super::director;
 use super::log::{Log, Order};
 use super::stopwatch::{Step, Stopwatch};
+use crate::measure::SampleSizes;
+use crate::memory::need_mb;
 
 #[derive(Clone, Debug)]
 pub struct Guide {
@@ -19,6 +21,7 @@ pub struct Guide {
     unsent: Option<OrderLine>,
     /// When the first rank's latest step ended.
     clock: f64,
+    sample_sizes: SampleSizes,
 }
 
 impl Guide {
@@ -32,6 +35,7 @@ impl Guide {
             number: 0,
             unsent: None,
             clock,
+            sample_sizes: SampleSizes::default(),
         };
         guide.give_next_order();
         guide
@@ -68,12 +72,15 @@ impl Guide {
         let job = &mut self.brief.log.job;
         job.total_vram_mb = line.total_vram_mb.or(job.total_vram_mb);
         job.vram_cap_mb = line.vram_cap_mb.or(job.vram_cap_mb);
+        self.sample_sizes.see(line);
         let is_current = line.order == Some(f64::from(self.number));
         let (Some(stopwatch), true) = (&mut self.stopwatch, is_current) else {
             self.tick(line);
             return;
         };
-        stopwatch.saw_vram(line.peak_vram_mb.filter(|&mb| mb > 0.0));
+        let fragmented = line.peak_fragmented_mb.filter(|_| self.sample_sizes.vary());
+        let reserved = line.peak_vram_mb.filter(|&mb| mb > 0.0);
+        stopwatch.saw_vram(reserved.map(|mb| need_mb(mb, line.peak_allocated_mb, fragmented)));
         let Some(step) = self.tick(line) else { return };
         if let Some(turn) = self.stopwatch.as_mut().and_then(|watch| watch.push(step)) {
             let (rate, waiting) = (turn.reading.rate(), 100.0 * turn.reading.waiting_share());

@@ -112,6 +112,9 @@ impl Log {
     }
 
     pub fn rules_out(&self, setting: Setting) -> bool {
+        if self.job.workers_repeat && setting.workers > 1 {
+            return true;
+        }
         if self
             .job
             .most_workers

@@ -8,6 +8,7 @@ use crate::measure::{Effort, HOST_WANDER, Rule};
 use crate::plan::Plan;
 use crate::rank::{Choice, all_ran_the_same, baseline_cell, leanest_fed};
 use crate::results::CellResult;
+use crate::soak;
 use crate::stats::largest;
 use crate::trial::Purpose;
 
@@ -160,7 +161,7 @@ fn plain_check(view: &View, best: &CellResult) -> Option<Assignment> {
 pub(super) fn soak(view: &View, best: &CellResult) -> Option<Assignment> {
     let soaks: usize = view.cells().map(|result| result.count(Purpose::Soak)).sum();
     let seconds = view.plan.soak_seconds?;
-    if best.count(Purpose::Soak) > 0 || soaks >= MOST_SOAKS {
+    if soak::is_done(best, view.plan) || soaks >= MOST_SOAKS {
         return None;
     }
     let rule = Rule {

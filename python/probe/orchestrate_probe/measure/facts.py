@@ -70,6 +70,9 @@ class Facts:
                 "the batches; pass it to the script with {batch}"
             )
 
+    def workers_repeat(self) -> None:
+        self._tell(workers_repeat=True)
+
     def no_loader(self) -> None:
         """Steps are being taken without a DataLoader, so only the model's input shows the batch size."""
         if self.rank:

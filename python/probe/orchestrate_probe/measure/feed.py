@@ -6,6 +6,7 @@ Each backward pass uses up the oldest batch that each training pass has delivere
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ class Feed:
         self.used: list[tuple[Pass, Batch]] = []
         # The training passes that may still supply a batch.
         self._training: list[Pass] = []
+        self.before_training_fetch: Callable[[], None] = lambda: None
         self._loaders, self._timer, self._facts = loaders, timer, facts
 
     def pass_starts(self, loader: Any, evaluating: bool) -> Pass:
@@ -53,6 +55,7 @@ class Feed:
         if not source.trains:
             self._timer.pauses.evaluating()
             return None
+        self.before_training_fetch()
         if not source.fetched:
             self._facts.model_loaded()
         return self._timer.wait_starts(), ready
@@ -61,6 +64,9 @@ class Feed:
         began, ready = fetch or (None, None)
         self._timer.wait_ends(began)
         source.deliver(batch, ready, ordered)
+        if source.trains and source.comparison is not None and source.comparison.shows_repeats(batch):
+            source.comparison = None
+            self._facts.workers_repeat()
         if source.trains:
             self.fetched_since_step = True
             if source not in self._training:
@@ -86,6 +92,15 @@ class Feed:
             self._adopt_latest(backwards)
         used, self.used = self.used, []
         return used
+
+    def held(self) -> list[Batch]:
+        """The training batches that have been fetched, and are in no finished step."""
+        return [batch for _, batch in self.used] + [
+            batch for source in self._training for batch in source.unused
+        ]
+
+    def count_held(self) -> int:
+        return len(self.used) + sum(len(source.unused) for source in self._training)
 
     def dismiss(self, source: Pass) -> None:
         source.unused.clear()

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from .. import torch_internals
 from ..torch_internals import LoaderIterator
-from . import libraries, no_optimizer, options, ranks
+from . import caught, libraries, no_optimizer, options, ranks, repeats
 from .feed import Feed
 from .loaders import Loaders, UnwatchedLoader
 from .no_optimizer import NoOptimizer
@@ -48,6 +48,8 @@ def install(
     _watch_eval_mode(tracker)
     _watch_failure(tracker)
     ranks.watch_data_parallel()
+    caught.watch(lambda: tracker.caught)
+    repeats.watch()
     return tracker
 
 
@@ -342,6 +344,7 @@ def _watch_failure(tracker: Tracker) -> None:
 
     @shielded
     def finish(error: BaseException) -> None:
+        tracker.caught.forget()
         if tracker.driver:
             tracker.driver.failed(error)
         tracker.reporter.finish(failed=True)

@@ -11,7 +11,7 @@ from ..shared import protocol
 from ..shared.clock import Mark
 from . import batches, options, ranks
 from .loaders import Role
-from .shield import warn
+from .repeats import WorkerComparison
 from .spread import Spread
 
 
@@ -61,7 +61,10 @@ class Pass:
         self.restarted: Any = None
         self._streamed = options.streams(loader)
         self._asked: deque[int | None] = deque()
-        self._first: list[float] = []
+        # Of the workers that deliver now, if the dataset is a stream.
+        self.comparison: WorkerComparison | None = None
+        if self._streamed:
+            self.comparison = WorkerComparison(loader, loader.num_workers, loader.multiprocessing_context)
         seed = protocol.whole_number(protocol.SEED)
         rotates = trains and not role.infers
         self._rotation = options.rotation(loader, seed) if rotates and seed is not None else None
@@ -96,15 +99,3 @@ class Pass:
             self.signature.append(batches.fingerprint(batch))
         self.fetched += 1
         self.last_fetch = time.monotonic()
-        split = self._streamed and self.options["num_workers"] > 1 and ordered is None
-        if split and self.fetched <= 2 and self.trains:
-            self._compare_workers(batch)
-
-    def _compare_workers(self, batch: Any) -> None:
-        fingerprint = batches.fingerprint(batch)
-        if fingerprint and fingerprint == self._first:
-            warn(
-                "the workers deliver the same samples, because each replays the whole IterableDataset; "
-                "split it by torch.utils.data.get_worker_info() before you use more than one worker"
-            )
-        self._first = fingerprint

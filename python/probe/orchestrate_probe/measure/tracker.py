@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import torch
 
 from . import ranks
+from .caught import CaughtErrors
 from .facts import Facts
 from .feed import Epochs, Feed
 from .loaders import Loaders
@@ -61,6 +62,7 @@ class Tracker:
         self.feed = Feed(loaders, self.timer, self.facts)
         self.epochs = Epochs(self.feed, self.facts)
         self.updates = Updates()
+        self.caught = CaughtErrors(self.reporter, self.feed, self.timer)
         self._model = TrainedModel()
         self._profiler = Profiler()
         self._ran_wrong_batch = False
@@ -188,6 +190,7 @@ class Tracker:
             keys["rank"] = self.facts.rank
         if self.driver:
             keys.update(self.driver.step_keys(used))
+        self.caught.report()
         timer.end_step(keys, self.updates.loss)
         self.updates.loss = self._model.set_to_eval = None
         self.feed.fetched_since_step = False

@@ -64,6 +64,7 @@ class Scout:
         if order != self._order:
             self._order = order
             self._tracker.reporter.start_readings()
+            source.comparison = self._supply.comparison(order)
         if not source.unused and not feed.used:
             self._next_step_has(self._supply.size(order))
         fetch = feed.fetch_starts(source, self._supply.ready(order))

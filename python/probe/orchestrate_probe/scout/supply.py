@@ -5,8 +5,10 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from .. import torch_internals
 from ..measure import options
 from ..measure.passes import Ordered, Pass
+from ..measure.repeats import WorkerComparison
 from .indices import Indices
 from .orders import Order
 from .pool import Pool
@@ -34,12 +36,17 @@ class Supply:
             "persistent_workers": bool(own["persistent_workers"]),
             "worker_start_seconds": round((time.monotonic() - began) / workers, 4) if workers else None,
         }
+        self._loader, self._context = loader, own[torch_internals.WORKER_CONTEXT]
         self._samples = samples
         self._order: Order | None = None
         self._replay: Replay | None = None
 
     def size(self, order: Order) -> int:
         return min(order.batch, self._samples or order.batch)
+
+    def comparison(self, order: Order) -> WorkerComparison | None:
+        is_split = options.streams(self._loader) and not order.replay
+        return WorkerComparison(self._loader, order.workers, self._context) if is_split else None
 
     def ready(self, order: Order) -> int | None:
         if order.replay or not order.workers:
