@@ -60,13 +60,40 @@ def test_it_is_scouted(torch_server, build):
         obeys(trial)
 
 
-def test_ultralytics_gets_no_workers_on_the_cpu(torch_server):
+YOLO_TRAINER = """
+import types, torch
+class BaseTrainer:
+    device, world_size, batch_size, args = torch.device("cpu"), 0, 2, types.SimpleNamespace(batch=2)
+    def add_callback(self, event, callback): setattr(self, event, callback)
+"""
+
+
+def test_ultralytics_is_given_the_batch_and_has_no_workers_on_the_cpu(torch_server):
     package = torch_server.folder / "ultralytics/engine"
     package.mkdir(parents=True)
-    (package / "trainer.py").write_text("import torch\nclass BaseTrainer: device = torch.device('cpu')")
-    source = "from ultralytics.engine.trainer import *; BaseTrainer(); learn(DataLoader(Numbers(16), 2))"
+    (package / "trainer.py").write_text(YOLO_TRAINER)
+    source = """
+        from ultralytics.engine.trainer import BaseTrainer
+        yolo = BaseTrainer()
+        yolo.train_loader = DataLoader(Numbers(16), yolo.batch_size)
+        yolo.on_pretrain_routine_end(yolo), learn(yolo.train_loader), tell(batch=yolo.args.batch)
+    """
     trial = torch_server.script(source, workers=2)
-    assert (trial.facts["num_workers"], trial.facts["most_workers"]) == (0, 0)
+    assert trial.told["batch"] == 8
+    assert [trial.facts[key] for key in ("own_batch_size", "num_workers", "most_workers")] == [2, 0, 0]
+
+
+def test_a_collate_fn_that_edits_its_samples_gets_fresh_ones_in_a_replay(torch_server):
+    source = """
+def collate(rows):
+    for at, (_, image) in enumerate(rows): image += at
+    return data.default_collate(rows)
+for batch in DataLoader(Numbers(8), 2, collate_fn=collate):
+    assert batch[1].flatten().tolist() == list(range(len(batch[1])))
+    learn([batch])
+"""
+    with scouted(torch_server, source, scout=0) as trial:
+        assert [trial.order(size)[0]["samples"] for size in (4, 8)] == [4, 8]
 
 
 def test_an_optimizer_that_steps_once_for_each_group_makes_one_step(probe):

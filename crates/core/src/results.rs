@@ -132,6 +132,12 @@ impl Results {
         mean(spreads.map(|spread| spread * spread)).map_or(0.0, f64::sqrt)
     }
 
+    /// The job's own limit on its workers, if a trial has met one.
+    pub fn most_workers(&self) -> Option<u32> {
+        let trials = self.scouts().iter().chain(self.trials());
+        trials.filter_map(|trial| trial.facts.most_workers).min()
+    }
+
     /// What the job's latest successful trial said about it.
     pub fn facts(&self) -> Option<&Facts> {
         self.trials()

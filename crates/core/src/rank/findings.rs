@@ -128,8 +128,7 @@ fn changed(report: &Report, value: impl Fn(Cell) -> u32) -> Option<(u32, u32)> {
 }
 
 fn limited_workers(report: &Report, results: &Results) -> Option<Finding> {
-    let trials = results.scouts().iter().chain(results.trials());
-    let most = trials.filter_map(|trial| trial.facts.most_workers).min()?;
+    let most = results.most_workers()?;
     (*report.plan.space.workers.last()? > most).then_some(Finding::WorkersLimited(most))
 }
 

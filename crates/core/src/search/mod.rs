@@ -17,7 +17,7 @@ use crate::cell::Cell;
 use crate::measure::{Effort, Rule};
 use crate::model::Motive;
 use crate::outcome::Caveat;
-use crate::plan::Plan;
+use crate::plan::{Mode, Plan};
 use crate::rank::{Choice, baseline_cell, eligible};
 use crate::results::{CellResult, Results};
 use crate::scout::Brief;
@@ -93,13 +93,17 @@ pub struct View<'a> {
     leaders: Option<Choice<'a>>,
     /// Cells that are being measured, and so are not open.
     in_flight: BTreeSet<&'a Cell>,
+    /// `tune` tries no more workers than the job is known to use.
+    most_workers: Option<u32>,
 }
 
 impl<'a> View<'a> {
     pub(crate) fn new(results: &'a Results, plan: &'a Plan) -> Self {
         let eligible = eligible(results, plan, |result| plan.space.contains(&result.cell));
         let leaders = Choice::among(&eligible, plan.tolerance, |result| result.outcome.ips());
+        let most_workers = results.most_workers().filter(|_| plan.mode == Mode::Tune);
         Self {
+            most_workers: most_workers.map(|most| most.max(plan.space.workers[0])),
             results,
             plan,
             eligible,
@@ -118,6 +122,9 @@ impl<'a> View<'a> {
     pub(crate) fn is_open(&self, cell: &Cell) -> bool {
         self.results.get(cell).is_none()
             && !self.in_flight.contains(cell)
+            && self
+                .most_workers
+                .is_none_or(|most| cell.num_workers <= most)
             && !(self.plan.prune && self.results.ruled_out_by(cell).is_some())
     }
 

@@ -56,8 +56,8 @@ def _position(dataset: Any) -> int | None:
     pipeline: list[Any] | None = getattr(dataset, "__dict__", {}).get("pipeline")
     if not isinstance(pipeline, list):
         return None
-    for at, stage in reversed(list(enumerate(pipeline))):
-        function: Any = getattr(stage, "f", None)
+    for at in range(len(pipeline) - 1, -1, -1):
+        function: Any = getattr(pipeline[at], "f", None)
         if getattr(function, "__module__", None) != "webdataset.filters":
             continue
         if function.__name__ == "_batched":

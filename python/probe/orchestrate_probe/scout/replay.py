@@ -35,7 +35,8 @@ class Replay:
 
 
 def repeated(samples: list[Any], size: int) -> list[Any]:
-    return [copy_containers(sample) for sample in itertools.islice(itertools.cycle(samples), size)]
+    """Each is a copy with data of its own, since a `collate_fn` may change its samples in place."""
+    return [copy_containers(sample, _clone) for sample in itertools.islice(itertools.cycle(samples), size)]
 
 
 def _clone(tensor: Any) -> Any:
