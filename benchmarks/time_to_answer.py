@@ -120,10 +120,15 @@ class Bench:
             turns[tuple(turn["cell"])].append(turn["samples"] / turn["seconds"])
         return dict(turns)
 
-    def run_long(self, cells: set[Cell], rounds: int) -> None:
-        """By rising batch, so that an OOM costs only the cells after it."""
-        if named := "/".join(f"{batch},{workers}" for batch, workers in sorted(cells - self.truth().keys())):
-            words = [HERE / "truth.py", self.folder / "truth.jsonl", self.args.truth_seconds, rounds, named]
+    def run_long(self, close: set[Cell], distant: set[Cell]) -> None:
+        """The close cells go forwards and then backwards, so that a machine whose speed drifts treats them
+        alike. One turn does for the others. Batches rise, so that an OOM costs only the cells after it."""
+        done = self.truth().keys()
+        row = sorted(close - done)
+        cells = [cell for n in range(self.args.truth_rounds) for cell in (row[::-1] if n % 2 else row)]
+        cells += sorted(distant - close - done)
+        if named := "/".join(f"{batch},{workers}" for batch, workers in cells):
+            words = [HERE / "truth.py", self.folder / "truth.jsonl", self.args.truth_seconds, named]
             with (self.folder / "truth.log").open("a") as log:
                 whole = [sys.executable, *map(str, words), *self.script]
                 subprocess.run(whole, cwd=self.cwd, stdout=log, stderr=log)
@@ -163,13 +168,11 @@ class Bench:
         return words
 
     def rows(self, tuners: list[str]) -> Iterator[str]:
-        for tuner in sorted(tuners, key=TUNERS.index):
-            # Long runs come straight after the answer, since a machine's speed drifts.
-            if (pick := self.answer(tuner)[1]) and self.args.truth_rounds:
-                ours = tuner in OURS
-                self.run_long(
-                    self.contenders(tuner, pick) if ours else {pick}, self.args.truth_rounds if ours else 1
-                )
+        # Ours answer last, straight before the long runs, since a machine's speed drifts.
+        picks = {tuner: self.answer(tuner)[1] for tuner in sorted(tuners, key=OURS.__contains__)}
+        ours = [self.contenders(tuner, pick) for tuner, pick in picks.items() if pick and tuner in OURS]
+        if self.args.truth_rounds:
+            self.run_long(set().union(*ours), {pick for pick in picks.values() if pick})
         for tuner in tuners:
             seconds, pick = self.answer(tuner)
             timing = f"{seconds:.0f} s | {self.usual_seconds() / seconds:.1f}"

@@ -1,8 +1,8 @@
-"""The true rates of an unedited script: python truth.py OUT SECONDS ROUNDS CELLS SCRIPT ARGS...
+"""The true rates of an unedited script: python truth.py OUT SECONDS CELLS SCRIPT ARGS...
 
 It shares no code with `orchestrate`. Each of CELLS (`64,2/128,4`) gets a plain DataLoader of its own, over
-the data of the first loader that the script reads. They take turns of SECONDS, forwards and then backwards,
-so that a machine whose speed drifts treats them alike. Each turn is appended to OUT as a line of JSON.
+the data of the first loader that the script reads. They take turns of SECONDS in the order
+given, and a cell may come more than once. Each turn is appended to OUT as a line of JSON.
 """
 
 from __future__ import annotations
@@ -85,16 +85,15 @@ def turn(loader: Any, seconds: float) -> Generator[Any, None, tuple[int, float]]
 
 
 def main() -> None:
-    out, seconds, rounds, named, *sys.argv = sys.argv[1:]
+    out, seconds, named, *sys.argv = sys.argv[1:]
     cells = [[int(value) for value in cell.split(",")] for cell in named.split("/")]
 
     def turns(own: Any) -> Iterator[Any]:
-        for number in range(int(rounds)):
-            for cell in reversed(cells) if number % 2 else cells:
-                samples, took = yield from turn(like(own, *cell), float(seconds))
-                torch.cuda.empty_cache()
-                with open(out, "a") as file:
-                    print(json.dumps({"cell": cell, "samples": samples, "seconds": took}), file=file)
+        for cell in cells:
+            samples, took = yield from turn(like(own, *cell), float(seconds))
+            torch.cuda.empty_cache()
+            with open(out, "a") as file:
+                print(json.dumps({"cell": cell, "samples": samples, "seconds": took}), file=file)
         os._exit(0)
 
     DataLoader.__iter__ = turns

@@ -18,7 +18,7 @@ def test_tune_ties_with_the_grid_in_six_starts_and_shares_its_folder(here):
     assert all("motive" in trial for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search")
     full = here.json("grid", *RANGES, *fake(SHAPED))
     assert best(full) == (64, 4) and full["run_dir"] == tuned["run_dir"]
-    assert best(tuned)[1] == 4 and by_cell(full)[best(tuned)]["tied"]
+    assert best(tuned) == (64, 4)
     searched = [trial["id"] for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search"]
     assert all(name.endswith("-t1") for name in searched)
 
@@ -26,7 +26,7 @@ def test_tune_ties_with_the_grid_in_six_starts_and_shares_its_folder(here):
 def test_tune_needs_no_ranges_and_keeps_to_the_usable_cores(here):
     report = here.json("tune", *fake(SHAPED), wrapper=["taskset", "-c", "0"])
     assert report["plan"]["space"]["workers"] == [0, 1]
-    assert report["best"]["ips"] == pytest.approx(300) and best(report)[0] < 32
+    assert report["best"]["ips"] == pytest.approx(300) and best(report) == (16, 1)
 
 
 def test_tune_takes_a_batch_between_powers_of_two(here):

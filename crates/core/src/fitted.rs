@@ -23,6 +23,8 @@ pub fn measured(result: &CellResult) -> Option<Measured> {
         setting: setting_of(&result.cell),
         rate: outcome.ips()?,
         margin: outcome.ips_margin().unwrap_or(0.0),
+
+        error: outcome.speed()?.ips_error.unwrap_or(0.0),
         waiting_share: outcome.reader_ratio(),
         vram_mb: outcome.memory.peak_vram_mb,
     })

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::loader::Pace;
 use super::setting::Setting;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,19 +29,13 @@ impl Epoch {
         u32::try_from(self.samples).map_or(batch, |samples| batch.min(samples.max(1)))
     }
 
-    /// The rate over whole epochs, where `seconds` gives a batch's time in mid-epoch by its size, and
-    /// a worker takes `load` seconds for a whole one.
-    pub fn rate(
-        &self,
-        setting: Setting,
-        seconds: impl Fn(u32) -> f64,
-        step: f64,
-        load: f64,
-    ) -> f64 {
+    /// The rate over whole epochs, where `pace` is a whole batch's, and `seconds` gives a smaller one's time.
+    pub fn rate(&self, setting: Setting, pace: Pace, seconds: impl Fn(u32) -> f64) -> f64 {
+        let (step, load) = (pace.thread, pace.load);
         let batch = self.filled(setting.batch);
         let whole = (self.samples / u64::from(batch)).max(1) as f64;
         let mut samples = whole * f64::from(batch);
-        let mut total = whole * seconds(batch);
+        let mut total = whole * pace.seconds;
         let rest = (self.samples % u64::from(batch)) as u32;
         if rest > 0 && !self.drop_last {
             samples += f64::from(rest);

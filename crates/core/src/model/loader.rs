@@ -7,14 +7,40 @@ use super::setting::Setting;
 use super::step::StepCurve;
 use crate::stats::line;
 
-/// How abruptly workers begin to slow each other. Cores that share caches and threads do so gradually.
-const CROWDING_SHARPNESS: f64 = 3.0;
-/// Workers that far outnumber the cores deliver a little less in all, as they evict each other's caches.
-const THRASHING: f64 = 1.25;
 /// Workers that are busy for less than this share of the time are not what a step waits for.
 const AT_EASE: f64 = 0.8;
 /// Two costs that differ by this many times differ by more than a host's speed wanders.
 const BEYOND_WANDER: f64 = 1.4;
+
+/// A scout's turns are too few to fit it.
+const JOSTLE: f64 = 0.044;
+
+/// How busy workers slow each other.
+#[derive(Clone, Copy, Debug)]
+pub struct Crowding {
+    /// How many workers' worth of loading the machine can do at once.
+    pub cores: f64,
+    /// How abruptly that limit is met: sharply under a quota, and gradually on cores that share caches and threads.
+    pub sharpness: f64,
+    /// How fast a sample's time grows beyond it. Above 1, more workers deliver less in all.
+    pub thrashing: f64,
+}
+
+impl Crowding {
+    /// With the usual shape.
+    pub fn of(cores: f64) -> Self {
+        Self {
+            cores,
+            sharpness: 3.0,
+            thrashing: 1.25,
+        }
+    }
+
+    /// How many times longer a sample takes to load while so many workers are busy.
+    fn slowdown(self, busy: f64) -> f64 {
+        (1.0 + (busy / self.cores).powf(self.sharpness)).powf(self.thrashing / self.sharpness)
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Loader {
@@ -22,14 +48,31 @@ pub struct Loader {
     pub load: f64,
     /// What a batch costs a worker as such, in samples.
     pub overhead: f64,
-    /// How many workers' worth of loading the machine can do at once.
-    pub cores: f64,
+    pub crowding: Crowding,
     /// The share by which each busy worker lengthens the training thread's own work.
     pub drag: f64,
     /// Seconds for the training thread to take over a sample that a worker has loaded.
     pub handover: f64,
+    /// The largest batch at which that was seen. It may all be the cost of a batch as such, so a larger
+    /// one is taken to cost no more until it has been tried.
+    pub handover_seen_at: u32,
     /// Seconds that a sample adds to the step when there are no workers, if that has been seen.
     pub serial: Option<f64>,
+    /// The share that is lost where the thread and the workers are level, as each waits for the other now and then.
+    pub jostle: f64,
+}
+
+/// Seconds for a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// Training on it.
+    pub step: f64,
+    /// All that the training thread does for it, with the handover or its own loading.
+    pub thread: f64,
+    /// One worker's loading of it.
+    pub load: f64,
+    /// From one batch to the next: the slower of the thread and the workers.
+    pub seconds: f64,
 }
 
 /// The candidate with the least error, and the first of equals.
@@ -66,9 +109,8 @@ fn overhead(readings: &[&Reading]) -> f64 {
     counts.into_iter().rev().find_map(of_count).unwrap_or(0.0)
 }
 
-/// How many times longer a sample takes to load while so many workers are busy.
 fn crowding(busy: f64, cores: f64) -> f64 {
-    (1.0 + (busy / cores).powf(CROWDING_SHARPNESS)).powf(THRASHING / CROWDING_SHARPNESS)
+    Crowding::of(cores).slowdown(busy)
 }
 
 /// How many workers it takes to keep up with the step alone, as far as there are so many.
@@ -144,10 +186,11 @@ impl Loader {
             with.iter().map(error).sum()
         });
 
-        let handover = per_sample(&with, |reading| {
-            let at_ease = busy(reading) < AT_EASE * f64::from(reading.setting.workers);
-            at_ease.then_some(reading.wait)
-        });
+        let is_at_ease = |it: &&Reading| {
+            it.load.unwrap_or(0.0) < AT_EASE * f64::from(it.setting.workers) * it.seconds
+        };
+        let at_ease: Vec<&Reading> = with.iter().copied().filter(is_at_ease).collect();
+        let handover = per_sample(&at_ease, |reading| Some(reading.wait));
         let serial = per_sample(&without, |reading| Some(reading.wait));
         let load = load_alone(cores).or(serial).unwrap_or(0.0);
         let bound = untimed()
@@ -156,32 +199,49 @@ impl Loader {
         Self {
             load: if load > bound { AT_EASE * bound } else { load },
             overhead,
-            cores,
+            crowding: Crowding::of(cores),
             drag,
             handover: handover.unwrap_or(0.0),
+            handover_seen_at: at_ease.iter().map(|it| it.setting.batch).max().unwrap_or(0),
             serial,
+            jostle: JOSTLE,
         }
     }
 
     /// Seconds for each of so many busy workers to load a batch.
     pub fn load_seconds(&self, batch: u32, workers: u32) -> f64 {
-        self.load * (f64::from(batch) + self.overhead) * crowding(f64::from(workers), self.cores)
+        self.load * (f64::from(batch) + self.overhead) * self.crowding.slowdown(f64::from(workers))
     }
 
-    /// Seconds that the training thread takes for a batch, if the workers keep up.
-    pub fn step_seconds(&self, curve: &StepCurve, on_gpu: bool, batch: u32, workers: u32) -> f64 {
-        let (samples, alone) = (f64::from(batch), curve.seconds(batch));
+    /// The times of one batch in mid-epoch.
+    pub fn pace(&self, curve: &StepCurve, on_gpu: bool, setting: Setting) -> Pace {
+        let Setting { batch, workers } = setting;
+        let (samples, load) = (f64::from(batch), self.load_seconds(batch, workers));
         if workers == 0 {
-            return alone
-                + self
-                    .serial
-                    .map_or(self.load_seconds(batch, 0), |each| each * samples);
+            let step = curve.seconds(batch);
+            let thread = step + self.serial.map_or(load, |each| each * samples);
+            return Pace {
+                step,
+                thread,
+                load,
+                seconds: thread,
+            };
         }
-        let busy = busy_workers(
+        let step = dragged(
             curve,
-            Setting::new(batch, workers),
-            self.load_seconds(batch, workers),
+            on_gpu,
+            batch,
+            self.drag * busy_workers(curve, setting, load),
         );
-        dragged(curve, on_gpu, batch, self.drag * busy) + self.handover * samples
+        let handover = self.handover * f64::from(batch.min(self.handover_seen_at));
+        let (thread, supply) = (step + handover, load / f64::from(workers));
+        let level = thread.min(supply) / thread.max(supply);
+        let seconds = thread.max(supply) * (1.0 + self.jostle * level.powi(14));
+        Pace {
+            step,
+            thread,
+            load,
+            seconds,
+        }
     }
 }

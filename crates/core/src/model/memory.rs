@@ -3,7 +3,7 @@
 use super::reading::Reading;
 use crate::stats::{largest, line};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct MemoryLine {
     /// Batch and MiB.
     points: Vec<(f64, f64)>,

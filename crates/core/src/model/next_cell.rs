@@ -1,17 +1,21 @@
-//! Where a job cannot be scouted, each cell costs a start. The model picks the few that are worth one.
+//! Where a job cannot be scouted, each cell costs a start. The next one goes to the cell that is expected
+//! to improve the answer most, over all the jobs that are still plausible.
 
 use serde::{Deserialize, Serialize};
 
 use super::fit::{DOUBT, Model};
-use super::setting::{Setting, leanest_tie, nearest};
-use super::trials::Measured;
-use crate::stats::largest;
+use super::plausible::Known;
+use super::setting::{Setting, nearest, octaves};
+use crate::stats::{largest, mean};
 
 /// The cells that a search may measure before it needs a large expected gain to go on. With the
 /// confirmation, that makes six starts.
 pub const USUAL_CELLS: usize = 5;
-/// How many times larger or smaller than any measured batch the next may be.
+/// How many times smaller than any measured batch the next may be, or larger with no memory figure to go by.
 const REACH: u32 = 8;
+
+/// A start and a few seconds of steps.
+const TRIAL_SECONDS: f64 = 15.0;
 
 /// Why `tune` picked a cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,23 +27,22 @@ pub enum Motive {
     Contrast,
     /// Another value of a further axis.
     OtherAxis,
-    /// Only another count shows what workers do: the job reports no waits, or they may crowd each other.
-    WorkersEffect,
-    /// One batch shows neither the step's curve nor the memory line.
+    /// One batch does not show the memory line.
     SecondBatch,
     PredictedFaster,
     /// It is predicted to tie, with fewer workers or a smaller batch.
     PredictedTie,
-    /// It is predicted to lose, but by less than the model's doubt.
+    /// It is predicted to lose, but may well win.
     InDoubt,
 }
 
 /// One batch × workers plane of a search.
 pub struct Plane<'a> {
+    /// The single best fit, for its memory line.
     pub model: &'a Model,
-    /// The cells that ran and could be recommended.
-    pub measured: &'a [Measured],
-    /// Those that may still run.
+    /// Its cells are those that ran and could be recommended.
+    pub known: Known<'a>,
+    /// The cells that may still run.
     pub open: &'a [Setting],
     /// The smallest batch that was too large.
     pub too_large: Option<u32>,
@@ -50,76 +53,141 @@ pub struct Plane<'a> {
     pub usual_starts: usize,
 }
 
+/// What recommending each setting would lose, in each plausible job. The measured cells come first.
+struct Outlook {
+    settings: Vec<Setting>,
+    log_rates: Vec<Vec<f64>>,
+    losses: Vec<Vec<f64>>,
+}
+
+impl Outlook {
+    fn loss(&self, index: usize) -> f64 {
+        mean(self.losses.iter().map(|job| job[index])).unwrap_or(0.0)
+    }
+
+    /// Of these settings, the one that is expected to lose least.
+    fn safest(&self, indices: impl Iterator<Item = usize>) -> Option<usize> {
+        indices.min_by(|&a, &b| self.loss(a).total_cmp(&self.loss(b)))
+    }
+
+    /// How much less is expected to be lost if this setting can be chosen too.
+    fn improvement(&self, index: usize, over: usize) -> f64 {
+        let gains = self
+            .losses
+            .iter()
+            .map(|job| (job[over] - job[index]).max(0.0));
+        mean(gains).unwrap_or(0.0)
+    }
+
+    /// What a trial takes, in usual trials. It is at least three rounds of its workers.
+    fn cost(&self, index: usize) -> f64 {
+        let Setting { batch, workers } = self.settings[index];
+        let log_rate = mean(self.log_rates.iter().map(|job| job[index])).unwrap_or(0.0);
+        1.0 + 3.0 * f64::from(workers.max(1)) * f64::from(batch) / log_rate.exp() / TRIAL_SECONDS
+    }
+
+    fn log_ratio(&self, index: usize, over: usize) -> f64 {
+        mean(self.log_rates.iter().map(|job| job[index] - job[over])).unwrap_or(0.0)
+    }
+}
+
+/// The leanest tie loses nothing. Another tie loses up to the tolerance, by how much more it needs, and
+/// the rest lose that and their shortfall.
+fn losses(settings: &[Setting], log_rates: &[f64], tolerance: f64) -> Vec<f64> {
+    let top = largest(log_rates.iter().copied()).unwrap_or(0.0);
+    let ties = |rate: f64| rate >= top + (1.0 - tolerance).ln();
+    let rated = || settings.iter().copied().zip(log_rates.iter().copied());
+    let tied = rated().filter(|&(_, rate)| ties(rate));
+    let leanest = tied.map(|(at, _)| at).min().unwrap_or(settings[0]);
+    let loss = |(at, rate): (Setting, f64)| {
+        if !ties(rate) {
+            return tolerance + top - rate;
+        }
+        let surplus =
+            octaves(at.workers + 1, leanest.workers + 1) + octaves(at.batch, leanest.batch) / 4.0;
+        tolerance * surplus / (1.0 + surplus)
+    };
+    rated().map(loss).collect()
+}
+
 impl Plane<'_> {
     pub fn next(&self) -> Option<(Setting, Motive)> {
-        let rates: Vec<(Setting, f64)> = self
-            .measured
-            .iter()
-            .map(|cell| (cell.setting, cell.rate))
-            .collect();
-        let (fastest, best) = (
-            leanest_tie(&rates, 0.0)?,
-            leanest_tie(&rates, self.tolerance)?,
-        );
-        // Against the best prediction for a measured cell and not its rate, so that luck and bias cancel.
-        let to_beat = largest(rates.iter().map(|&(setting, _)| self.model.rate(setting)))?;
-        let mut hopes = self.model.rates(self.within_reach());
-        hopes.iter_mut().for_each(|hope| hope.1 /= to_beat);
-        let gaining = |hopes: &[(Setting, f64)], least: f64| {
-            let gains = hopes.iter().any(|&(_, hope)| hope > 1.0 + least);
-            if !gains {
-                return None;
-            }
-            leanest_tie(hopes, self.tolerance / 2.0)
-        };
         if self.starts >= self.usual_starts + 2 * USUAL_CELLS {
             return None;
         }
-        if self.starts >= self.usual_starts {
-            return Some((gaining(&hopes, DOUBT)?, Motive::PredictedFaster));
+        let (outlook, measured) = (self.outlook(), self.known.measured.len());
+        let best = outlook.safest(0..measured)?;
+        let needs_memory_line = self.starts < self.usual_starts && self.needs_memory_line();
+        let (index, improvement) = (measured..outlook.settings.len())
+            .filter(|&index| {
+                !needs_memory_line || outlook.settings[index].batch != outlook.settings[best].batch
+            })
+            .map(|index| {
+                (
+                    index,
+                    outlook.improvement(index, best) / outlook.cost(index),
+                )
+            })
+            .max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let (setting, gain) = (outlook.settings[index], outlook.log_ratio(index, best));
+        if needs_memory_line {
+            return Some((setting, Motive::SecondBatch));
         }
-        let ties =
-            |&&(setting, hope): &&(Setting, f64)| setting < best && hope >= 1.0 - self.tolerance;
-        let tie = hopes.iter().filter(ties).map(|&(setting, _)| setting).min();
-        let at_best =
-            |&(setting, _): &(Setting, f64)| (setting, self.model.rate_at_best(setting) / to_beat);
-        let at_best: Vec<(Setting, f64)> = hopes.iter().map(at_best).collect();
-        let in_doubt = |least: f64| gaining(&at_best, least);
-        let second_batch = self.second_batch(fastest);
-        // The last two starts go to the leanest tie first.
-        let has_starts_to_spare = self.starts + 2 < self.usual_starts;
-        let for_memory_line = if self.needs_memory_line() {
-            second_batch
-        } else {
-            None
+        let is_worth_it = match self.starts < self.usual_starts {
+            true => improvement > self.tolerance / 100.0,
+            false => gain > DOUBT,
         };
-        let long_shot = if has_starts_to_spare {
-            in_doubt(1.5 * DOUBT)
+        let motive = if gain > self.tolerance {
+            Motive::PredictedFaster
+        } else if gain > -self.tolerance && setting < outlook.settings[best] {
+            Motive::PredictedTie
         } else {
-            None
+            Motive::InDoubt
         };
-        let choices = [
-            (self.other_workers(fastest), Motive::WorkersEffect),
-            (gaining(&hopes, self.tolerance), Motive::PredictedFaster),
-            (self.half_the_workers(fastest), Motive::WorkersEffect),
-            (for_memory_line, Motive::SecondBatch),
-            (long_shot, Motive::InDoubt),
-            (tie, Motive::PredictedTie),
-            (second_batch, Motive::SecondBatch),
-            (in_doubt(self.tolerance), Motive::InDoubt),
-        ];
-        choices
-            .into_iter()
-            .find_map(|(setting, motive)| Some((setting?, motive)))
+        is_worth_it.then_some((setting, motive))
+    }
+
+    /// The cell to confirm. That is `ahead`, which leads by the rates alone, unless another is expected to lose
+    /// clearly less. A batch or a worker count that has not run may hold a surprise, which counts against it.
+    pub fn favourite(&self, ahead: Setting) -> Option<Setting> {
+        let outlook = self.outlook();
+        let ran = || self.known.measured.iter().map(|cell| cell.setting);
+        let is_familiar = |at: Setting| {
+            ran().any(|it| it.batch == at.batch) && ran().any(|it| it.workers == at.workers)
+        };
+        let handicap = |index: usize| match outlook.settings[index] {
+            setting if setting == ahead => 0.0,
+            setting if is_familiar(setting) => self.tolerance / 8.0,
+            _ => self.tolerance,
+        };
+        let loss = |&index: &usize| outlook.loss(index) + handicap(index);
+        let index = (0..outlook.settings.len()).min_by(|a, b| loss(a).total_cmp(&loss(b)))?;
+        Some(outlook.settings[index])
+    }
+
+    fn outlook(&self) -> Outlook {
+        let measured = self.known.measured.iter().map(|cell| cell.setting);
+        let settings: Vec<Setting> = measured.chain(self.within_reach()).collect();
+        let log_rates = self.known.log_rates(&settings);
+        let losses = log_rates
+            .iter()
+            .map(|job| losses(&settings, job, self.tolerance))
+            .collect();
+        Outlook {
+            settings,
+            log_rates,
+            losses,
+        }
     }
 
     /// The open cells that should fit, and that are not too far from what has been measured. Below a batch
     /// that was too large, and with no memory line to go by, that is halfway.
     fn within_reach(&self) -> Vec<Setting> {
-        let batches = || self.measured.iter().map(|cell| cell.setting.batch);
+        let batches = || self.known.measured.iter().map(|cell| cell.setting.batch);
         let (bottom, top) = (batches().min().unwrap_or(0), batches().max().unwrap_or(0));
         let target = match self.too_large {
             Some(wall) => (u64::from(top) * u64::from(wall)).isqrt() as u32,
+            None if self.model.memory.is_measured() => u32::MAX,
             None => top.saturating_mul(REACH),
         };
         let mut open = self.open.to_vec();
@@ -130,47 +198,9 @@ impl Plane<'_> {
         open
     }
 
-    fn other_workers(&self, fastest: Setting) -> Option<Setting> {
-        let is_blind = |cell: &Measured| {
-            cell.waiting_share.is_none() && cell.setting.workers == fastest.workers
-        };
-        let row = self.open.iter().filter(|at| at.batch == fastest.batch);
-        // One worker shows what each can do, if they matter at all.
-        let furthest =
-            row.max_by_key(|at| (at.workers > 0, at.workers.abs_diff(fastest.workers)))?;
-        self.measured.iter().all(is_blind).then_some(*furthest)
-    }
-
-    /// Workers that crowd each other may deliver more if they are fewer.
-    fn half_the_workers(&self, fastest: Setting) -> Option<Setting> {
-        let row = self
-            .open
-            .iter()
-            .filter(|at| at.batch == fastest.batch && (1..fastest.workers).contains(&at.workers));
-        let half = row.min_by_key(|at| at.workers.abs_diff(fastest.workers / 2))?;
-        self.model
-            .has_starved_only_at(fastest.workers)
-            .then_some(*half)
-    }
-
     /// Whether memory is known at one batch only, and by proportion some larger one does not fit.
     fn needs_memory_line(&self) -> bool {
         let is_barred = |at: &Setting| !self.model.fits(at.batch, self.limit_mb);
         self.model.memory.lacks_slope() && self.open.iter().any(is_barred)
-    }
-
-    /// Half the batch, while only one has been measured.
-    fn second_batch(&self, fastest: Setting) -> Option<Setting> {
-        if self.model.step.span() != (fastest.batch, fastest.batch) {
-            return None;
-        }
-        let below = self
-            .open
-            .iter()
-            .map(|at| at.batch)
-            .filter(|&batch| batch < fastest.batch);
-        let batch = nearest(below, (fastest.batch / 2).max(1))?;
-        let row = self.open.iter().copied().filter(|at| at.batch == batch);
-        leanest_tie(&self.model.rates(row), self.tolerance / 2.0)
     }
 }

@@ -34,6 +34,14 @@ impl StepCurve {
         (!points.is_empty()).then_some(Self { points })
     }
 
+    /// `batches` rise, and there is at least one.
+    pub fn through(batches: &[u32], seconds: impl Fn(f64) -> f64) -> Self {
+        let point = |&batch: &u32| (batch, seconds(f64::from(batch)));
+        Self {
+            points: batches.iter().map(point).collect(),
+        }
+    }
+
     /// The smallest and the largest batch that were measured.
     pub fn span(&self) -> (u32, u32) {
         (self.points[0].0, self.points[self.points.len() - 1].0)

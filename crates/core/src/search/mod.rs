@@ -119,6 +119,10 @@ impl<'a> View<'a> {
             .filter(|result| self.plan.space.contains(&result.cell))
     }
 
+    fn none_is_confirmed(&self) -> bool {
+        self.cells().all(|it| it.count(Purpose::Confirmation) == 0)
+    }
+
     pub(crate) fn is_open(&self, cell: &Cell) -> bool {
         self.results.get(cell).is_none()
             && !self.in_flight.contains(cell)

@@ -5,7 +5,7 @@ use orchestrate_protocol::status::Cause;
 use super::{Assignment, View, mistakes};
 use crate::cell::{Axes, Cell, Space};
 use crate::fitted::{Fitted, measured};
-use crate::model::{Motive, Plane, Setting, USUAL_CELLS, nearest};
+use crate::model::{Known, Motive, Plane, Setting, USUAL_CELLS, nearest};
 use crate::rank::Choice;
 use crate::results::CellResult;
 use crate::scouting::setting_of;
@@ -152,18 +152,42 @@ fn other_plane(view: &View, fastest: &Cell) -> Option<Cell> {
 }
 
 fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
-    let fitted = Fitted::of_cells(view.results, view.plan, |cell| cell.axes == *axes)?;
-    let usable = view.eligible.iter().filter(|it| it.cell.axes == *axes);
-    let usable: Vec<_> = usable.filter_map(|it| measured(it)).collect();
     // The model knows nothing of what made these fail, and would go on picking their like.
     let unexplained = in_plane(view, axes).filter(|it| {
         it.outcome
             .cause()
             .is_some_and(|cause| cause != Cause::GpuOom)
     });
-    if unexplained.count() >= USUAL_CELLS {
+    // The sixth start is the confirmation, which may itself go to a new cell.
+    let starts = in_plane(view, axes).count() + view.results.scouts().len();
+    let is_time_to_confirm =
+        view.plan.confirm == 1 && starts >= USUAL_CELLS && view.none_is_confirmed();
+    if is_time_to_confirm || unexplained.count() >= USUAL_CELLS {
         return None;
     }
+    let (setting, motive) = ask(view, axes, |plane| plane.next())?;
+    // A confirmation moves the figures a little, which is no reason to search again.
+    let is_proven = view
+        .cells()
+        .any(|it| it.count(Purpose::Confirmation) >= view.plan.confirm.max(1) as usize)
+        && Choice::of(&view.eligible, view.plan.tolerance)?
+            .best
+            .is_confirmed();
+    (!is_proven || motive == Motive::PredictedFaster).then(|| (cell_in(axes, setting), motive))
+}
+
+/// The cell to confirm: `ahead`, or one that the model trusts more.
+pub(super) fn favourite(view: &View, ahead: &Cell) -> Cell {
+    let setting = ask(view, &ahead.axes, |plane| {
+        plane.favourite(setting_of(ahead))
+    });
+    cell_in(&ahead.axes, setting.unwrap_or(setting_of(ahead)))
+}
+
+fn ask<T>(view: &View, axes: &Axes, question: impl Fn(&Plane) -> Option<T>) -> Option<T> {
+    let fitted = Fitted::of_cells(view.results, view.plan, |cell| cell.axes == *axes)?;
+    let usable = view.eligible.iter().filter(|it| it.cell.axes == *axes);
+    let usable: Vec<_> = usable.filter_map(|it| measured(it)).collect();
     let top = usable.iter().map(|it| it.setting.batch).max()?;
     // Whatever made a larger batch fail is likely to meet a still larger one too.
     let mut walls = walls(view, axes);
@@ -178,7 +202,11 @@ fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
     let in_flight = view.in_flight.iter().filter(|cell| cell.axes == *axes);
     let plane = Plane {
         model: &fitted.model,
-        measured: &usable,
+        known: Known {
+            measured: &usable,
+            samples: view.results.facts().and_then(|facts| facts.dataset_size),
+            most_workers: *view.plan.space.workers.last()?,
+        },
         open: &open,
         too_large: walls
             .iter()
@@ -190,13 +218,5 @@ fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
         starts: in_plane(view, axes).count() + in_flight.count() + view.results.scouts().len(),
         usual_starts: USUAL_CELLS * view.plan.confirm.max(1) as usize,
     };
-    let (setting, motive) = plane.next()?;
-    // A confirmation moves the figures a little, which is no reason to search again.
-    let is_proven = view
-        .cells()
-        .any(|it| it.count(Purpose::Confirmation) >= view.plan.confirm.max(1) as usize)
-        && Choice::of(&view.eligible, view.plan.tolerance)?
-            .best
-            .is_confirmed();
-    (!is_proven || motive == Motive::PredictedFaster).then(|| (cell_in(axes, setting), motive))
+    question(&plane)
 }

@@ -110,12 +110,15 @@ fn cell_by_cell(view: &View) -> Option<Assignment> {
     })
 }
 
-/// One confirmation of the winner. If that leaves another cell ahead, it gets one too, while starts are left.
+/// One confirmation of the model's favourite. If that leaves another cell ahead, it gets one too, while starts are left.
 fn prove_once(view: &View) -> Option<Assignment> {
     if all_ran_the_same(view.cells()) {
         return None;
     }
     let best = Choice::of(&view.eligible, view.plan.tolerance)?.best;
+    if view.none_is_confirmed() {
+        return Some(confirm(view, per_cell::favourite(view, &best.cell)));
+    }
     let has_starts = view.results.trials().count() <= USUAL_CELLS;
     let ahead = match &view.leaders {
         Some(leaders) if has_starts => Some(leaders.best),

@@ -34,7 +34,9 @@ pub struct Job {
     pub gpu_fixed_seconds: f64,
     pub gpu_rate: f64,
     pub worker_rate: f64,
+    /// For each sample, and for a batch as such.
     pub handover_seconds: f64,
+    pub batch_handover_seconds: f64,
     /// Busy workers slow the training thread. They slow each other beyond half of these, and badly beyond all.
     pub cores: f64,
     /// Steps of batches in this range take this many times longer.
@@ -95,6 +97,7 @@ impl Job {
             gpu_rate: 4000.0,
             worker_rate: 200.0,
             handover_seconds: 0.0,
+            batch_handover_seconds: 0.0,
             cores: 17.0,
             cliff: None,
             new_shape_seconds: 0.2,
@@ -179,7 +182,8 @@ impl Job {
             load = batch / self.worker_rate * slowness * crowding;
             busy = f64::midpoint(busy, workers.min(load / gpu.max(self.launch_seconds)));
         }
-        (step, batch * self.handover_seconds * slowness, load)
+        let handover = self.batch_handover_seconds + batch * self.handover_seconds;
+        (step, handover * slowness, load)
     }
 
     fn seconds(&self, setting: Setting, slowness: f64) -> f64 {

@@ -275,6 +275,20 @@ fn a_job_that_only_lacks_workers_keeps_its_batch() {
 }
 
 #[test]
+fn what_a_small_batch_costs_to_take_over_is_not_held_against_a_large_one() {
+    let job = Job {
+        launch_seconds: 0.0025,
+        gpu_fixed_seconds: 0.0002,
+        gpu_rate: 1e7,
+        worker_rate: 8e4,
+        mb_per_sample: 0.01,
+        batch_handover_seconds: 5e-5,
+        ..Job::quiet()
+    };
+    assert!(share_of_best(&job, pick(&tune(&job, true).0)) >= 0.97);
+}
+
+#[test]
 fn predictions_are_kept_apart_from_measured_cells_and_hold_the_truth() {
     let job = Job::quiet();
     let report = tune(&job, true).0;
