@@ -18,9 +18,13 @@ def test_tune_ties_with_the_grid_in_six_starts_and_shares_its_folder(here):
     assert all("motive" in trial for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search")
     full = here.json("grid", *RANGES, *fake(SHAPED))
     assert best(full) == (64, 4) and full["run_dir"] == tuned["run_dir"]
-    assert best(tuned) == (64, 4)
+    assert best(tuned)[1] == 4 and by_cell(full)[best(tuned)]["tied"]
     searched = [trial["id"] for trial in here.trials(tuned["run_dir"]) if trial["purpose"] == "search"]
     assert all(name.endswith("-t1") for name in searched)
+
+
+def test_with_more_starts_it_finds_the_very_cell_that_the_grid_does(here):
+    assert best(here.json("tune", *RANGES, "--confirm=2", *fake(SHAPED))) == (64, 4)
 
 
 def test_tune_needs_no_ranges_and_keeps_to_the_usable_cores(here):
