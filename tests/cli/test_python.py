@@ -61,16 +61,16 @@ def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
     words = " ".join(table.split())
     assert "times your current setting (batch 5, 1 worker)" in words and "diverted: best.pt" in words
     assert "evaluation, so its memory is unmeasured" in words
-    assert table.splitlines()[-1].startswith("Use: DataLoader(..., batch_size=64, num_workers=")
+    assert "\n+++ train.py\n" in table and "batch_size=64" in table.splitlines()[-1]
     assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()
 
 
 def test_with_placeholders_the_command_is_what_to_paste(here, train):
     command = [*train(LOADER.format("int(sys.argv[1])")), "{batch}"]
     report = here.json("grid", "--batch=64", "--workers=2", "--axis=prefetch=3", *FIXED, *command)
-    assert (
-        report["paste"] == f"DataLoader(..., num_workers=2, prefetch_factor=3)\n{sys.executable} train.py 64"
-    )
+    loader, command = report["paste"].splitlines()
+    assert loader.startswith("DataLoader(..., num_workers=2, prefetch_factor=3)  # at train.py:")
+    assert command == f"{sys.executable} train.py 64"
     assert report["facts"]["prefetch"] == 3
 
 

@@ -115,6 +115,7 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         epoch_totals: meter.epoch_totals(),
         footprint,
         profile: meter.profile,
+        knobs: meter.knobs,
         facts: meter.facts,
         diverted: meter.diverted.into_iter().collect(),
         warnings: meter.warnings.into_iter().collect(),

@@ -26,6 +26,8 @@ pub struct Results {
     cells: BTreeMap<Cell, Box<CellResult>>,
     /// The trials that tried many settings, in the order in which they ran.
     scouts: Vec<Trial>,
+    /// The trials that ran through a wrong knob, or lacked the right one.
+    discarded: Vec<Trial>,
     /// The cells of trials that no longer count.
     set_aside: BTreeSet<Cell>,
     /// For each plane, the cell with the smallest batch that ran out of GPU memory.
@@ -56,7 +58,10 @@ impl Results {
         self.ooms.clear();
         let cells = std::mem::take(&mut self.cells).into_values();
         let scouts = std::mem::take(&mut self.scouts);
-        for trial in cells.flat_map(|result| result.trials).chain(scouts) {
+        let others = scouts
+            .into_iter()
+            .chain(std::mem::take(&mut self.discarded));
+        for trial in cells.flat_map(|result| result.trials).chain(others) {
             if unwanted(&trial) {
                 self.set_aside.insert(trial.outcome.cell());
             } else {
@@ -66,6 +71,9 @@ impl Results {
     }
 
     pub fn add(&mut self, trial: Trial) {
+        if trial.discarded {
+            return self.discarded.push(trial);
+        }
         let cell = trial.outcome.cell();
         let smallest = self.ruled_out_by(&cell).is_none();
         if trial.outcome.cause() == Some(Cause::GpuOom)
@@ -99,7 +107,11 @@ impl Results {
 
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
         let of_cells = self.cells().flat_map(|result| &result.trials);
-        of_cells.chain(&self.scouts)
+        of_cells.chain(&self.scouts).chain(&self.discarded)
+    }
+
+    pub fn discarded(&self) -> &[Trial] {
+        &self.discarded
     }
 
     pub fn scouts(&self) -> &[Trial] {

@@ -111,6 +111,7 @@ impl<'a> ScoutTrial<'a> {
             outcome: Outcome::of(&self.assignment.cell),
             wall_seconds: self.clock + spent,
             scout: Some(Box::new(log)),
+            knobs: self.meter.knobs.clone(),
             facts: self.meter.facts.clone(),
             diverted: self.meter.diverted.iter().cloned().collect(),
             ..Trial::default()

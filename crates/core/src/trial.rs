@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 
 use orchestrate_protocol::facts::{Diversion, Facts};
+use orchestrate_protocol::knobs::Knobs;
 use orchestrate_protocol::profile::{Profile, Profiling};
 use orchestrate_protocol::protection::Protection;
 use orchestrate_protocol::scout::Obstacle;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use crate::edit::Edit;
 use crate::model::Motive;
 use crate::outcome::Outcome;
 use crate::scout::Log;
@@ -103,6 +105,14 @@ pub struct Trial {
     pub scout: Option<Box<Log>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_scouted: Option<Obstacle>,
+    /// The knobs that it found, or the edit of them that it ran with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub knobs: Option<Box<Knobs>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Box<Edit>>,
+    /// It was not the job that the user would get at its cell, and so counts for none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub discarded: bool,
     #[serde(flatten)]
     pub outcome: Outcome,
     /// Whether it was forked from an interpreter that had already imported torch.

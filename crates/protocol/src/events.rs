@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::facts::Diversion;
 use crate::json::{self, lenient_json};
+use crate::knobs::Knobs;
 use crate::profile::Profile;
 use crate::scout::{Obstacle, ScoutFacts};
 
@@ -94,6 +95,7 @@ pub enum Note {
     CaughtOom(CaughtOom),
     Diverted(Diversion),
     Profile(Profile),
+    Knobs(Knobs),
     Scouting(ScoutFacts),
     CannotScout {
         reason: Obstacle,

@@ -4,6 +4,7 @@ pub mod events;
 pub mod exit_code;
 pub mod facts;
 mod json;
+pub mod knobs;
 pub mod profile;
 pub mod protection;
 pub mod record;

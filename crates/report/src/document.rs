@@ -9,6 +9,7 @@ use orchestrate_core::trial::FORMAT_VERSION;
 use orchestrate_store::{Folder, Manifest, StoredRun};
 use serde::Serialize;
 
+use crate::changes::{Change, Means};
 use crate::message::Message;
 use crate::{failure, findings, paste, rationale};
 
@@ -17,8 +18,9 @@ pub struct Document<'a> {
     format_version: u32,
     run_dir: &'a Path,
     pub job: String,
-    /// What to paste: a command, or the DataLoader's arguments.
+    /// What to paste: a diff, a command, or the DataLoader's arguments.
     pub paste: Option<String>,
+    pub changes: Vec<Change>,
     /// Why `best` is what it is, or why there is none.
     pub reason: String,
     pub findings: Vec<Message>,
@@ -81,8 +83,9 @@ impl<'a> Document<'a> {
         let found = report
             .findings
             .iter()
-            .map(|it| findings::message(it, &report));
-        let unmeasured = paste::unmeasured_accumulation(job, &report);
+            .map(|it| findings::message(it, &report, job));
+        let means = Means::of(job, &report, results);
+        let unmeasured = paste::unmeasured_accumulation(&means, &report);
         Self {
             format_version: FORMAT_VERSION,
             run_dir: &folder.path,
@@ -90,13 +93,24 @@ impl<'a> Document<'a> {
             paste: report
                 .best
                 .as_ref()
-                .map(|best| secrets::mask(&paste::lines(job, best, &report))),
+                .map(|best| secrets::mask(&paste::lines(&means, best, &report))),
+            changes: means.changes(&report),
             reason: rationale::words(&report),
-            findings: Message::sorted(unmeasured.into_iter().chain(found)),
+            findings: Message::sorted(
+                unmeasured
+                    .into_iter()
+                    .chain(found)
+                    .chain(means.notes(&report)),
+            ),
             report,
             folder,
             results,
         }
+    }
+
+    /// What to paste, unless there is nothing to change.
+    pub fn to_use(&self) -> Option<&str> {
+        self.paste.as_deref().filter(|_| !self.changes.is_empty())
     }
 
     pub fn with_cells(&self) -> WithCells<'_> {

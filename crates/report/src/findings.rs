@@ -1,6 +1,7 @@
 //! The findings of `grid` and `tune`, in words.
 
 use itertools::Itertools;
+use orchestrate_core::job::Job;
 use orchestrate_core::outcome::Caveat;
 use orchestrate_core::rank::{Bottleneck, Finding, Report};
 use orchestrate_core::text::{count, memory};
@@ -10,7 +11,7 @@ use orchestrate_protocol::scout::Obstacle;
 use crate::evidence;
 use crate::message::{Message, note, warning};
 
-pub fn message(finding: &Finding, report: &Report) -> Message {
+pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
     let soaked = report.best.as_ref().is_some_and(|best| best.soaked);
     let soak = if soaked {
         "A longer --soak may reach one."
@@ -25,6 +26,18 @@ pub fn message(finding: &Finding, report: &Report) -> Message {
                 format!("The grid is unfinished, with {cells} still to run."),
             )
         }
+        Finding::BatchChanged { asked, ran } if job.takes("batch") => warning(
+            "batch_changed",
+            format!(
+                "The job was given a batch of {asked}, and its model trained on {ran} at a time. If it does not just share the batch out, check that the option is the right one, and turn off any automatic batch size."
+            ),
+        ),
+        Finding::WorkersChanged { asked, ran } if job.takes("workers") => warning(
+            "workers_changed",
+            format!(
+                "The job was given {asked} workers, and used {ran}. Check that the option is the right one, or use --workers {ran}."
+            ),
+        ),
         Finding::BatchChanged { asked, ran } => warning(
             "batch_changed",
             format!(

@@ -2,6 +2,7 @@
 //!
 //! `grid` and `tune` share one report, the [`document::Document`]. Every other command has a module of its name.
 
+mod changes;
 pub mod compare;
 mod csv;
 pub mod device;

@@ -140,7 +140,7 @@ pub fn render(document: &Document) -> String {
             .map(|words| escape(words))
             .join(" "),
     ];
-    parts.extend(document.paste.as_deref().map(code));
+    parts.extend(document.to_use().map(code));
     parts.push(notes(document));
     if let Some(mut matrix) = Matrix::of(report) {
         parts.extend([

@@ -1,51 +1,26 @@
 //! What to paste, so that the real run gets every value of the best cell.
 
-use orchestrate_core::job::{Job, loader_option, variable};
+use itertools::Itertools;
+use orchestrate_core::job::{Job, variable};
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text::shell_line;
 use orchestrate_core::{placeholders, text};
+use orchestrate_protocol::knobs::Sets;
 
+use crate::changes::{self, Means, Setting};
 use crate::message::{Message, warning};
 
-/// One value of the best cell.
-struct Setting<'a> {
-    /// Its placeholder.
-    name: &'a str,
-    /// The DataLoader's argument, if it has one.
-    option: Option<&'a str>,
-    value: String,
-}
-
-fn settings(best: &Row) -> Vec<Setting<'_>> {
-    let cell = best.outcome.cell();
-    let first = [
-        ("batch", Some("batch_size"), cell.batch_size),
-        ("workers", Some("num_workers"), cell.num_workers),
-        ("accumulate", None, best.accumulate),
-    ];
-    let first = first.map(|(name, option, value)| Setting {
-        name,
-        option,
-        value: value.to_string(),
-    });
-    let further = best.outcome.axes.iter().map(|(name, value)| Setting {
-        name,
-        option: loader_option(name),
-        value: value.clone(),
-    });
-    first.into_iter().chain(further).collect()
-}
-
-/// The DataLoader's arguments that the probe set, the command with its values, and what neither can say.
-pub fn lines(job: &Job, best: &Row, report: &Report) -> String {
+/// The edit of the files, the loader's arguments that the probe set, the command with its values, and what
+/// none of them can say.
+pub fn lines(means: &Means, best: &Row, report: &Report) -> String {
+    let job = means.job;
     if job.is_worker() {
         return of_worker(job.clone(), best);
     }
-    let settings = settings(best);
+    let settings = means.other_settings(report);
     let (passed, open): (Vec<_>, Vec<_>) =
         settings.iter().partition(|it| job.has_placeholder(it.name));
-    let has_loader =
-        report.facts.versions.contains_key("python") && report.facts.num_workers.is_some();
+    let has_loader = changes::has_loader(report);
     // A compiled program does not show which variables it reads, but the cell reached it somehow.
     let is_opaque = !has_loader && passed.is_empty();
     let is_read = |name| {
@@ -63,26 +38,31 @@ pub fn lines(job: &Job, best: &Row, report: &Report) -> String {
         })
         .collect();
 
-    let mut lines = Vec::new();
+    let variables = means.edit.iter().flat_map(|edit| edit.variables());
+    words.extend(variables.map(|(name, value)| format!("{name}={value}")));
+    let command = means
+        .edit
+        .map_or(job.command.clone(), |edit| edit.command(&job.command));
+
+    let mut lines = Vec::from_iter(means.diff());
     if has_loader {
-        lines.extend(loader(&open, best));
+        lines.extend(loader(&open, best, means));
     }
-    if !passed.is_empty() || !words.is_empty() {
+    if !passed.is_empty() || !words.is_empty() || command != job.command {
         let value_of = |name: &str| {
             passed
                 .iter()
                 .find(|it| it.name == name)
                 .map(|it| it.value.clone())
         };
-        let command: Vec<String> = job
-            .command
+        let command: Vec<String> = command
             .iter()
             .map(|word| placeholders::fill(word, value_of))
             .collect();
         words.push(shell_line(&command));
         lines.push(words.join(" "));
     }
-    lines.extend(accumulation_to_set(job, report).map(|words| format!("# and {words}")));
+    lines.extend(accumulation_to_set(means, report).map(|words| format!("# and {words}")));
     lines.join("\n")
 }
 
@@ -99,7 +79,7 @@ fn of_worker(mut job: Job, best: &Row) -> String {
     )
 }
 
-fn loader(settings: &[&Setting], best: &Row) -> Option<String> {
+fn loader(settings: &[&Setting], best: &Row, means: &Means) -> Option<String> {
     let has_workers = best.outcome.cell().num_workers > 0;
     let is_legal =
         |option: &&str| has_workers || !matches!(*option, "prefetch_factor" | "persistent_workers");
@@ -119,12 +99,24 @@ fn loader(settings: &[&Setting], best: &Row) -> Option<String> {
             ))
         })
         .collect();
-    (!arguments.is_empty()).then(|| format!("DataLoader(..., {})", arguments.join(", ")))
+    let batched_by = means.loader.map_or("DataLoader", |site| &site.batched_by);
+    let class_of = |argument: &&String| match argument.starts_with("batch_size") {
+        true => batched_by,
+        false => "DataLoader",
+    };
+    let place = means
+        .loader_line()
+        .map_or(String::new(), |line| format!("  # at {line}"));
+    let by_class = arguments.iter().chunk_by(class_of);
+    let calls = by_class
+        .into_iter()
+        .map(|(class, mut its)| format!("{class}(..., {}){place}", its.join(", ")));
+    (!arguments.is_empty()).then(|| calls.collect_vec().join("\n"))
 }
 
 /// What is left to the user under `--effective-batch`, if the job does not take the accumulation.
-fn accumulation_to_set(job: &Job, report: &Report) -> Option<String> {
-    if job.takes("accumulate") {
+fn accumulation_to_set(means: &Means, report: &Report) -> Option<String> {
+    if means.job.takes("accumulate") || means.edit.is_some_and(|it| it.sets(Sets::Accumulation)) {
         return None;
     }
     let effective = report.plan.effective_batch?;
@@ -139,10 +131,10 @@ fn accumulation_to_set(job: &Job, report: &Report) -> Option<String> {
     ))
 }
 
-pub fn unmeasured_accumulation(job: &Job, report: &Report) -> Option<Message> {
+pub fn unmeasured_accumulation(means: &Means, report: &Report) -> Option<Message> {
     let message = format!(
         "The command has no {{accumulate}}, so trials could not set the accumulation, and the rates leave out its effect. In the real run, {}.",
-        accumulation_to_set(job, report)?
+        accumulation_to_set(means, report)?
     );
     Some(warning("accumulation_unmeasured", message))
 }

@@ -19,6 +19,7 @@ use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
 use orchestrate_store::Folder;
 
+use crate::changes;
 use crate::{figures, sanitize};
 
 const REDRAW: Duration = Duration::from_millis(200);
@@ -175,6 +176,9 @@ impl Progress {
         }
         if let Some(why) = &outcome.disturbed {
             result += &format!(", disturbed: {why}");
+        }
+        if trial.discarded {
+            result = changes::why_discarded(trial);
         }
         let (number, of) = self.place;
         let title = match trial.purpose {

@@ -31,7 +31,11 @@ pub fn setting(best: &Row) -> String {
     } else {
         String::new()
     };
-    format!("{}{accumulate}", best.outcome.ran())
+    let given = match best.outcome.cell().batch_size {
+        given if given == best.outcome.batch_size => String::new(),
+        given => format!(" (given a batch of {given})"),
+    };
+    format!("{}{given}{accumulate}", best.outcome.ran())
 }
 
 pub fn headline(best: &Row) -> String {

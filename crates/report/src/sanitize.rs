@@ -14,7 +14,7 @@ pub fn line(words: &str) -> String {
 
 /// All of it, for a command that is to be pasted. What cannot be shown becomes `?`.
 pub fn whole(words: &str) -> String {
-    mask(words).replace(|c| c != '\n' && text::is_unsafe(c), "?")
+    mask(words).replace(|c| !matches!(c, '\n' | '\t') && text::is_unsafe(c), "?")
 }
 
 /// The values of an axis tell cells apart, so the secrets among them are masked last of all, in the finished text.

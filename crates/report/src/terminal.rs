@@ -9,7 +9,7 @@ use crate::document::Document;
 use crate::matrix::{Matrix, label};
 use crate::outlook::{self, Titled};
 use crate::page::{self, columns, wrap};
-use crate::{figures, prose, protection};
+use crate::{figures, prose, protection, sanitize};
 
 const MOST_BATCHES: usize = 12;
 const TOP: usize = 5;
@@ -40,13 +40,16 @@ pub fn render(document: &Document) -> String {
     }
     let mut notes: Vec<String> = document.findings.iter().map(page::finding).collect();
     notes.extend(protection::diverted(report).map(|words| wrap(&words, "note: ")));
-    if let Some(paste) = &document.paste {
+    if let Some(paste) = document.to_use() {
         notes.push(wrap(prose::scope(report), "note: "));
-        let lines = paste
-            .lines()
-            .map(|line| line.replace(char::is_control, "?"))
-            .collect::<Vec<_>>();
-        notes.push(format!("Use: {}", style(lines.join("\n     ")).bold()));
+        // A diff is copied as it stands.
+        let indent = if paste.contains("\n@@ ") {
+            "\n"
+        } else {
+            "\n     "
+        };
+        let lines = sanitize::whole(&paste.replace("\r\n", "\n")).replace('\n', indent);
+        notes.push(format!("Use: {}", style(lines).bold()));
     }
 
     let (grid, top) = Matrix::of(report)

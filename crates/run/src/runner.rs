@@ -9,6 +9,7 @@ use orchestrate_common::{say, secrets};
 use orchestrate_core::conclude::{Evidence, conclude};
 use orchestrate_core::failure::{RamLimit, Reason, StallLimits};
 use orchestrate_core::job::Kind;
+use orchestrate_core::knobs::Attempt;
 use orchestrate_core::measure::Meter;
 use orchestrate_core::observer::Observer;
 use orchestrate_core::search::Assignment;
@@ -25,13 +26,12 @@ use tracing::debug;
 
 use crate::launch::{Affinity, Launcher, Start};
 use crate::orders::{self, Ordering};
-use crate::protect;
 use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
-use crate::unused_gpu;
+use crate::{edited, protect, unused_gpu};
 use orchestrate_core::scout::Brief;
-use orchestrate_core::scout_trial::ScoutTrial;
+use orchestrate_core::scout_trial::{ScoutTrial, starts_with_own};
 use orchestrate_report::progress;
 
 pub struct Runner {
@@ -48,6 +48,7 @@ pub struct Prepared {
     pub assignment: Assignment,
     pub files: TrialFiles,
     process: ProcessSpec,
+    attempt: Attempt,
     keep_scratch: bool,
 }
 
@@ -113,10 +114,13 @@ impl Runner {
             progress::plan_of(&assignment, start == Start::Forked)
         );
         let accumulate = plan.accumulation(cell.batch_size);
+        let mut attempt = Attempt::new(job, cell, assignment.scout.is_some(), results, plan);
+        let copies = edited::prepare(&mut attempt.edit, &files.scratch, self.sandbox.as_ref());
         let process = ProcessSpec {
             invocation: self.launcher.invocation(
                 &assignment,
                 accumulate,
+                attempt.edit.as_ref().map(|edit| (edit, &copies)),
                 &files,
                 self.sandbox.as_ref(),
             ),
@@ -135,6 +139,7 @@ impl Runner {
             assignment,
             files,
             process,
+            attempt,
             keep_scratch: options.keep_scratch,
         })
     }
@@ -184,6 +189,8 @@ impl Runner {
             self.launcher.job.kind = Some(Kind::Inference);
             return Ok(None);
         }
+        let is_forced = !starts_with_own(&self.launcher.job, &prepared.assignment, "batch");
+        (prepared.attempt).judge(&mut trial, is_forced);
         failure::put_into_words(&mut trial.outcome);
         if let Some(protector) = &self.protector {
             protect::note(&mut trial, &self.launcher.job, protector, &changes, &output);

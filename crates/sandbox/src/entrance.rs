@@ -6,11 +6,12 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns};
 use nix::sys::prctl;
 use nix::unistd::chdir;
@@ -46,6 +47,25 @@ impl Entrance {
         // SAFETY: the closure only makes system calls, which is safe between fork and exec.
         unsafe { command.pre_exec(enter) };
         Ok(())
+    }
+
+    /// Mounts `copy` over `file` for the processes inside, which nothing outside can see. Both paths are as
+    /// those processes name them. It fails where they have no mount namespace of their own.
+    pub fn cover(&self, file: &Path, copy: &Path) -> io::Result<()> {
+        let mut doors = self.0.iter();
+        if !doors.any(|(door, _)| matches!(door, Door::MountNamespace)) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let name = |path: &Path| CString::new(path.as_os_str().as_bytes());
+        let (file, copy, none) = (name(file)?, name(copy)?, None::<&str>);
+        let bind = move || Ok(mount(Some(&*copy), &*file, none, MsFlags::MS_BIND, none)?);
+        // Only a new process can go in. What it runs afterwards is of no account.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg("--version").stdout(Stdio::null());
+        self.admit(&mut command, Path::new("/"))?;
+        // SAFETY: the closure only makes a system call.
+        unsafe { command.pre_exec(bind) };
+        command.status().map(drop)
     }
 }
 

@@ -10,6 +10,11 @@ import time
 from . import events, hooks
 from .shared import protocol
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .knobs.configs import Configs
+    from .knobs.parsers import Parsers
+
 
 def start() -> None:
     """Acts on `ORCHESTRATE_PROBE`. Ends the process rather than let it run without promised protection."""
@@ -34,12 +39,23 @@ def start() -> None:
         slot.install(orders["slot"]["gpus"], os.environ[protocol.SCRATCH])
     origin = float(os.environ.setdefault(protocol.ORIGIN, repr(time.monotonic())))
 
+    watched = _watch_settings() if "knobs" in orders and not self_reporting else None
+    if orders.get("edited"):
+        from .knobs import edited
+
+        edited.install(orders["edited"])
+
     def measure(_torch: object) -> None:
         try:
             from .measure.instrument import install
 
             saving_seconds = guard.saving_seconds if protect else float
             tracker = install(orders.get("set", {}), origin, saving_seconds, orders.get("kind"))
+            tracker.facts.tells_early = "edited" in orders
+            if watched:
+                from .knobs.finder import Finder
+
+                Finder(tracker, *watched, orders["knobs"])
             if orders.get("scout"):
                 from .scout import scout
 
@@ -50,3 +66,11 @@ def start() -> None:
     if not self_reporting:
         hooks.when_imported("torch", measure)
     events.emit("probe")
+
+
+def _watch_settings() -> tuple[Parsers, Configs]:
+    """A script may read its options before it imports torch."""
+    from .knobs.configs import Configs
+    from .knobs.parsers import Parsers
+
+    return Parsers(), Configs()

@@ -19,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use orchestrate_protocol::events::{Event, Line, Note};
 use orchestrate_protocol::facts::{Diversion, Facts};
+use orchestrate_protocol::knobs::Knobs;
 use orchestrate_protocol::profile::Profile;
 use serde_json::{Map, Value};
 
@@ -65,6 +66,7 @@ pub struct Meter {
     pub caught: Caught,
     pub probe_loaded: bool,
     pub profile: Option<Profile>,
+    pub knobs: Option<Box<Knobs>>,
     pub diverted: BTreeSet<Diversion>,
     pub warnings: BTreeSet<String>,
 }
@@ -83,6 +85,7 @@ impl Meter {
             caught: Caught::default(),
             probe_loaded: false,
             profile: None,
+            knobs: None,
             diverted: BTreeSet::new(),
             warnings: BTreeSet::new(),
         }
@@ -124,6 +127,7 @@ impl Meter {
         match note {
             Note::Probe => self.probe_loaded = true,
             Note::Profile(profile) => self.profile = Some(profile),
+            Note::Knobs(knobs) => self.knobs = Some(Box::new(knobs)),
             Note::Facts(facts) => {
                 let was_inference = self.facts.is_inference();
                 self.learn(facts);

@@ -138,7 +138,7 @@ fn lead(document: &Document, title: &str) -> Markup {
             h1 { (sanitize::line(title)) }
             p.reason { @for words in prose::reasons(document) { (sanitize::line(&words)) " " } }
             @if let Some(best) = &report.best { (key_figures(report, best)) }
-            @if let Some(paste) = &document.paste { pre.paste { (sanitize::whole(paste)) } }
+            @if let Some(paste) = document.to_use() { pre.paste { (sanitize::whole(paste)) } }
             @for it in &document.findings { (finding(it)) }
             @if report.best.is_some() { p.aside { (prose::scope(report)) } }
         }

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::edited::Copies;
 use crate::orders;
 use orchestrate_common::secrets;
 use orchestrate_core::cell::Cell;
+use orchestrate_core::edit::Edit;
 use orchestrate_core::job::{loader_option, variable};
 use orchestrate_core::measure::Rule;
 use orchestrate_core::placeholders;
 use orchestrate_core::scout_trial::starts_with_own;
 use orchestrate_core::search::Assignment;
 use orchestrate_core::trial::Task;
+use orchestrate_protocol::knobs::Sets;
 use orchestrate_protocol::variables;
 use orchestrate_sandbox::{Entrance, Sandbox};
 use orchestrate_store::TrialFiles;
@@ -43,6 +46,7 @@ impl Launcher {
         &self,
         assignment: &Assignment,
         accumulate: u32,
+        edited: Option<(&Edit, &Copies)>,
         files: &TrialFiles,
         sandbox: Option<&Sandbox>,
     ) -> Invocation {
@@ -112,8 +116,9 @@ impl Launcher {
                 values.get(name).cloned().or_else(|| secrets::reveal(name))
             })
         };
+        let edit = edited.map(|(edit, _)| edit);
         let mut probe = json!({
-            "set": self.loader_settings(assignment),
+            "set": self.loader_settings(assignment, edit),
             "kind": self.job.kind,
             "protect": self.job.protect,
             "guard": sandbox.map(|sandbox| &sandbox.guard),
@@ -132,23 +137,37 @@ impl Launcher {
             probe["scout"] =
                 json!({"orders": orders::path(&files), "workers": brief.workers.last()});
         }
+        let mut command = self.job.command.clone();
+        match edited {
+            Some((edit, copies)) => {
+                command = edit.command(&command);
+                env.extend(edit.variables());
+                probe["edited"] = json!(copies);
+            }
+            None => probe["knobs"] = json!({"command": command, "cwd": text(&self.job.cwd)}),
+        }
         env.insert(variables::PROBE.into(), probe.to_string());
         Invocation {
-            command: self.job.command.iter().map(fill).collect(),
+            command: command.iter().map(fill).collect(),
             env,
             entrance,
         }
     }
 
-    /// The values that have no placeholder, for the probe to set on the training loader.
-    fn loader_settings(&self, assignment: &Assignment) -> Map<String, Value> {
+    /// The values that have neither a placeholder nor a knob, for the probe to set on the training loader.
+    fn loader_settings(&self, assignment: &Assignment, edit: Option<&Edit>) -> Map<String, Value> {
         let cell = &assignment.cell;
         let first = [
-            ("batch", "batch_size", json!(cell.batch_size)),
-            ("workers", "num_workers", json!(cell.num_workers)),
+            (Sets::Batch, ("batch", "batch_size", json!(cell.batch_size))),
+            (
+                Sets::Workers,
+                ("workers", "num_workers", json!(cell.num_workers)),
+            ),
         ];
         let first = first
             .into_iter()
+            .filter(|(sets, _)| !edit.is_some_and(|edit| edit.sets(*sets)))
+            .map(|(_, setting)| setting)
             .filter(|(name, _, _)| !starts_with_own(&self.job, assignment, name));
         let further = cell.axes.iter().filter_map(|(name, value)| {
             let option = loader_option(name)?;

@@ -10,7 +10,7 @@ import torch
 
 from ..shared import gpu, protocol
 from ..versions import cudnn
-from . import batches
+from .model_batch import ModelBatch
 from .passes import Pass
 from .reporter import Reporter
 from .shield import warn
@@ -19,6 +19,9 @@ from .shield import warn
 class Facts:
     """The facts of this process."""
 
+    # Whether to report the loader before its first step, which may die of an edit that has yet to be proved.
+    tells_early = False
+
     def __init__(self, reporter: Reporter, forced: Mapping[str, Any]) -> None:
         self.rank, self.world_size = 0, 1
         self.asked_batch = protocol.whole_number(protocol.BATCH) or 1
@@ -26,15 +29,14 @@ class Facts:
         self._forced = forced
         self._known: dict[str, Any] = {}
         self._sizes: dict[int, int] = {}
-        self._input_shapes: list[Any] = []
+        self.model_batch = ModelBatch()
 
     def model_loaded(self) -> None:
         if "model_vram_mb" not in self._known:
             self._tell(model_vram_mb=gpu.memory_now().get("allocated_mb"))
 
-    def model_called(self, model: Any, inputs: Any) -> None:
+    def model_called(self, model: Any) -> None:
         """The first forward pass of training is about to run, and may not survive."""
-        self._input_shapes = [array.shape for array in batches.arrays(inputs, []) if array.shape]
         self.model_loaded()
         self._count(model.parameters())
 
@@ -55,8 +57,10 @@ class Facts:
     def loader(self, source: Pass, batch_size: int) -> None:
         """The training loader has delivered `batch_size` samples at once."""
         own = {f"own_{name}": source.role.own[name] for name in ("batch_size", "num_workers")}
+        if own["own_batch_size"]:
+            own["own_batch_size"] = self.model_batch.of(source, own["own_batch_size"])
         self._tell(
-            batch_size=batch_size,
+            batch_size=self.model_batch.of(source, batch_size),
             num_workers=source.options["num_workers"],
             prefetch=source.options["prefetch_factor"],
             dataset_size=source.dataset_size,
@@ -78,11 +82,12 @@ class Facts:
         if self.rank:
             # A later stage of a pipeline gets micro-batches, so the first rank speaks for all.
             return
-        if any(self.asked_batch in shape[:2] for shape in self._input_shapes):
+        shapes = self.model_batch.shapes
+        if any(self.asked_batch in shape[:2] for shape in shapes):
             self._tell(batch_size=self.asked_batch)
-        elif self._input_shapes:
-            self._tell(batch_size=self._input_shapes[0][0])
-        self._input_shapes = []
+        elif shapes:
+            self._tell(batch_size=shapes[0][0])
+        self.model_batch.shapes = []
 
     def _count(self, parameters: Any) -> None:
         lazy = torch.nn.parameter.UninitializedParameter

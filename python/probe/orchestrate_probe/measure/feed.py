@@ -58,6 +58,8 @@ class Feed:
         self.before_training_fetch()
         if not source.fetched:
             self._facts.model_loaded()
+            if self._facts.tells_early and not self._timer.steps_ended and source.options["batch_size"]:
+                self._facts.loader(source, source.options["batch_size"])
         return self._timer.wait_starts(), ready
 
     def fetched(self, source: Pass, batch: Any, fetch: Fetch | None, ordered: Ordered | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from .. import torch_internals
 from ..torch_internals import LoaderIterator
-from . import caught, libraries, no_optimizer, options, ranks, repeats
+from . import batches, caught, libraries, model_batch, no_optimizer, options, ranks, repeats
 from .feed import Feed
 from .loaders import Loaders, UnwatchedLoader
 from .no_optimizer import NoOptimizer
@@ -50,6 +51,7 @@ def install(
     ranks.watch_data_parallel()
     caught.watch(lambda: tracker.caught)
     repeats.watch()
+    model_batch.watch_trainer()
     return tracker
 
 
@@ -297,18 +299,26 @@ def _watch_scaler(
 
 
 def _watch_first_forward(tracker: Tracker) -> None:
-    """Sees the model and its input once. The hook is gone before anything is compiled."""
+    """Sees the model and its input until the first update, as an early call may only check the shapes.
+
+    The hook is gone before anything is compiled.
+    """
+    called: list[weakref.ref[Any]] = []
 
     @shielded
     def before_forward(module: Any, inputs: Any) -> None:
         if get_worker_info() is not None:
             handle.remove()
-        elif torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()):
-            handle.remove()
-            tracker.facts.model_called(module, inputs)
+        elif torch.is_grad_enabled():
+            if not called and any(p.requires_grad for p in module.parameters()):
+                called.append(weakref.ref(module))
+                tracker.facts.model_called(module)
+            if called and called[0]() is module:
+                tracker.facts.model_batch.shapes = [it.shape for it in batches.arrays(inputs, []) if it.shape]
 
     handle = torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
     before_compiling(handle.remove)
+    tracker.before_update.append(lambda _: handle.remove())
 
 
 def _watch_eval_mode(tracker: Tracker) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 
@@ -53,6 +53,8 @@ class Tracker:
     """The training loop of one process, as far as it has been seen."""
 
     driver: Driver | None = None
+    # Each is given the update's backward passes, before the update is accounted for.
+    before_update: ClassVar[list[Callable[[int], object]]] = []
 
     def __init__(self, loaders: Loaders, origin: float, saving_seconds: Callable[[], float]) -> None:
         self.loaders = loaders
@@ -107,6 +109,15 @@ class Tracker:
             return
         if id(optimizer) not in self._model.optimizers:
             self._meet(optimizer)
+        source, delivered = self.epochs.source, self.epochs.batch_size
+        if (
+            source
+            and not self.driver
+            and self.facts.model_batch.updated(optimizer, source, backwards, delivered)
+        ):
+            self.facts.loader(source, delivered)
+        for listener in self.before_update:
+            listener(backwards)
         # Without a batch to go by, a step lasts until one of its optimizers updates again, on new gradients:
         # DeepSpeed's ZeRO steps its optimizer once for each group of parameters.
         joins_step = updates.in_step and (id(optimizer) not in updates.in_step or updates.continues)
@@ -146,7 +157,7 @@ class Tracker:
         source, last = used[0]
         samples = elements = batches = largest = 0
         for origin, batch in used:
-            samples += batch.samples
+            samples += batch.samples // self.facts.model_batch.devices_and_repeats(origin)[1]
             elements += batch.elements
             if origin.role is source.role:
                 source, last, batches, largest = origin, batch, batches + 1, max(largest, batch.samples)

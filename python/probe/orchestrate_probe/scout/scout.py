@@ -85,6 +85,8 @@ class Scout:
             source = used[0][0]
             if obstacle := obstacles.in_first_step(used, source.held_loader, self._tracker.facts.world_size):
                 self._give_up(obstacle)
+            elif not self._tracker.facts.model_batch.is_the_loaders(source):
+                self._give_up(Obstacle.FIXED_SHAPES)
             else:
                 self._first = source
                 self._sizes_trained.add(source.options["batch_size"])

@@ -1,0 +1,168 @@
+//! Runs a cell through the user's own knobs, and tells from what then ran whether they were the right ones.
+
+use std::collections::BTreeMap;
+
+use orchestrate_protocol::knobs::{Knob, Knobs, Place, Sets, Spelling};
+use orchestrate_protocol::status::Cause;
+
+use crate::cell::Cell;
+use crate::edit::{Edit, KnobValue};
+use crate::job::Job;
+use crate::plan::Plan;
+use crate::results::Results;
+use crate::trial::Trial;
+
+/// What the latest trial that looked has found.
+pub fn found(results: &Results) -> Option<&Knobs> {
+    let looked = results.trials().filter(|trial| trial.knobs.is_some());
+    looked.max_by_key(|trial| trial.sequence)?.knobs.as_deref()
+}
+
+/// The likeliest knob that no trial has refuted.
+pub fn find(results: &Results, sets: Sets) -> Option<&Knob> {
+    let is_refuted = |knob: &Knob| {
+        let mut edits = results.discarded().iter().filter_map(|it| it.edit.as_ref());
+        edits.any(|edit| edit.refuted.contains(&sets) && changes(edit, knob))
+    };
+    let mut candidates = found(results)?.candidates.iter();
+    candidates.find(|knob| knob.sets == sets && !is_refuted(knob))
+}
+
+/// The edit with which the cell last ran well.
+pub fn proven_edit<'a>(results: &'a Results, cell: &Cell) -> Option<&'a Edit> {
+    let trials = results.get(cell)?.trials.iter();
+    let mut sound = trials.filter(|it| it.outcome.succeeded() && it.outcome.cell() == *cell);
+    sound.rfind(|it| it.edit.is_some())?.edit.as_deref()
+}
+
+fn changes(edit: &Edit, knob: &Knob) -> bool {
+    let mut changed = edit.changed().map(|it| &it.knob);
+    changed.any(|it| (&it.name, &it.place) == (&knob.name, &knob.place))
+}
+
+/// The values that a trial of the cell is to run with, apart from those that the job takes by itself.
+fn wanted(job: &Job, cell: &Cell, plan: &Plan) -> BTreeMap<Sets, u32> {
+    let accumulation = plan
+        .effective_batch
+        .map(|_| plan.accumulation(cell.batch_size));
+    let values = [
+        ("batch", Sets::Batch, Some(cell.batch_size)),
+        ("workers", Sets::Workers, Some(cell.num_workers)),
+        ("accumulate", Sets::Accumulation, accumulation),
+    ];
+    let open = values.into_iter().filter(|(name, ..)| !job.takes(name));
+    open.filter_map(|(_, sets, value)| Some((sets, value?)))
+        .collect()
+}
+
+/// The value that a trial was seen to run with.
+fn ran(trial: &Trial, sets: Sets) -> Option<u32> {
+    match sets {
+        Sets::Batch => trial.facts.batch_size,
+        Sets::Workers => trial.facts.num_workers,
+        Sets::Accumulation | Sets::Checkpointing => None,
+    }
+}
+
+/// How one trial gets its values, and what it takes to judge that afterwards.
+#[derive(Clone, Debug, Default)]
+pub struct Attempt {
+    /// With none, the probe sets the values.
+    pub edit: Option<Edit>,
+    wanted: BTreeMap<Sets, u32>,
+    /// The values whose knobs have yet to be seen at work.
+    unproven: Vec<Sets>,
+    /// No trial has been discarded yet. That a forced one is happens only once, so that the run goes on.
+    is_first: bool,
+}
+
+impl Attempt {
+    /// A scout changes its values as it runs, so no edit can give them.
+    pub fn new(job: &Job, cell: &Cell, is_scout: bool, results: &Results, plan: &Plan) -> Self {
+        if !plan.mode.ranks_cells() {
+            return Self::default();
+        }
+        let wanted = wanted(job, cell, plan);
+        let mut edit = Edit::default();
+        for knob in wanted.keys().filter_map(|&sets| find(results, sets)) {
+            let is_taken =
+                |it: &KnobValue| it.knob.place == knob.place && it.knob.name == knob.name;
+            if !edit.values.iter().any(is_taken) {
+                edit.values.extend(KnobValue::giving(knob, &wanted));
+            }
+        }
+        let is_proven = |knob: &Knob| {
+            let sound = results.cells().flat_map(|it| &it.trials);
+            let mut edits = sound
+                .filter(|it| it.outcome.succeeded())
+                .flat_map(|it| &it.edit);
+            edits.any(|edit| changes(edit, knob))
+        };
+        let unproven = edit.changed().filter(|it| !is_proven(&it.knob));
+        // Without the batch's knob the trial runs unedited, and so looks for the knobs again.
+        let has_batch = edit.sets(Sets::Batch) || !wanted.contains_key(&Sets::Batch);
+        Self {
+            unproven: unproven.map(|it| it.knob.sets).collect(),
+            edit: (!is_scout && has_batch && !edit.values.is_empty()).then_some(edit),
+            wanted,
+            is_first: results.discarded().is_empty(),
+        }
+    }
+
+    /// Notes the edit in the trial, and discards a trial that was not the job which the user would get.
+    /// `was_forced` says whether the probe set the batch.
+    pub fn judge(&self, trial: &mut Trial, was_forced: bool) {
+        let Some(mut edit) = self.edit.clone() else {
+            trial.discarded = was_forced && self.is_first && self.needs_knob(trial);
+            return;
+        };
+        let unproven = edit
+            .changed()
+            .filter(|it| self.unproven.contains(&it.knob.sets));
+        let wrong = unproven.filter(|it| self.refutes(trial, &it.knob));
+        edit.refuted = wrong.map(|it| it.knob.sets).collect();
+        for KnobValue { knob, .. } in &edit.values {
+            match knob.sets {
+                Sets::Batch => trial.facts.own_batch_size = Some(knob.runs),
+                Sets::Workers => trial.facts.own_num_workers = Some(knob.runs),
+                Sets::Accumulation | Sets::Checkpointing => {}
+            }
+        }
+        trial.discarded = !edit.refuted.is_empty();
+        trial.edit = Some(Box::new(edit));
+    }
+
+    fn refutes(&self, trial: &Trial, knob: &Knob) -> bool {
+        if let Some(value) = ran(trial, knob.sets) {
+            return !self.is_wanted(trial, knob.sets, value);
+        }
+        // It died before it read any data. Only an edit that adds something, or a guess, may be to blame.
+        let adds = knob.place == Place::End
+            || matches!(&knob.spelling, Spelling::Number { before } if !before.is_empty());
+        let died_early = trial.facts.num_workers.is_none()
+            && matches!(trial.outcome.cause(), Some(Cause::Crash | Cause::BadConfig));
+        died_early && (adds || !knob.traced)
+    }
+
+    fn is_wanted(&self, trial: &Trial, sets: Sets, value: u32) -> bool {
+        let wanted = self.wanted[&sets];
+        let holds_all_data = sets == Sets::Batch && trial.facts.epoch_batches == Some(1);
+        value == wanted || holds_all_data && value < wanted
+    }
+
+    /// Whether more hangs on the batch's knob than the one loader that the probe changed.
+    fn needs_knob(&self, trial: &Trial) -> bool {
+        let Some(knobs) = &trial.knobs else {
+            return false;
+        };
+        let mut candidates = knobs.candidates.iter();
+        let knob = candidates.find(|knob| knob.sets == Sets::Batch);
+        let Some(value) = knob.and_then(|knob| KnobValue::giving(knob, &self.wanted)) else {
+            return false;
+        };
+        let ran_another =
+            ran(trial, Sets::Batch).is_some_and(|batch| !self.is_wanted(trial, Sets::Batch, batch));
+        let crashed = trial.outcome.cause() == Some(Cause::Crash) && value.to != value.knob.holds;
+        knobs.several_loaders || ran_another || crashed
+    }
+}

@@ -1,0 +1,128 @@
+"""Reports the job's knobs at its first update, or at its end if it does not get that far."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from .. import events
+from ..measure import options
+from ..measure.loaders import Role, UnwatchedLoader
+from ..measure.shield import replace, shielded
+from ..measure.tracker import Tracker
+from ..shared import protocol
+from . import candidates, command, origins, source
+from .configs import Configs
+from .origins import Frame, Origin
+from .parsers import Parsers
+from .trail import Trail
+
+
+class Finder:
+    def __init__(self, tracker: Tracker, parsers: Parsers, configs: Configs, job: Mapping[str, Any]) -> None:
+        self._tracker, self._parsers, self._configs, self._job = tracker, parsers, configs, job
+        # For each loader, the calls that built it and the class that makes its batches.
+        self._loaders: dict[Role, tuple[list[Frame], str]] = {}
+        self._frameworks: dict[str, Origin] = {}
+        # The loaders of the first update, and the batches that it took from the first of them.
+        self._trained_on: list[Role] = []
+        self._accumulation = 1
+        self._update: list[Frame] | None = None
+        self._delivered: int | None = None
+        self._reported_batch: int | None = None
+        self._process = os.getpid()
+        self._watch_loaders()
+        origins.watch_frameworks(self._framework_built)
+        tracker.before_update.append(shielded(self._before_update))
+        atexit.register(shielded(self._at_exit))
+
+    def _watch_loaders(self) -> None:
+        construct = DataLoader.__init__
+
+        @shielded
+        def built(loader: Any) -> None:
+            role = self._tracker.loaders.role(loader)
+            if role not in self._loaders:
+                sampler = options.batch_sampler(loader)
+                is_own = loader.batch_size is not None and not options.sampler_batches(loader)
+                batched_by = "DataLoader" if is_own else type(sampler).__name__
+                self._loaders[role] = origins.stack(type(loader).__name__), batched_by
+                self._parsers.note_callers()
+
+        @replace(DataLoader, "__init__")
+        def _construct(loader: Any, *args: Any, **kwargs: Any) -> None:
+            construct(loader, *args, **kwargs)
+            if (
+                self._update is None
+                and os.getpid() == self._process
+                and not isinstance(loader, UnwatchedLoader)
+            ):
+                built(loader)
+
+    def _framework_built(self, found: dict[str, Origin]) -> None:
+        # The Trainer builds an Accelerator of its own.
+        if "batch" in found or "batch" not in self._frameworks:
+            self._frameworks.update(found)
+
+    def _before_update(self, backwards: int) -> None:
+        feed = self._tracker.feed
+        if self._update is None:
+            sources = [it for it, _ in feed.used] or list(filter(None, [feed.latest]))
+            self._update = origins.stack()
+            self._trained_on = list(dict.fromkeys(it.role for it in sources))
+            self._accumulation = sum(it is sources[0] for it in sources) or backwards
+            self._delivered = feed.used[0][1].samples if feed.used else None
+            self._configs.stop_watching()
+        elif self._tracker.facts.model_batch.regrouped == self._reported_batch:
+            return
+        self._report()
+
+    def _at_exit(self) -> None:
+        if self._update is None and os.getpid() == self._process:
+            self._trained_on = sorted(self._loaders, key=lambda role: -role.score)[:1]
+            self._report()
+
+    def _report(self) -> None:
+        regrouped = self._reported_batch = self._tracker.facts.model_batch.regrouped
+        role = next(iter(self._trained_on), None)
+        if role is None or role not in self._loaders or protocol.whole_number("RANK"):
+            return
+        calls, batched_by = self._loaders[role]
+        own_batch = role.own["batch_size"] or self._delivered or 0
+        known = {**origins.of_loader(calls, own_batch, role.own["num_workers"]), **self._frameworks}
+        values: dict[str, int | None] = {sets: origin.value for sets, origin in known.items()}
+        if regrouped:
+            values["batch"] = regrouped
+            del known["batch"]
+        # A script may accumulate by itself, beside a framework that does not.
+        if self._update is not None and values.get("accumulation", 1) == 1:
+            values["accumulation"] = self._accumulation
+        words, folder = self._job["command"], self._job["cwd"]
+        given = command.settings(words, folder, self._parsers.options.values())
+        settings = [*given, *self._parsers.settings(), *self._configs.settings()]
+        ranks, accumulation = _ranks(), values.get("accumulation") or 1
+        found = []
+        for sets, like in candidates.LIKE.items():
+            trail = Trail(like)
+            if sets in known:
+                trail.from_origin(known[sets])
+            if sets == "accumulation":
+                trail.from_conditions(self._update or [])
+            ran = candidates.Ran(sets, values.get(sets), ranks, accumulation, command.passes_words_on(words))
+            found += candidates.best(ran, trail, settings)
+        site = next((frame for frame in calls if source.of(frame.path)), None)
+        events.emit(
+            "knobs",
+            candidates=found,
+            loader=site
+            and {"path": os.path.realpath(site.path), "line": site.line, "batched_by": batched_by},
+            several_loaders=len(self._trained_on) > 1,
+        )
+
+
+def _ranks() -> int:
+    return protocol.whole_number("WORLD_SIZE") or 1
