@@ -3,6 +3,7 @@
 import fcntl
 import os
 import struct
+import subprocess
 import sys
 import termios
 import threading
@@ -10,6 +11,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from cli.driver import OLDEST_PYTHON, fake
+from guard.harness import snapshot
+from protection.machines import LANDLOCK
 
 SCRIPT = """
 import os, sys, time
@@ -58,11 +61,18 @@ def test_a_wrapper_may_replace_the_search_path(here, line):
     assert here.json(*ONE, "--", "sh", "run.sh")["facts"]["own_batch_size"] == 8
 
 
-def test_uv_run_with_a_cold_cache(here):
+@pytest.mark.parametrize("machine", [[], LANDLOCK], ids=["overlay", "landlock"])
+def test_uv_run_with_a_cold_cache_leaves_its_project_as_it_was(here, machine):
     write_script(here)
+    (here.path / "pyproject.toml").write_text('[project]\nname = "job"\nversion = "1"\n')
+    subprocess.run([OLDEST_PYTHON, "-m", "venv", "--without-pip", here.path / ".venv"], check=True)
+    (packages,) = OLDEST_PYTHON.parents[1].glob("lib/*/site-packages")
+    (next(here.path.glob(".venv/lib/*/site-packages")) / "torch.pth").write_text(str(packages))
     here.env["UV_CACHE_DIR"] = str(here.path / "cold")
-    command = ["uv", "run", "--offline", "--no-project", "--python", OLDEST_PYTHON, "train.py"]
-    assert here.json(*ONE, "--", *command)["facts"]["own_batch_size"] == 8
+    before = snapshot(here.path / ".venv")
+    report = here.json(*ONE, "--", "uv", "run", "--offline", "train.py", wrapper=machine)
+    assert report["facts"]["own_batch_size"] == 8
+    assert snapshot(here.path / ".venv") == before and not (here.path / "uv.lock").exists()
 
 
 def test_a_launchers_own_isolated_interpreter_is_let_be(here):

@@ -126,7 +126,8 @@ def test_a_script_may_clear_its_scratch_folder(here):
 
 
 def test_resuming_removes_the_layers_that_a_killed_run_left(here):
-    code = "import time; open('new', 'w').close(); print('ready'); time.sleep(float(os.environ['PAUSE']))"
+    code = "import time; os.makedirs('new/inner'); os.chmod('new', 0o555); print('ready')"
+    code += "; time.sleep(float(os.environ['PAUSE']))"
     here.env["PAUSE"] = "60"
     parent = here.start(*ONE, *python(code), wrapper=USER)
     wait_for(lambda: "ready" in log_of(here.path))

@@ -56,6 +56,7 @@ pub fn unlock(folder: &Path) {
     }
 }
 
+/// Read-only folders too, which only root can otherwise empty.
 pub fn remove_tree(folder: &Path) {
     unlock(folder);
     let _ = fs::remove_dir_all(folder);

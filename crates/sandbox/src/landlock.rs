@@ -1,6 +1,7 @@
 //! Where no overlay can be had, has the kernel refuse writes. It cannot divert them: the Python guard does that.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -26,23 +27,24 @@ pub fn ruleset(writable: &[PathBuf]) -> io::Result<OwnedFd> {
 /// What programs must be able to write, wherever the job lives.
 pub struct Needs {
     pub writable: Vec<PathBuf>,
-    pub variables: Vec<(&'static str, PathBuf)>,
+    pub variables: Vec<(&'static str, OsString)>,
 }
 
 /// `own` is the trial's temporary folder. It replaces the usual one if that holds the user's work.
 pub fn needs(places: &Places, mut caches: Vec<PathBuf>, own: &Path) -> Needs {
     let holds_work = |folder: &Path| places.named.iter().any(|place| place.starts_with(folder));
     let usual = disk::resolve(&env::temp_dir());
-    let mut variables = Vec::new();
+    // `uv run` would stop at its lock file, which it could not write.
+    let mut variables = vec![("UV_NO_SYNC", "1".into())];
     if holds_work(&usual) {
-        variables.push(("TMPDIR", own.to_owned()));
+        variables.push(("TMPDIR", own.into()));
         // Inductor's cache would move with it.
         if let (None, Ok(Some(user))) = (
             env::var_os("TORCHINDUCTOR_CACHE_DIR"),
             User::from_uid(getuid()),
         ) {
             let cache = usual.join(format!("torchinductor_{}", user.name));
-            variables.push(("TORCHINDUCTOR_CACHE_DIR", cache.clone()));
+            variables.push(("TORCHINDUCTOR_CACHE_DIR", cache.clone().into()));
             caches.push(cache);
         }
     }

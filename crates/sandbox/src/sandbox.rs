@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::env;
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -68,7 +69,7 @@ pub struct Sandbox {
     pub scratch: PathBuf,
     pub events: PathBuf,
     /// For the trial's environment.
-    pub variables: Vec<(&'static str, PathBuf)>,
+    pub variables: Vec<(&'static str, OsString)>,
     pub guard: GuardOrders,
     real_scratch: PathBuf,
     places: Places,

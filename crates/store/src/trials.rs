@@ -10,6 +10,7 @@ use orchestrate_common::files::{PARTIAL, digest, shorten};
 use orchestrate_common::{say, secrets};
 use orchestrate_core::cell::Cell;
 use orchestrate_core::trial::Trial;
+use orchestrate_sandbox::remove_tree;
 
 use crate::{Folder, SCRATCH, TRIALS, read_versioned, write_json};
 use std::sync::Mutex;
@@ -62,12 +63,12 @@ fn remove_scratch(scratch: &Path) {
         .ok()
         .filter(|local| fs::read_link(local.join(".trial")).is_ok_and(|back| back == link))
     {
-        let _ = fs::remove_dir_all(local);
+        remove_tree(&local);
     }
     let mut layers = scratch.as_os_str().to_owned();
     layers.push(".layers");
-    let _ = fs::remove_dir_all(layers);
-    let _ = fs::remove_dir_all(scratch);
+    remove_tree(layers.as_ref());
+    remove_tree(scratch);
 }
 
 /// `b32-w4`, with the further axes as far as they make a safe and short name.

@@ -130,7 +130,7 @@ impl Launcher {
             probe["slot"] = slot;
         }
         let moved = sandbox.iter().flat_map(|sandbox| &sandbox.variables);
-        env.extend(moved.map(|(name, path)| (name.to_string(), text(path))));
+        env.extend(moved.map(|(name, value)| (name.to_string(), text(value.as_ref()))));
         if let Some(brief) = &assignment.scout
             && !self.job.reports_itself()
         {
