@@ -15,8 +15,8 @@ FORMATS = {
     "unfinished": ["md", "json"],
     "nothing_fits": ["md", "html", "json"],
     "pytorch": ["md", "html", "json"],
-    "vram": ["json", "csv"],
-    "validate": ["json", "md"],
+    "vram": ["json", "csv", "md", "html"],
+    "validate": ["json", "csv", "md", "html"],
 }
 
 

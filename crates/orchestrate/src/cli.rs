@@ -61,13 +61,14 @@ impl Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Measure every cell
+    /// Measure every cell: each batch size with each worker count
     #[command(
+        mut_args = commands::help_for(Mode::Grid),
         after_help = "Example:\n  orchestrate grid --batch 8..256 --workers 0..8 -- python train.py"
     )]
     Grid(RunArgs),
-    /// Measure only what it takes to find the best cell
-    #[command(after_help = "Example:\n  orchestrate tune -- python train.py")]
+    /// Find the best batch size and worker count, measuring only what that takes
+    #[command(mut_args = commands::help_for(Mode::Tune), after_help = "Example:\n  orchestrate tune -- python train.py")]
     Tune(RunArgs),
     /// Go on with a run, from any working directory
     #[command(after_help = "Example:\n  orchestrate resume runs/train-3fa9c1 --retry-failed")]
@@ -99,7 +100,10 @@ enum Command {
     Doctor(doctor::DoctorArgs),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(orchestrate completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Get the built-in worker and a torch for it, leaving yours alone
     #[command(after_help = "Example:\n  orchestrate setup-worker --python python3.12")]
     SetupWorker(setup_worker::SetupWorkerArgs),

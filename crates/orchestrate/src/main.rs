@@ -3,12 +3,15 @@
 mod cli;
 mod commands;
 mod help;
+mod options_page;
 mod settings;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use orchestrate_common::error::Error;
 use orchestrate_common::say;
+use orchestrate_report::page;
 use orchestrate_run::{launch, slurm};
 
 fn main() -> ExitCode {
@@ -21,6 +24,9 @@ fn main() -> ExitCode {
     let work = async {
         match &args[..] {
             [_, role, round] if role == slurm::job::ROLE => slurm::job::run(round.into()).await,
+            [_, role] if role == options_page::ROLE => {
+                page::print(&options_page::render(&cli::Cli::command())).map(|()| 0)
+            }
             _ => help::parse::<cli::Cli>(&args)?.run().await,
         }
     };

@@ -1,8 +1,10 @@
 //! What `vram` and `validate` share: the batches that they tried, and why some did not run.
 
+use std::io::Write;
 use std::path::Path;
 
 use console::style;
+use orchestrate_common::error::Result;
 use orchestrate_common::files::shorten;
 use orchestrate_common::secrets;
 use orchestrate_core::hardware::Hardware;
@@ -14,7 +16,13 @@ use orchestrate_store::{Folder, StoredRun};
 use serde::Serialize;
 
 use crate::message::{Message, warning};
-use crate::{failure, page};
+use crate::page::Page;
+use crate::sheet::{Section, Sheet};
+use crate::stdout::to_stdout;
+use crate::table::{Entry, Table};
+use crate::{Format, csv, failure, figures, page};
+
+const CSV_KEYS: &str = "batch_size verdict status cause in_full peak_allocated_mb peak_reserved_mb peak_process_mb vram_pct peak_ram_mb error advice trial_id";
 
 /// A command's report, and what its run folder and its words add.
 #[derive(Serialize)]
@@ -77,6 +85,55 @@ impl<'a, T> LadderReport<'a, T> {
             facts: ladder.facts(),
             hardware: &manifest.hardware,
         }
+    }
+
+    /// `sheet` is for Markdown and HTML. CSV has a line for each batch.
+    pub fn print_as(&self, format: Format, sheet: &Sheet) -> Result<()>
+    where
+        Self: Page,
+    {
+        let keys: Vec<String> = CSV_KEYS.split(' ').map(str::to_owned).collect();
+        let rows = self.batches.iter().map(serde_json::to_value);
+        let printed = match format {
+            Format::Table | Format::Json => return self.print(format == Format::Json),
+            Format::Csv => to_stdout(|out| csv::write_objects(out, &keys, rows)),
+            Format::Md => to_stdout(|out| out.write_all(sheet.markdown().as_bytes())),
+            Format::Html => to_stdout(|out| out.write_all(sheet.html().as_bytes())),
+        };
+        self.findings.iter().for_each(Message::say);
+        printed
+    }
+
+    pub fn batch_section(&self) -> Section {
+        let titles = [
+            "Batch",
+            "Result",
+            "Allocated",
+            "Reserved",
+            "Process",
+            "Of GPU",
+            "Host RAM",
+            "Error",
+            "Next step",
+        ];
+        let entries = |WordedRow { row, error, advice }: &WordedRow| {
+            let mib = |mb| Entry::number(mb, text::whole);
+            let entries = vec![
+                Entry::whole(row.batch_size),
+                Entry::words(verdict(row)),
+                mib(row.peak_allocated_mb),
+                mib(row.peak_reserved_mb),
+                mib(row.peak_process_mb),
+                Entry::number(row.vram_pct, |it| figures::percent(Some(it))),
+                mib(row.peak_ram_mb),
+                Entry::words(error.as_deref().unwrap_or_default()),
+                Entry::words(advice.unwrap_or_default()),
+            ];
+            (false, entries)
+        };
+        let rows = self.batches.iter().map(entries).collect();
+        let table = Table::new(&titles, rows, self.batches.len());
+        Section::new("batches", "Peak MiB of each batch", table)
     }
 
     /// The first batch of each kind that did not fit, with its next step.

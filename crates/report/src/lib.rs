@@ -29,6 +29,7 @@ mod prose;
 pub mod protection;
 mod rationale;
 mod sanitize;
+mod sheet;
 mod stdout;
 mod table;
 mod terminal;

@@ -1,6 +1,7 @@
 //! The report of `validate`.
 
 use console::{measure_text_width, truncate_str};
+use itertools::Itertools;
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Cell;
 use orchestrate_core::text;
@@ -13,14 +14,29 @@ use crate::figures::{list, or_dash, size};
 use crate::ladder::{self, LadderReport};
 use crate::message::{Message, note, warning};
 use crate::page::{Page, columns, labelled, title};
-use crate::{failure, figures};
+use crate::sheet::{Section, Sheet};
+use crate::table::{Entry, Table};
+use crate::{Format, failure, figures};
 
 /// Returns whether a batch came through its epochs.
-pub fn print(run: StoredRun, json: bool) -> Result<bool> {
+pub fn print(run: StoredRun, format: Format) -> Result<bool> {
     let validation = Validation::new(run.results, &run.manifest.plan);
     let findings = Message::sorted(validation.findings.iter().map(message));
     let page = LadderReport::new(run, findings, validation);
-    page.print(json)?;
+    let validation = &page.report;
+    let facts = validation.training.iter().flat_map(training);
+    let mut sections = vec![page.batch_section()];
+    sections.extend(validation.profile.as_ref().map(profile_section));
+    let sheet = Sheet {
+        title: headline(validation),
+        lead: [page.job.clone()]
+            .into_iter()
+            .chain(facts.map(|(name, value)| format!("{name}: {value}")))
+            .collect(),
+        findings: &page.findings,
+        sections,
+    };
+    page.print_as(format, &sheet)?;
     Ok(page.report.training.is_some())
 }
 
@@ -76,18 +92,16 @@ fn message(finding: &Finding) -> Message {
     }
 }
 
+fn headline(validation: &Validation) -> String {
+    match &validation.training {
+        Some(run) => format!("Validated: {}", Cell::new(run.batch_size, run.num_workers)),
+        None => "Not validated: no batch has come through its epochs".into(),
+    }
+}
+
 impl Page for LadderReport<'_, Validation> {
     fn blocks(&self) -> Vec<Vec<String>> {
         let report = &self.report;
-        let headline = report.training.as_ref().map_or(
-            "Not validated: no batch has come through its epochs".into(),
-            |training| {
-                format!(
-                    "Validated: {}",
-                    Cell::new(training.batch_size, training.num_workers)
-                )
-            },
-        );
         let some = |batches: &[u32]| {
             if batches.is_empty() {
                 "none".into()
@@ -101,7 +115,7 @@ impl Page for LadderReport<'_, Validation> {
         ];
         facts.extend(report.training.iter().flat_map(training));
         vec![
-            vec![title(&headline)],
+            vec![title(&headline(report))],
             labelled(&facts),
             report.training.as_ref().map(machine).unwrap_or_default(),
             report.profile.as_ref().map(profile).unwrap_or_default(),
@@ -203,6 +217,40 @@ fn machine(run: &Training) -> Vec<String> {
     columns(&rows, "  ")
 }
 
+fn profile_title(profile: &Profile) -> String {
+    let by = profile.gpu_ms.map_or("CPU", |_| "GPU");
+    let steps = text::count(profile.steps, "step");
+    format!("Top operations by {by} time, over {steps} of a separate trial")
+}
+
+fn profile_section(profile: &Profile) -> Section {
+    let titles = [
+        "Operation",
+        "GPU ms",
+        "CPU ms",
+        "Calls",
+        "MiB",
+        "Shapes",
+        "Called from",
+    ];
+    let entries = |it: &Operation| {
+        let figure = |value| Entry::number(value, text::figure);
+        let entries = vec![
+            Entry::words(&it.name),
+            figure(it.gpu_ms),
+            figure(it.cpu_ms),
+            Entry::number(Some(it.calls as f64), text::whole),
+            figure(it.memory_mb),
+            Entry::words(it.shapes.iter().join(" ")),
+            Entry::words(it.stack.iter().join(", ")),
+        ];
+        (false, entries)
+    };
+    let rows = profile.operations.iter().map(entries).collect();
+    let table = Table::new(&titles, rows, profile.operations.len());
+    Section::new("profile", profile_title(profile), table)
+}
+
 fn profile(profile: &Profile) -> Vec<String> {
     let name =
         |operation: &Operation| truncate_str(&text::plain(&operation.name), 50, "…").into_owned();
@@ -248,15 +296,7 @@ fn profile(profile: &Profile) -> Vec<String> {
         ],
     ));
 
-    let by = if profile.gpu_ms.is_some() {
-        "GPU"
-    } else {
-        "CPU"
-    };
-    let mut lines = vec![format!(
-        "Top operations by {by} time, over {} of a separate trial",
-        text::count(profile.steps, "step")
-    )];
+    let mut lines = vec![profile_title(profile)];
     for (index, line) in columns(&rows, "  ").into_iter().enumerate() {
         lines.push(line);
         if let Some(op) = index

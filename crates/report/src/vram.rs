@@ -11,14 +11,22 @@ use crate::figures::{list, mib};
 use crate::ladder::{self, LadderReport};
 use crate::message::{Message, note, warning};
 use crate::page::{Page, columns, title};
-use crate::{figures, page};
+use crate::sheet::Sheet;
+use crate::{Format, figures, page};
 
 /// Returns whether any batch fits.
-pub fn print(run: StoredRun, json: bool) -> Result<bool> {
+pub fn print(run: StoredRun, format: Format) -> Result<bool> {
     let table = MemoryTable::new(run.results, &run.manifest.plan, &run.manifest.hardware);
     let findings = Message::sorted(table.findings.iter().map(message));
     let page = LadderReport::new(run, findings, table);
-    page.print(json)?;
+    let (table, job) = (&page.report, page.job.clone());
+    let sheet = Sheet {
+        title: answer(table),
+        lead: [vec![job], about_model(table), costs(table)].concat(),
+        findings: &page.findings,
+        sections: vec![page.batch_section()],
+    };
+    page.print_as(format, &sheet)?;
     Ok(page.report.largest_batch.is_some())
 }
 
@@ -40,21 +48,44 @@ fn message(finding: &Finding) -> Message {
     }
 }
 
+fn answer(table: &MemoryTable) -> String {
+    let found = |batch| format!("Largest batch that fits, of those tried: {batch}");
+    (table.largest_batch).map_or("No batch has been seen to fit.".into(), found)
+}
+
+fn about_model(table: &MemoryTable) -> Vec<String> {
+    let parameters =
+        (table.parameters).map(|all| format!("Parameters: {}", text::whole(all as f64)));
+    let loaded = |mb| format!("Allocated once the model has loaded: {}", text::memory(mb));
+    let lines = [parameters, table.model_vram_mb.map(loaded)];
+    lines.into_iter().flatten().collect()
+}
+
+fn costs(table: &MemoryTable) -> Vec<String> {
+    let costs = table
+        .fixed_mb
+        .zip(table.per_sample_mb)
+        .map(|(fixed, each)| {
+            format!(
+                "Cost in {}: {} MiB fixed, and {} MiB a sample.",
+                figures::kind_of_memory(table.figure),
+                text::whole(fixed),
+                text::figure(each)
+            )
+        });
+    let largest = table.predicted_largest_batch.zip(table.limit_mb);
+    let predicted = largest.map(|(batch, limit)| {
+        let limit = text::memory(limit);
+        format!("Predicted to keep within {limit}: up to batch {batch}.")
+    });
+    costs.into_iter().chain(predicted).collect()
+}
+
 impl Page for LadderReport<'_, MemoryTable> {
     fn blocks(&self) -> Vec<Vec<String>> {
         let report = &self.report;
         let mut lead = vec![page::wrap(&self.job, "")];
-        lead.extend(
-            report
-                .parameters
-                .map(|count| format!("  Parameters: {}", text::whole(count as f64))),
-        );
-        lead.extend(report.model_vram_mb.map(|mb| {
-            format!(
-                "  Allocated once the model has loaded: {}",
-                text::memory(mb)
-            )
-        }));
+        lead.extend(about_model(report).iter().map(|line| format!("  {line}")));
 
         let mut table = vec![format!(
             "Peak MiB in {}, optimizer state included",
@@ -65,35 +96,8 @@ impl Page for LadderReport<'_, MemoryTable> {
             (!report.untried.is_empty()).then(|| page::wrap(&list(&report.untried), "Not tried: ")),
         );
 
-        let costs = report
-            .fixed_mb
-            .zip(report.per_sample_mb)
-            .map(|(fixed, each)| {
-                format!(
-                    "Cost in {}: {} MiB fixed, and {} MiB a sample.",
-                    figures::kind_of_memory(report.figure),
-                    text::whole(fixed),
-                    text::figure(each)
-                )
-            });
-        let predicted =
-            report
-                .predicted_largest_batch
-                .zip(report.limit_mb)
-                .map(|(batch, limit)| {
-                    format!(
-                        "Predicted to keep within {}: up to batch {batch}.",
-                        text::memory(limit)
-                    )
-                });
-        let mut ending: Vec<String> = costs.into_iter().chain(predicted).collect();
-        ending.push(title(
-            &report
-                .largest_batch
-                .map_or("No batch has been seen to fit.".into(), |batch| {
-                    format!("Largest batch that fits, of those tried: {batch}")
-                }),
-        ));
+        let mut ending = costs(report);
+        ending.push(title(&answer(report)));
         let notes = self.findings.iter().map(page::finding).collect();
         vec![lead, table, self.troubles(), notes, ending]
     }

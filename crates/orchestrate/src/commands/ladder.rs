@@ -1,4 +1,4 @@
-//! What `vram` and `validate` share: rising batches at one worker count, and a report that is a table or JSON.
+//! What `vram` and `validate` share: rising batches at one worker count.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,13 @@ use clap::Arg;
 use orchestrate_common::error::{Error, Result};
 use orchestrate_core::cell::Space;
 use orchestrate_core::plan::Plan;
-use orchestrate_report::Format;
 
 use crate::settings::Options;
 
 pub fn help(arg: Arg) -> Arg {
     match arg.get_id().as_str() {
         "format" => arg
-            .help("What to print on stdout: table or json")
+            .help("What to print: table, json, csv, md or html")
             .hide_possible_values(true),
         "model" => arg.hide_short_help(false),
         "gpus" | "slurm" | "batch" | "axis" | "budget" | "timeout" | "max_vram"
@@ -22,25 +21,15 @@ pub fn help(arg: Arg) -> Arg {
     }
 }
 
-pub fn is_json(format: Format) -> Result<bool> {
-    match format {
-        Format::Table | Format::Json => Ok(format == Format::Json),
-        _ => Err(Error::input(
-            "`vram` and `validate` have no report in that format",
-            "use --format table or --format json",
-        )),
-    }
-}
-
 /// A range of workers in the config file is meant for grids, and passes.
-pub fn check(flags: &Options, options: &Options) -> Result<()> {
+pub fn check(flags: &Options) -> Result<()> {
     if flags.workers.as_ref().is_some_and(|list| list.len() > 1) {
         return Err(Error::input(
             "--workers takes one count here",
             "`orchestrate grid` compares several",
         ));
     }
-    is_json(options.format.unwrap_or_default()).map(drop)
+    Ok(())
 }
 
 pub fn space(options: &Options, batch: Vec<u32>, workers: u32) -> Result<Space> {

@@ -17,6 +17,8 @@ pub const FLAGS: &[&str] = &[
     "price_per_hour",
 ];
 
+pub const ABOUT_COMMAND: &str = "Your command, as you run it. A PyTorch script needs no change; {batch} and {workers} in it are filled in [default: the built-in worker]";
+
 pub fn print(run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {
     let document = Document::new(run, occasion == Occasion::Report);
     let printed = print::print(&document, format);

@@ -1,5 +1,6 @@
 //! `tune`: measures only what it takes to find the best cell.
 
+use clap::Arg;
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
@@ -15,6 +16,21 @@ pub struct Tune;
 impl RunCommand for Tune {
     fn own_flags(&self) -> &[&str] {
         ranking::FLAGS
+    }
+
+    fn help(&self, arg: Arg) -> Arg {
+        match arg.get_id().as_str() {
+            "command" => arg.help(ranking::ABOUT_COMMAND),
+            "batch" => {
+                arg.help("Batch sizes to try: 8..256 doubles, or 48,96 [default: any that fit]")
+            }
+            "workers" => {
+                arg.help("Loader workers to try: 0..8, or 2,4 [default: up to one for each core]")
+            }
+            "axis" | "tolerance" | "retry_failed" | "slurm" => arg.hide_short_help(true),
+            "fresh" | "no_protect" => arg.hide_short_help(false),
+            _ => arg,
+        }
     }
 
     fn space(&self, options: &Options, hardware: &Hardware) -> Result<Space> {

@@ -39,13 +39,13 @@ impl RunCommand for Validate {
         }
     }
 
-    fn prepare(&self, flags: &Options, options: &Options, job: &mut Job) -> Result<()> {
+    fn prepare(&self, flags: &Options, _options: &Options, job: &mut Job) -> Result<()> {
         let data = job.worker.get("data").map(String::as_str);
         if job.is_worker() && matches!(data, None | Some("generated" | "device")) {
             let samples = job.worker.entry("samples".into());
             samples.or_insert(MADE_UP_SAMPLES.into());
         }
-        ladder::check(flags, options)
+        ladder::check(flags)
     }
 
     fn space(&self, options: &Options, hardware: &Hardware) -> Result<Space> {
@@ -71,7 +71,7 @@ impl RunCommand for Validate {
     }
 
     fn print(&self, run: StoredRun, format: Format, _: Occasion) -> Result<bool> {
-        validate::print(run, ladder::is_json(format)?)
+        validate::print(run, format)
     }
 }
 

@@ -28,8 +28,8 @@ impl RunCommand for Vram {
         }
     }
 
-    fn prepare(&self, flags: &Options, options: &Options, _job: &mut Job) -> Result<()> {
-        ladder::check(flags, options)
+    fn prepare(&self, flags: &Options, _options: &Options, _job: &mut Job) -> Result<()> {
+        ladder::check(flags)
     }
 
     fn space(&self, options: &Options, _hardware: &Hardware) -> Result<Space> {
@@ -43,6 +43,6 @@ impl RunCommand for Vram {
     }
 
     fn print(&self, run: StoredRun, format: Format, _: Occasion) -> Result<bool> {
-        vram::print(run, ladder::is_json(format)?)
+        vram::print(run, format)
     }
 }

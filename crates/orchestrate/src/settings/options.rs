@@ -25,7 +25,7 @@ pub const BATCH_ALIASES: [&str; 4] = ["batch-size", "batch_size", "batch-sizes",
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RankingOptions {
-    /// The most GPU memory that the best cell may use: 80% or 20G [default: 90%]
+    /// GPU memory that the answer may use: 80% or 20G [default: 90%]
     #[arg(long, value_name = "AMOUNT", value_parser = bare_numbers::amount)]
     pub max_vram: Option<Amount>,
     /// Rates this close to the fastest tie with it [default: 2%]
@@ -63,7 +63,7 @@ pub struct Options {
     /// End after this long with the best so far: 30m or 8h
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub budget: Option<f64>,
-    /// The most that one trial may take: 90s or 10m
+    /// The most that one start of the job may take: 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub timeout: Option<f64>,
     /// End a trial that makes no step for this long [default: judged by what it is doing]
@@ -93,7 +93,7 @@ pub struct Options {
     /// Whether the job is training or inference [default: told from what it does]
     #[arg(long, value_parser = PossibleValuesParser::new(["training", "inference"]).try_map(|it| it.parse::<Kind>()), hide_possible_values = true, hide_short_help = true)]
     pub kind: Option<Kind>,
-    /// Let a Python script change files and use experiment trackers
+    /// Let the job really write its files and use experiment trackers
     #[arg(long, hide_short_help = true)]
     pub no_protect: bool,
     /// Start a new interpreter for every Python trial

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 
 use console::style;
 use itertools::Itertools;
-use maud::html;
 use orchestrate_common::error::Result;
 use orchestrate_common::secrets;
 use orchestrate_core::compare::{Comparison, Pair, Standards};
@@ -22,8 +21,9 @@ use serde_json::json;
 use crate::document::AdvisedRow;
 use crate::message::Message;
 use crate::sanitize::SecretAxes;
+use crate::sheet::{Section, Sheet};
 use crate::stdout::to_stdout;
-use crate::table::{self, Table};
+use crate::table;
 use crate::{Format, csv, html, identity, markdown, page, sanitize};
 
 const MOST_TERMINAL_ROWS: usize = 12;
@@ -143,8 +143,8 @@ impl<'a> SideBySide<'a> {
             Format::Table => out.write_all(self.terminal().as_bytes()),
             Format::Json => self.secret_axes.write_json(out, self),
             Format::Csv => self.csv(out),
-            Format::Md => out.write_all(self.markdown().as_bytes()),
-            Format::Html => out.write_all(self.html().as_bytes()),
+            Format::Md => out.write_all(self.sheet(markdown::MOST_ROWS).markdown().as_bytes()),
+            Format::Html => out.write_all(self.sheet(html::MOST_ROWS).html().as_bytes()),
         });
         self.findings.iter().for_each(Message::say);
         printed
@@ -220,48 +220,17 @@ impl<'a> SideBySide<'a> {
         csv::write_objects(out, &keys, cells.iter().map(object))
     }
 
-    /// The two tables, each with its title.
-    fn tables(&self, most: usize) -> [(&'static str, Table); 2] {
-        [
-            ("Cells in both runs", words::cells(&self.comparison, most)),
-            (words::differences_title(self), words::differences(self)),
-        ]
-    }
-
-    fn markdown(&self) -> String {
-        let lead = words::lead(self).into_iter().chain(
-            self.findings
-                .iter()
-                .map(|finding| format!("Warning: {}", finding.message)),
-        );
-        let lead: Vec<String> = lead
-            .map(|words| format!("- {}", markdown::escape(&words)))
-            .collect();
-        let mut parts = vec![format!("# {}", words::title(self)), lead.join("\n")];
-        for (title, table) in self
-            .tables(markdown::MOST_ROWS)
-            .iter()
-            .filter(|(_, table)| !table.rows.is_empty())
-        {
-            parts.extend([format!("## {title}"), markdown::table(table)]);
+    fn sheet(&self, most_rows: usize) -> Sheet<'_> {
+        let cells = words::cells(&self.comparison, most_rows);
+        let differences = words::differences(self);
+        Sheet {
+            title: words::title(self).to_string(),
+            lead: words::lead(self),
+            findings: &self.findings,
+            sections: vec![
+                Section::new("cells", "Cells in both runs", cells),
+                Section::new("differences", words::differences_title(self), differences),
+            ],
         }
-        parts.join("\n\n") + "\n"
-    }
-
-    fn html(&self) -> String {
-        let title = words::title(self);
-        let content = || {
-            html! {
-                header {
-                    h1 { (title) }
-                    @for words in words::lead(self) { p { (sanitize::line(&words)) } }
-                    @for finding in &self.findings { (html::finding(finding)) }
-                }
-                @for (id, (title, table)) in ["cells", "differences"].into_iter().zip(self.tables(html::MOST_ROWS)) {
-                    @if !table.rows.is_empty() { section id=(id) { h2 { (title) } (html::table(&table)) } }
-                }
-            }
-        };
-        html::page(&title, &[&content])
     }
 }
