@@ -60,8 +60,8 @@ def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
     )
     words = " ".join(table.split())
     assert "times your current setting (batch 5, 1 worker)" in words and "diverted: best.pt" in words
-    assert "evaluation, so its memory is unmeasured" in words
     assert "\n+++ train.py\n" in table and "batch_size=64" in table.splitlines()[-1]
+    assert "Checked: the last batch" in words and "evaluation" not in words
     assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()
 
 
@@ -110,7 +110,7 @@ def test_a_script_that_sets_its_threads_first_is_not_forked(here, train_on_oldes
     command = train_on_oldest(before="import os; os.environ['OMP_NUM_THREADS'] = '1'")
     done = here.run("grid", "--batch=8..32", "--workers=1", "--baseline=8,1", *FIXED, *command)
     assert "each trial starts a new interpreter" in done.stderr
-    assert [trial["forked"] for trial in here.trials()] == [False] * 3
+    assert [trial["forked"] for trial in here.trials()] == [False] * 4
 
 
 def test_a_plain_start_that_disagrees_turns_forking_off(here, train_on_oldest):

@@ -68,7 +68,7 @@ def test_a_scout_that_runs_out_of_memory_goes_on_below(here, train):
 
 
 def test_shapes_that_are_fixed_at_the_start_take_a_process_per_cell(here, train):
-    report = here.json(*TUNE, *train("batch.view(size, 4)"), "{batch}")
+    report = here.json(*TUNE, *train("batch.view(size, 4)", samples=96_000), "{batch}")
     assert (best(report), report["not_scouted"]) == ((64, 0), "fixed_shapes")
     assert "not_scouted" in codes(report) and len(here.trials()) <= 6
 

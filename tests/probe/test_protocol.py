@@ -24,7 +24,9 @@ def fields(text):
 def variants(name):
     """Each variant of an enum, as serde spells it, with its own keys or those of the struct that it holds."""
     found = {}
-    for variant, held, own in re.findall(r"^    (\w+)(?:\((\w+)| \{([^}]*))?", body(name), re.MULTILINE):
+    for variant, held, own in re.findall(
+        r"^    (\w+)(?:\((?:Box<)?(\w+)| \{([^}]*))?", body(name), re.MULTILINE
+    ):
         keys = body(variant if held == "Map" else held) if held else own
         found[re.sub(r"(?<!^)([A-Z])", r"_\1", variant).lower()] = fields(keys)
     return found

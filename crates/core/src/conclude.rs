@@ -3,6 +3,7 @@
 use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::Cause;
 
+use crate::checking;
 use crate::failure::{Failure, ProcessEnd, Reason, Symptoms, classify, printed_oom};
 use crate::job::Job;
 use crate::measure::Meter;
@@ -32,7 +33,12 @@ pub struct Evidence {
 }
 
 /// The trial, but for its name and place in the run.
-pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: Meter) -> Trial {
+pub fn conclude(
+    job: &Job,
+    assignment: &Assignment,
+    evidence: &Evidence,
+    mut meter: Meter,
+) -> Trial {
     let record = evidence.record.as_ref().ok().and_then(Option::as_ref);
     let mut outcome = Outcome::of(&assignment.cell);
     if let Some(record) = record {
@@ -54,17 +60,16 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
     // With no DataLoader, only the first forward pass shows the batch, and that may be the one that failed.
     let shrank = job.takes("batch")
         && (outcome.batch_size < assignment.cell.batch_size || job.lacks_loader(&meter.facts));
-    if let Some(caught) = meter.caught.failure(shrank) {
-        outcome.result = Err(caught.clone());
-        if shrank {
-            outcome.really_ran(Some(assignment.cell.batch_size), None);
-        }
-    } else if let Some(mut failure) = failure {
+    let caught = meter.caught.failure(shrank).cloned();
+    if caught.is_some() && shrank {
+        outcome.really_ran(Some(assignment.cell.batch_size), None);
+    }
+    if let Some(mut failure) = meter.checks.blame(caught.or(failure), &evidence.end) {
         if failure.reason == Reason::NoSteps && meter.held_back_inference {
             failure = Failure::new(failure.cause, Reason::OnlyInferred);
         }
         outcome.result = Err(failure);
-    } else {
+    } else if !meter.checks.has_failed() {
         outcome.printed_oom = printed_oom(&evidence.output);
     }
     // With no DataLoader the probe can set nothing, so values that the command does not take have no effect.
@@ -88,6 +93,7 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
     } else if let Some(footprint) = &mut footprint {
         footprint.gpu = Default::default();
     }
+    let checks = checking::conclude(meter.checks.clone(), &mut outcome, sampled);
     let (exit_code, signal) = match evidence.end {
         ProcessEnd::Exited(code) => (Some(code), None),
         ProcessEnd::Signalled(signal) => (None, Some(signal)),
@@ -98,6 +104,9 @@ pub fn conclude(job: &Job, assignment: &Assignment, evidence: &Evidence, meter: 
         purpose: assignment.purpose,
         motive: assignment.motive,
         asked_to_scout: assignment.scout.is_some(),
+        asked_to_check: assignment.checks.is_some() && meter.facts.checkable,
+        checks,
+        rise: meter.rise.largest.filter(|_| !meter.facts.checkable),
         outcome,
         forked: evidence.forked,
         started_at: evidence.started_at.clone(),

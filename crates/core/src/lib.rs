@@ -2,6 +2,8 @@
 //! clock, file or process, so a recorded run replays through it in milliseconds.
 
 pub mod cell;
+pub mod checking;
+pub mod checks;
 pub mod compare;
 pub mod conclude;
 pub mod core_share;
@@ -25,6 +27,7 @@ pub mod plan;
 mod pool;
 pub mod rank;
 pub mod results;
+pub mod rise;
 pub mod sampled;
 pub mod schedule;
 pub mod scout;

@@ -47,6 +47,10 @@ pub struct Plan {
     /// How often each finalist is measured again.
     pub confirm: u32,
     pub soak_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_checks: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check_seconds: Option<f64>,
     pub max_vram: Amount,
     /// The user's own limit on host memory, if they set one.
     pub max_ram_mb: Option<f64>,
@@ -70,6 +74,8 @@ impl Default for Plan {
             measure_steps: None,
             confirm: 2,
             soak_seconds: None,
+            no_checks: false,
+            check_seconds: None,
             max_vram: Amount::Percent(90.0),
             max_ram_mb: None,
             tolerance: 0.02,

@@ -2,6 +2,7 @@
 
 use orchestrate_protocol::status::Cause;
 
+use crate::failure::RamLimit;
 use crate::measure::growth_per_minute;
 use crate::outcome::{Outcome, VramSource};
 use crate::stats::mean;
@@ -40,7 +41,10 @@ pub struct GpuUse {
 #[derive(Clone, Debug, Default)]
 pub struct Sampled {
     pub samples: Vec<Sample>,
+    /// While the training loader was the only one at work, and at other times.
     pub peak_ram_mb: f64,
+    pub other_ram_mb: f64,
+    pub ram_limit: Option<RamLimit>,
     pub gpus: Vec<GpuUse>,
     /// What the GPUs drew during the measured steps.
     pub watts: Option<f64>,

@@ -1,11 +1,13 @@
 //! Follows a process that is asked to scout, and concludes its trial. A job that turns out unable to is
 //! measured as any other trial, so that its start is not wasted.
 
+use orchestrate_protocol::checks::CheckOrder;
 use orchestrate_protocol::events::{Event, Note};
 use orchestrate_protocol::scout::{Obstacle, OrderLine, ScoutFacts};
 use orchestrate_protocol::status::Cause;
 
 use crate::cell::Cell;
+use crate::checking::Allowance;
 use crate::conclude::{Evidence, conclude};
 use crate::failure::{Caught, ProcessEnd};
 use crate::job::Job;
@@ -13,7 +15,7 @@ use crate::measure::Meter;
 use crate::model::Setting;
 use crate::observer::{Observer, ObserverState};
 use crate::outcome::{Outcome, Speed};
-use crate::scout::{Brief, Guide, Order};
+use crate::scout::{Brief, Guide, Order, director};
 use crate::search::Assignment;
 use crate::trial::{FORMAT_VERSION, Purpose, Trial};
 
@@ -122,6 +124,7 @@ impl<'a> ScoutTrial<'a> {
         let caught = self.meter.caught.clone();
         let mut trial = conclude(self.job, self.assignment, evidence, self.meter);
         trial.not_scouted = self.obstacle;
+        trial.asked_to_check = false;
         match &self.guide {
             Some(guide) => conclude_scout(&mut trial, guide, &evidence.end, &caught),
             None => conclude_cell(&mut trial, self.job, self.assignment, self.brief),
@@ -137,7 +140,10 @@ fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd, caught: &C
         (log.job.own_batch_size, log.job.own_num_workers);
     let outcome = &mut trial.outcome;
     (outcome.asked, outcome.warmup_steps, outcome.measure_steps) = (None, None, None);
-    if matches!(end, ProcessEnd::Measured | ProcessEnd::Exited(0)) {
+    if guide.order_in_force().is_none() {
+        // Whatever ends its closing check, the turns are done.
+        outcome.result = Ok(Speed::default());
+    } else if matches!(end, ProcessEnd::Measured | ProcessEnd::Exited(0)) {
         outcome.result = caught
             .failure(false)
             .cloned()
@@ -166,6 +172,7 @@ fn wall(cause: Cause, order: Order, replayed: &[u32]) -> Option<Setting> {
     match cause {
         Cause::GpuOom => Some(Setting::new(batch, 0)),
         Cause::HostOom | Cause::Shm | Cause::OpenFiles if workers > 0 => Some(order.setting),
+        Cause::HostOom if order.replays() => Some(Setting::new(batch, 0)),
         Cause::TooSlow => None,
         _ => is_new_height.then_some(Setting::new(batch, 0)),
     }
@@ -247,5 +254,13 @@ impl Observer for ScoutTrial<'_> {
 
     fn setting(&self) -> Option<Setting> {
         Some(self.guide.as_ref()?.order_in_force()?.setting)
+    }
+
+    fn check_order(&self, allowance: Allowance) -> Option<CheckOrder> {
+        let guide = self.guide.as_ref()?;
+        let is_done = self.obstacle.is_none() && guide.order_in_force().is_none();
+        let winner = director::winner(guide.brief()).filter(|_| is_done)?;
+        let step_seconds = guide.brief().model()?.seconds(winner);
+        Some(allowance.order(step_seconds, Some(winner.batch)))
     }
 }

@@ -4,6 +4,7 @@ use orchestrate_protocol::scout::Obstacle;
 use orchestrate_protocol::status::Cause;
 
 use crate::cell::Cell;
+use crate::checks::Walls;
 use crate::model::Setting;
 use crate::plan::{Mode, Plan};
 use crate::results::{CellResult, Results};
@@ -54,7 +55,7 @@ impl Scouting {
         let ooms = results.trials().filter(is_early_oom);
         log.walls
             .extend(ooms.map(|it| Setting::new(it.outcome.batch_size, 0)));
-        let brief = Brief {
+        let mut brief = Brief {
             batches: plan.space.batch.clone(),
             workers: plan.space.workers.clone(),
             tolerance: plan.tolerance,
@@ -64,6 +65,9 @@ impl Scouting {
             log,
         };
         let stage = stage(&brief, results, plan);
+        if matches!(stage, Stage::Winner(_)) {
+            leave_out_failed(&mut brief, results, plan);
+        }
         Self { brief, stage }
     }
 
@@ -109,9 +113,21 @@ fn stage(brief: &Brief, results: &Results, plan: &Plan) -> Stage {
     }
 }
 
+/// Takes the batches that a check has ruled out from those to choose from.
+fn leave_out_failed(brief: &mut Brief, results: &Results, plan: &Plan) {
+    let walls = Walls::of(results, plan);
+    brief
+        .batches
+        .retain(|&batch| !walls.rule_out(&Cell::new(batch, 0)));
+}
+
 /// The scout's winner, or the model's next choice while that one needs too much memory on its own.
 fn winner(mut brief: Brief, results: &Results, plan: &Plan) -> Stage {
     let mut winner = director::winner(&brief).or_else(|| director::predicted_winner(&brief));
+    leave_out_failed(&mut brief, results, plan);
+    if winner.is_some_and(|it| !brief.batches.contains(&it.batch)) {
+        winner = director::best_left(&brief);
+    }
     for _ in 0..MOST_ATTEMPTS {
         let Some(setting) = winner else {
             return Stage::PerCell(None);

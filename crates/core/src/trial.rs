@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use orchestrate_protocol::checks::Check;
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::knobs::Knobs;
 use orchestrate_protocol::profile::{Profile, Profiling};
@@ -13,6 +14,7 @@ use strum::Display;
 use crate::edit::Edit;
 use crate::model::Motive;
 use crate::outcome::Outcome;
+use crate::rise::Rise;
 use crate::scout::Log;
 use crate::soak::SoakLength;
 
@@ -31,7 +33,7 @@ pub enum Purpose {
     /// Many settings inside one process. It counts for no cell.
     Scout,
     Confirmation,
-    /// A plain start, to see whether forked trials told the truth.
+    /// A plain start, to see whether forked trials told the truth, or to make the checks.
     Check,
     Soak,
     /// The user's present setting, measured to give the gain.
@@ -113,6 +115,13 @@ pub struct Trial {
     /// It was not the job that the user would get at its cell, and so counts for none.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub discarded: bool,
+    /// Whether it was asked to make the checks, and how each went.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub asked_to_check: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rise: Option<Rise>,
     #[serde(flatten)]
     pub outcome: Outcome,
     /// Whether it was forked from an interpreter that had already imported torch.

@@ -1,6 +1,7 @@
 //! The descendants of one process, and what they use together.
 
 use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -43,6 +44,28 @@ fn proportional_and_private_mb(pid: u32) -> Option<(f64, f64)> {
     ))
 }
 
+/// The shared memory that these processes hold open and have not mapped. A batch in a loader's queue is
+/// just that: a deleted file in `/dev/shm`, which counts as no process's memory.
+fn queued_mb(pids: &[u32]) -> f64 {
+    let (mut files, mut mapped_kb) = (HashMap::new(), 0.0);
+    for pid in pids {
+        let status = read(format!("/proc/{pid}/status")).unwrap_or_default();
+        mapped_kb += field(&status, "RssShmem").unwrap_or(0.0);
+        let open = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter();
+        for link in open.flatten().flatten().map(|entry| entry.path()) {
+            let is_batch = |path: std::path::PathBuf| {
+                path.starts_with("/dev/shm") && path.to_string_lossy().ends_with("(deleted)")
+            };
+            if std::fs::read_link(&link).is_ok_and(is_batch)
+                && let Ok(file) = std::fs::metadata(&link)
+            {
+                files.insert(file.ino(), file.blocks() / 2);
+            }
+        }
+    }
+    (files.values().sum::<u64>() as f64 - mapped_kb).max(0.0) / 1024.0
+}
+
 /// Totals over a tree. All but the memory only ever grow.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
@@ -65,6 +88,8 @@ pub struct Tree {
     unshared: f64,
     recount_at: Instant,
     counted_members: usize,
+    queued_mb: f64,
+    requeue_at: Instant,
 }
 
 impl Tree {
@@ -77,6 +102,8 @@ impl Tree {
             unshared: 1.0,
             recount_at: Instant::now(),
             counted_members: 1,
+            queued_mb: 0.0,
+            requeue_at: Instant::now(),
         }
     }
 
@@ -139,8 +166,22 @@ impl Tree {
                 resident.extend(resident_mb(pid).map(|mb| (pid, mb)));
             }
         }
-        usage.ram_mb = self.count_shared_pages_once(&resident, ram_alarm_mb);
+        let queued_mb = self.count_queued(&resident);
+        usage.ram_mb =
+            self.count_shared_pages_once(&resident, ram_alarm_mb - queued_mb) + queued_mb;
         usage
+    }
+
+    /// Looks at every open file, so it is done as often as fits in 0.5% of a core.
+    fn count_queued(&mut self, resident: &[(u32, f64)]) -> f64 {
+        let began = Instant::now();
+        if resident.len() < 2 {
+            self.queued_mb = 0.0;
+        } else if began >= self.requeue_at {
+            self.queued_mb = queued_mb(&Vec::from_iter(resident.iter().map(|&(pid, _)| pid)));
+            self.requeue_at = began + (began.elapsed() * 200).min(Duration::from_secs(2));
+        }
+        self.queued_mb
     }
 
     /// Forked loader workers share most of their pages. Only `smaps_rollup` knows how many, and it

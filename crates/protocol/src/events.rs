@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use crate::checks::Check;
 use crate::facts::Diversion;
 use crate::json::{self, lenient_json};
 use crate::knobs::Knobs;
@@ -100,6 +101,10 @@ pub enum Note {
     CannotScout {
         reason: Obstacle,
     },
+    /// The job has left its own course for the checks, tells how one stands, and has made them all.
+    Checking,
+    Check(Box<Check>),
+    Checked,
     Warning {
         message: String,
     },

@@ -33,6 +33,12 @@ pub struct Facts {
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub precision: Option<String>,
     pub parameters: Option<u64>,
+    /// The part of the optimizers' parameters that takes no gradient, if any does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen_share: Option<f64>,
+    /// Whether the probe has a loader through which it can make the checks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub checkable: bool,
     pub model_vram_mb: Option<f64>,
     pub versions: BTreeMap<String, Option<String>>,
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::changes::{Change, Means};
 use crate::message::Message;
-use crate::{failure, findings, paste, rationale};
+use crate::{checks, failure, findings, paste, rationale};
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -24,6 +24,7 @@ pub struct Document<'a> {
     /// Why `best` is what it is, or why there is none.
     pub reason: String,
     pub findings: Vec<Message>,
+    checks: Vec<checks::Entry>,
     #[serde(flatten)]
     pub report: Report,
     #[serde(skip)]
@@ -100,8 +101,10 @@ impl<'a> Document<'a> {
                 unmeasured
                     .into_iter()
                     .chain(found)
-                    .chain(means.notes(&report)),
+                    .chain(means.notes(&report))
+                    .chain(checks::findings(&report)),
             ),
+            checks: checks::entries(&report),
             report,
             folder,
             results,

@@ -54,6 +54,11 @@ pub fn line(failure: &Failure) -> String {
             let (used, limit) = (memory(*used_mb), memory(limit.mb()));
             format!("the trial took {used} of host memory, over the limit of {limit} ({source})")
         }
+        Reason::RamForeseen { mb, limit } => format!(
+            "by the end of an epoch the workers will have copied the dataset's objects, and the job will take about {} of host memory, over the limit of {}",
+            memory(*mb),
+            memory(limit.mb())
+        ),
         Reason::TimedOut { seconds, steps } => {
             let (time, steps) = (duration(*seconds), count(steps, "step"));
             format!("--timeout ended the trial after {time} and {steps}")

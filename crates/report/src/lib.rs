@@ -3,6 +3,7 @@
 //! `grid` and `tune` share one report, the [`document::Document`]. Every other command has a module of its name.
 
 mod changes;
+mod checks;
 pub mod compare;
 mod csv;
 pub mod device;

@@ -9,7 +9,7 @@ use orchestrate_core::text::{self, count};
 use orchestrate_protocol::status::Cause;
 
 use crate::document::Document;
-use crate::{failure, figures, verdict};
+use crate::{checks, failure, figures, verdict};
 
 pub const NO_BEST: &str = "No recommendation";
 /// A job that waits on its GPU keeps it at least this busy.
@@ -62,6 +62,7 @@ pub fn reasons(document: &Document) -> Vec<String> {
         Some(document.reason.clone()),
         bottleneck(report),
         gain(report),
+        checks::line(report),
     ]
     .into_iter()
     .flatten()

@@ -29,14 +29,21 @@ fn why_best(why: &WhyBest, report: &Report) -> String {
     } else {
         "the fastest cell"
     });
-    if why.faster_over_limit {
+    if !report.setbacks.is_empty() {
+        fastest += " that passes the checks";
+    } else if why.faster_over_limit {
         fastest += " that keeps within the memory limit";
     }
     let mut words = match &why.fastest {
         None if report.scouted.len() > 1 => {
             let settings = report.scouted.len();
+            let safe = if report.setbacks.is_empty() {
+                ""
+            } else {
+                " that passes the checks"
+            };
             format!(
-                "Of {settings} scouted settings, it is the leanest within {tolerance}% of the fastest."
+                "Of {settings} scouted settings, it is the leanest within {tolerance}% of the fastest{safe}."
             )
         }
         Some(tie) if why.never_waits => {

@@ -4,6 +4,7 @@
 //! - where it runs: `local` and `slurm`, which both feed the one `trial_loop`;
 //! - how it starts, fresh or forked: `launch`.
 
+mod checks;
 mod edited;
 mod embedded;
 pub mod install;

@@ -4,9 +4,11 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use orchestrate_core::checking::Allowance;
 use orchestrate_core::model::Setting;
 use orchestrate_core::observer::{Observer, ObserverState};
 use orchestrate_core::scout_trial::ScoutTrial;
+use orchestrate_protocol::checks::CheckOrder;
 use orchestrate_protocol::events::Event;
 use orchestrate_protocol::scout::OrderLine;
 use orchestrate_store::TrialFiles;
@@ -53,5 +55,9 @@ impl Observer for Ordering<'_> {
 
     fn setting(&self) -> Option<Setting> {
         self.scout.setting()
+    }
+
+    fn check_order(&self, allowance: Allowance) -> Option<CheckOrder> {
+        self.scout.check_order(allowance)
     }
 }

@@ -24,6 +24,7 @@ use orchestrate_sandbox::{Protector, Sandbox};
 use orchestrate_store::{Manifest, TrialFiles};
 use tracing::debug;
 
+use crate::checks::Checking;
 use crate::launch::{Affinity, Launcher, Start};
 use crate::orders::{self, Ordering};
 use crate::signals::{Interruption, Signals};
@@ -261,6 +262,7 @@ impl Runner {
     ) -> Result<Option<Evidence>> {
         let Self { launcher, gpus, .. } = self;
         let Prepared { process, files, .. } = prepared;
+        let observer = &mut Checking::new(observer, prepared.assignment.checks, files, signals);
         supervise(launcher, gpus, signals, process, files, observer, show).await
     }
 

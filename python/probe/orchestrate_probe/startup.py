@@ -60,6 +60,10 @@ def start() -> None:
                 from .scout import scout
 
                 scout.install(tracker, orders["scout"])
+            if orders.get("checks"):
+                from .checks import checker
+
+                checker.install(tracker, orders["checks"], bool(orders.get("scout")), protect)
         except Exception as error:
             events.emit("warning", message=f"the probe cannot measure with this torch: {error!r}")
 

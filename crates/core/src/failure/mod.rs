@@ -53,6 +53,11 @@ pub enum Reason {
         used_mb: f64,
         limit: RamLimit,
     },
+    /// What the job will take once its workers have copied their pages.
+    RamForeseen {
+        mb: f64,
+        limit: RamLimit,
+    },
     TimedOut {
         seconds: f64,
         steps: u64,

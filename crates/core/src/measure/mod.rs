@@ -23,8 +23,10 @@ use orchestrate_protocol::knobs::Knobs;
 use orchestrate_protocol::profile::Profile;
 use serde_json::{Map, Value};
 
+use crate::checking::Progress;
 use crate::failure::Caught;
 use crate::outcome::{Outcome, Speed, VramSource};
+use crate::rise::RiseWatch;
 use crate::stats::{largest, mean};
 use crate::text;
 use crate::trial::EpochTotals;
@@ -62,6 +64,8 @@ pub struct Meter {
     sharing: Sharing,
     /// Whether a model ran over a loader's batches, unmeasured because the job might have trained later.
     pub held_back_inference: bool,
+    pub checks: Progress,
+    pub rise: RiseWatch,
     pub facts: Facts,
     pub caught: Caught,
     pub probe_loaded: bool,
@@ -81,6 +85,8 @@ impl Meter {
             evaluated: false,
             sharing: Sharing::default(),
             held_back_inference: false,
+            checks: Progress::default(),
+            rise: RiseWatch::default(),
             facts: Facts::default(),
             caught: Caught::default(),
             probe_loaded: false,
@@ -98,6 +104,7 @@ impl Meter {
             Event::Note(note, line) => {
                 self.saw_memory(&line);
                 let progress = matches!(note, Note::Eval { .. } | Note::Other);
+                self.checks.push(&note);
                 self.push_note(note);
                 progress
             }
@@ -120,6 +127,7 @@ impl Meter {
         }
         let progress = series.push(step, &share, loader);
         self.saw_memory(step);
+        self.rise.push(self.steps(), self.memory.peak_vram_mb);
         progress
     }
 

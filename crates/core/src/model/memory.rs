@@ -1,7 +1,7 @@
 //! The memory line: a fixed part, and a part for each sample.
 
 use super::reading::Reading;
-use crate::stats::{largest, line};
+use crate::stats::line;
 
 #[derive(Clone, Debug, Default)]
 pub struct MemoryLine {
@@ -12,10 +12,13 @@ pub struct MemoryLine {
 
 impl MemoryLine {
     pub fn fit(readings: &[Reading]) -> Self {
-        let points: Vec<(f64, f64)> = readings
+        let mut points: Vec<(f64, f64)> = readings
             .iter()
             .filter_map(|reading| Some((f64::from(reading.setting.batch), reading.vram_mb?)))
             .collect();
+        // Where samples vary, only a batch's largest reading is that of its worst case.
+        points.sort_by(|a, b| a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1)));
+        points.dedup_by_key(|point| point.0);
         let mb_per_sample = line(&points).map(|(_, slope)| slope.max(0.0));
         Self {
             points,
@@ -35,10 +38,11 @@ impl MemoryLine {
     /// Follows the line from the nearest measured batch, as allocators round in steps.
     pub fn mb(&self, batch: u32) -> Option<f64> {
         let size = f64::from(batch);
-        let sizes = self.points.iter().map(|point| point.0);
-        let from = sizes.min_by(|a, b| (a - size).abs().total_cmp(&(b - size).abs()))?;
-        let there = self.points.iter().filter(|point| point.0 == from);
-        let mb = largest(there.map(|point| point.1))?;
+        let distance = |point: &&(f64, f64)| (point.0 - size).abs();
+        let &(from, mb) = self
+            .points
+            .iter()
+            .min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
         let slope = self.mb_per_sample.unwrap_or(mb / from);
         Some((mb + slope * (size - from)).max(0.0))
     }

@@ -2,6 +2,7 @@
 
 use orchestrate_protocol::status::Cause;
 
+use crate::checks::Walls;
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
 use crate::stats::largest;
@@ -128,7 +129,7 @@ fn needs(result: &CellResult) -> (u32, u32) {
 }
 
 /// The cells that could be recommended: in scope, measured, within the limits, and with a smaller
-/// batch than any that a soak has shown to need too much GPU memory. One whose workers repeat the data, or
+/// batch than any that a check or a soak has shown to need too much GPU memory. One whose workers repeat the data, or
 /// that printed an OOM, is among them only if there is no other.
 pub fn eligible<'a>(
     results: &'a Results,
@@ -141,10 +142,12 @@ pub fn eligible<'a>(
     };
     let outgrown: Vec<&CellResult> = results.cells().filter(outgrown).collect();
     let repeat = results.workers_repeat();
+    let walls = Walls::of(results, plan);
     let is_safe = |s: &CellResult| {
-        outgrown
-            .iter()
-            .all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
+        !walls.rule_out(&s.cell)
+            && outgrown
+                .iter()
+                .all(|bad| bad.cell.axes != s.cell.axes || s.cell.batch_size < bad.cell.batch_size)
     };
     let (sound, last_resort): (Vec<_>, Vec<_>) = results
         .cells()

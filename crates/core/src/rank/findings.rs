@@ -1,5 +1,6 @@
 //! What a user should know before acting on a report.
 
+use orchestrate_protocol::checks::{Kind, Standing};
 use orchestrate_protocol::scout::Obstacle;
 use orchestrate_protocol::status::Cause;
 
@@ -198,9 +199,15 @@ fn unseen_memory(report: &Report, best: &Row, results: &Results) -> Option<Findi
     let is_script = report.facts.versions.contains_key("python");
     let evaluated =
         outcomes(report).any(|it| it.evaluated && it.batch_size >= best.outcome.batch_size);
+    let is_open = |kind: Kind| {
+        let mut checks = report.checks.iter();
+        checks.any(|it| (it.check, it.result) == (kind, Standing::NotChecked))
+    };
     let batches_vary = best.outcome.batches_vary
+        && is_open(Kind::WorstBatch)
         && !soak::saw_all_data(&results.get(&best.outcome.cell())?.trials);
-    if is_script && !evaluated && !report.facts.is_inference() {
+    // Where the checks were made, they say how the evaluation stands.
+    if is_script && !evaluated && is_open(Kind::HostMemory) && !report.facts.is_inference() {
         Some(Finding::EvalUnmeasured { batches_vary })
     } else {
         batches_vary.then_some(Finding::BatchesVary)

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::cell::Cell;
+use crate::checks::{Walls, restart_seconds};
 use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
@@ -112,7 +113,9 @@ impl Comparison<'_> {
     }
 
     fn is_unsafe(&self, baseline: &Cell) -> bool {
-        if baseline.num_workers > 1 && self.results.workers_repeat() {
+        if baseline.num_workers > 1 && self.results.workers_repeat()
+            || Walls::of(self.results, self.plan).rule_out(baseline)
+        {
             return true;
         }
         match self.results.get(baseline) {
@@ -160,7 +163,20 @@ impl Comparison<'_> {
             (Some(_), Some(speedup)) => Some(ips / speedup),
             _ => compared.and_then(|cell| Some(long_run * results.get(cell)?.outcome.ips()?)),
         };
-        let epoch = |ips: Option<f64>| Some(results.facts()?.dataset_size? as f64 / ips?);
+        let epoch = |ips: Option<f64>, restart: Option<f64>| {
+            Some(results.facts()?.dataset_size? as f64 / ips? + restart?)
+        };
+        let restart = restart_seconds(self.best);
+        // The baseline is not checked, so its workers are taken to start as the best cell's do.
+        let baseline_restart = baseline.as_ref().and_then(|cell| match cell.num_workers {
+            0 => Some(0.0),
+            _ => results
+                .get(cell)
+                .and_then(restart_seconds)
+                .or(restart.filter(|_| self.best.outcome.num_workers > 0)),
+        });
+        let epoch_seconds = epoch(Some(ips), restart);
+        let baseline_epoch_seconds = epoch(baseline_ips, baseline_restart);
         let cost = |seconds: Option<f64>| Some(seconds? / 3600.0 * plan.price_per_hour?);
         let gain = Gain {
             baseline,
@@ -168,10 +184,10 @@ impl Comparison<'_> {
             speedup: baseline_ips.map(|slow| ips / slow),
             speedup_low: ratio.map(|ratio| (ratio.log - ratio.margin).exp()),
             speedup_high: ratio.map(|ratio| ratio.high().exp()),
-            epoch_seconds: epoch(Some(ips)),
-            baseline_epoch_seconds: epoch(baseline_ips),
-            epoch_cost: cost(epoch(Some(ips))),
-            baseline_epoch_cost: cost(epoch(baseline_ips)),
+            epoch_seconds,
+            baseline_epoch_seconds,
+            epoch_cost: cost(epoch_seconds),
+            baseline_epoch_cost: cost(baseline_epoch_seconds),
             cost_per_million_samples: cost(Some(1e6 / ips)),
         };
         (gain.baseline.is_some() || gain.epoch_seconds.is_some() || plan.price_per_hour.is_some())

@@ -11,6 +11,7 @@ mod rationale;
 
 use std::collections::BTreeSet;
 
+use orchestrate_protocol::checks::Check;
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::protection::Protection;
 use orchestrate_protocol::scout::Obstacle;
@@ -18,6 +19,7 @@ use orchestrate_protocol::status::{Cause, Status};
 use serde::Serialize;
 
 use crate::cell::Cell;
+use crate::checks::{self, Setback, Walls};
 use crate::failure::{Failure, Reason};
 use crate::fitted::Fitted;
 use crate::hardware::Hardware;
@@ -77,6 +79,11 @@ pub struct Report {
     /// Of the best cell.
     #[serde(skip)]
     pub soak: Option<Soak>,
+    /// What was tried on the best cell, and what faster settings failed.
+    #[serde(skip)]
+    pub checks: Vec<Check>,
+    #[serde(skip)]
+    pub setbacks: Vec<Setback>,
     pub bottleneck: Option<Bottleneck>,
     pub verdict: Option<Verdict>,
     pub gain: Option<Gain>,
@@ -127,7 +134,10 @@ impl Report {
             .map(|s| &s.cell)
             .collect();
         let wander = results.wander();
+        let walls = Walls::of(results, plan);
         let row = |result: &CellResult| Row {
+            within_limits: plan.within_limits(&result.outcome)
+                && !(result.outcome.succeeded() && walls.rule_out(&result.cell)),
             tied: tied.contains(&result.cell),
             confirmed: result.is_proven(),
             soaked: matches!(Soak::of(result, plan), Some(Soak::Passed { .. })),
@@ -184,6 +194,8 @@ impl Report {
         let best_setting = best.map(|best| setting_of(&best.cell));
         let mut report = Self {
             best: best.map(row),
+            checks: best.map_or_else(Vec::new, |best| checks::of_best(best, results, plan)),
+            setbacks: checks::setbacks(results, plan),
             rationale: Rationale::of(choice.as_ref(), &cells, plan),
             soak: best.and_then(|best| Soak::of(best, plan)),
             bottleneck: waits.map(|ratio| {

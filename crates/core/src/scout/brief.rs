@@ -12,8 +12,6 @@ use crate::stats::median;
 const SCOUT_SECONDS: f64 = 22.0;
 /// A new batch size whose first step takes this many seconds longer is compiled or benchmarked anew.
 const COSTLY_SHAPE: f64 = 1.5;
-/// The CUDA context counts towards the memory limit. Whatever else is out of reach belongs to others.
-const LARGEST_CONTEXT_MB: f64 = 1024.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Brief {
@@ -71,15 +69,7 @@ impl Brief {
 
     /// The most that the allocator may reserve.
     pub fn limit_mb(&self) -> Option<f64> {
-        let job = &self.log.job;
-        let beside = job
-            .total_vram_mb
-            .zip(job.vram_room_mb)
-            .map(|(total, room)| total - room);
-        let context = beside.unwrap_or(0.0).clamp(0.0, LARGEST_CONTEXT_MB);
-        let allowed = self.max_vram.of(job.total_vram_mb).map(|mb| mb - context);
-        let limits = [allowed, self.max_vram.of(job.vram_cap_mb), job.vram_room_mb];
-        limits.into_iter().flatten().reduce(f64::min)
+        self.log.limit_mb(self.max_vram)
     }
 
     /// The batches that the dataset's size and the deaths so far leave.

@@ -5,7 +5,7 @@ use super::brief::Brief;
 use super::log::{Aim, Order};
 use super::race::{Race, favourite};
 use super::survey;
-use crate::model::Setting;
+use crate::model::{Setting, leanest_tie};
 
 /// `None` when the scout has its answer, or has no setting left to try.
 pub fn next(brief: &Brief) -> Option<Order> {
@@ -25,6 +25,13 @@ pub fn next(brief: &Brief) -> Option<Order> {
 /// The setting that the model alone would recommend.
 pub fn predicted_winner(brief: &Brief) -> Option<Setting> {
     favourite(brief, &brief.model()?)
+}
+
+/// The model's choice among all batches, replayed or not, for when a check has ruled out the race's winner.
+pub fn best_left(brief: &Brief) -> Option<Setting> {
+    let model = brief.model()?;
+    let settings = brief.settings(&model, &brief.open_batches());
+    leanest_tie(&model.rates(settings), brief.tolerance / 2.0)
 }
 
 /// The setting to recommend as things stand.

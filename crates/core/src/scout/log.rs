@@ -4,6 +4,10 @@ use orchestrate_protocol::scout::ScoutFacts;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Epoch, Reading, Setting};
+use crate::parse::Amount;
+
+/// The CUDA context counts towards the memory limit. Whatever else is out of reach belongs to others.
+const LARGEST_CONTEXT_MB: f64 = 1024.0;
 
 /// Why the scout tried a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +95,19 @@ impl Log {
             drop_last: job.drop_last.unwrap_or(false),
             restart_seconds,
         })
+    }
+
+    /// The most that the allocator may reserve.
+    pub fn limit_mb(&self, max_vram: Amount) -> Option<f64> {
+        let job = &self.job;
+        let beside = job
+            .total_vram_mb
+            .zip(job.vram_room_mb)
+            .map(|(total, room)| total - room);
+        let context = beside.unwrap_or(0.0).clamp(0.0, LARGEST_CONTEXT_MB);
+        let allowed = max_vram.of(job.total_vram_mb).map(|mb| mb - context);
+        let limits = [allowed, max_vram.of(job.vram_cap_mb), job.vram_room_mb];
+        limits.into_iter().flatten().reduce(f64::min)
     }
 
     pub fn readings(&self) -> Vec<Reading> {

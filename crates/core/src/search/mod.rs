@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tracing::debug;
 
 use crate::cell::Cell;
+use crate::checking::Allowance;
 use crate::measure::{Effort, Rule};
 use crate::model::Motive;
 use crate::outcome::Caveat;
@@ -56,6 +57,9 @@ pub struct Assignment {
     pub scout: Option<Box<Brief>>,
     /// Whether a scout begins with the script's own values, and not with the cell's.
     pub own_setting_first: bool,
+    /// With this it makes the checks once it is measured.
+    #[serde(default)]
+    pub checks: Option<Allowance>,
 }
 
 impl Assignment {
@@ -72,6 +76,7 @@ impl Assignment {
             motive: None,
             scout: None,
             own_setting_first: false,
+            checks: None,
         }
     }
 }
@@ -174,10 +179,22 @@ impl<'a> View<'a> {
         // The gain is reckoned from the baseline's rate, so stopping it early would mean running it again.
         let may_stop = baseline_cell(self.results, self.plan).as_ref() != Some(&cell);
         let mut assignment = self.assign(cell, purpose, effort);
+        if self.plan.space.size() == 1 {
+            assignment.checks = self.checks_for(&assignment.cell);
+        }
         if may_stop && !self.starts_mislead() {
             assignment.rule.to_beat = self.leaders.as_ref().map(|leaders| leaders.threshold);
         }
         assignment
+    }
+
+    /// Unless they are off, or this cell has had them.
+    fn checks_for(&self, cell: &Cell) -> Option<Allowance> {
+        let trials = self.results.get(cell).map_or(&[][..], |it| &it.trials);
+        let is_due = !trials.iter().any(|trial| trial.asked_to_check);
+        let seconds = self.plan.check_seconds;
+        (is_due && self.plan.mode.ranks_cells() && !self.plan.no_checks)
+            .then_some(Allowance { seconds })
     }
 
     /// The share of the full runs so far that had one of these caveats.

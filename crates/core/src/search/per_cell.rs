@@ -4,6 +4,7 @@ use orchestrate_protocol::status::Cause;
 
 use super::{Assignment, View, mistakes};
 use crate::cell::{Axes, Cell, Space};
+use crate::checks::Walls;
 use crate::fitted::{Fitted, measured};
 use crate::model::{Known, Motive, Plane, Setting, USUAL_CELLS, nearest};
 use crate::rank::Choice;
@@ -82,8 +83,10 @@ fn walls(view: &View, axes: &Axes) -> Vec<Setting> {
         .iter()
         .filter_map(|it| it.scout.as_ref());
     let of_scouts = scouted.flat_map(|log| log.walls.iter().copied());
+    let of_checks = Walls::of(view.results, view.plan).too_large(axes);
     in_plane(view, axes)
         .filter_map(wall)
+        .chain(of_checks.map(|batch| Setting::new(batch, 0)))
         .chain(of_scouts)
         .collect()
 }

@@ -4,6 +4,7 @@
 use tracing::debug;
 
 use super::{Assignment, View};
+use crate::checks::steps_to_outlast;
 use crate::measure::{Effort, HOST_WANDER, Rule};
 use crate::plan::Plan;
 use crate::rank::{Choice, all_ran_the_same, baseline_cell, leanest_fed};
@@ -46,7 +47,7 @@ fn prove(view: &View) -> Option<Assignment> {
     confirmation(view, best)
         .or_else(|| baseline(view))
         .or_else(|| plain_check(view, best))
-        .or_else(|| soak(view, best))
+        .or_else(|| last_trials(view, best))
 }
 
 /// The cells to confirm as things stand: the leader's closest rival, the leader with the fewest workers
@@ -133,9 +134,11 @@ fn confirmation(view: &View, best: &CellResult) -> Option<Assignment> {
         .min_by_key(|s| (rounds_done(s), last_turn(s)));
     let due = next.or(Some(best).filter(is_due))?;
     let may_win = finalists.last()?.cell == due.cell || once_will_do;
-    let plain = rounds_done(due) + 1 == wanted && may_win && is_unchecked(view, due);
+    let is_last = rounds_done(due) + 1 == wanted;
+    let leads = finalists.last()?.cell == due.cell;
     Some(Assignment {
-        plain,
+        plain: is_last && may_win && is_unchecked(view, due),
+        checks: view.checks_for(&due.cell).filter(|_| is_last && leads),
         ..view.assign(due.cell.clone(), Purpose::Confirmation, Effort::CONFIRM)
     })
 }
@@ -153,12 +156,39 @@ pub(super) fn baseline(view: &View) -> Option<Assignment> {
 }
 
 fn plain_check(view: &View, best: &CellResult) -> Option<Assignment> {
-    is_unchecked(view, best)
-        .then(|| view.assign(best.cell.clone(), Purpose::Check, Effort::CONFIRM))
+    is_unchecked(view, best).then(|| check(view, best))
+}
+
+fn check(view: &View, best: &CellResult) -> Assignment {
+    Assignment {
+        checks: view.checks_for(&best.cell),
+        ..view.assign(best.cell.clone(), Purpose::Check, Effort::CONFIRM)
+    }
+}
+
+/// What the winner has yet to come through: the checks if none of its trials made them, and the soak.
+pub(super) fn last_trials(view: &View, best: &CellResult) -> Option<Assignment> {
+    let is_checkable = best.trials.last()?.facts.checkable;
+    let checks = view.checks_for(&best.cell).filter(|_| is_checkable);
+    checks
+        .map(|_| check(view, best))
+        .or_else(|| outlast(view, best))
+        .or_else(|| soak(view, best))
+}
+
+fn outlast(view: &View, best: &CellResult) -> Option<Assignment> {
+    let steps = steps_to_outlast(view.results, view.plan, best)?;
+    // A job that ends before that step gets no more tries.
+    if view.plan.no_checks || best.count(Purpose::Check) > 1 {
+        return None;
+    }
+    let mut assignment = view.assign(best.cell.clone(), Purpose::Check, Effort::SEARCH);
+    (assignment.rule.warmup_steps, assignment.rule.measure_steps) = (Some(1), Some(steps));
+    Some(assignment)
 }
 
 /// A soak starts plainly, so it is the check too.
-pub(super) fn soak(view: &View, best: &CellResult) -> Option<Assignment> {
+fn soak(view: &View, best: &CellResult) -> Option<Assignment> {
     let soaks: usize = view.cells().map(|result| result.count(Purpose::Soak)).sum();
     let seconds = view.plan.soak_seconds?;
     if soak::is_done(best, view.plan) || soaks >= MOST_SOAKS {

@@ -57,6 +57,7 @@ fn scout(view: &View, brief: Brief) -> Option<Assignment> {
     };
     assignment.own_setting_first = view.results.trials().next().is_none();
     assignment.plain = true;
+    assignment.checks = view.checks_for(&assignment.cell);
     assignment.scout = Some(Box::new(brief));
     Some(assignment)
 }
@@ -64,6 +65,7 @@ fn scout(view: &View, brief: Brief) -> Option<Assignment> {
 fn confirm(view: &View, cell: Cell) -> Assignment {
     Assignment {
         plain: true,
+        checks: view.checks_for(&cell),
         ..view.assign(cell, Purpose::Confirmation, Effort::CONFIRM)
     }
 }
@@ -75,6 +77,7 @@ fn prove_winner(view: &View, brief: &Brief, winner: Cell) -> Option<Assignment> 
         return Some(match rounds {
             0 => Assignment {
                 plain: true,
+                checks: view.checks_for(&winner),
                 ..view.search(winner)
             },
             _ => confirm(view, winner),
@@ -93,7 +96,7 @@ fn prove_winner(view: &View, brief: &Brief, winner: Cell) -> Option<Assignment> 
     } else {
         proof::baseline(view)
     };
-    baseline.or_else(|| proof::soak(view, best))
+    baseline.or_else(|| proof::last_trials(view, best))
 }
 
 fn cell_by_cell(view: &View) -> Option<Assignment> {
@@ -127,6 +130,6 @@ fn prove_once(view: &View) -> Option<Assignment> {
     let is_due = |result: &&CellResult| proof::rounds_done(result) == 0;
     match [best].into_iter().chain(ahead).find(is_due) {
         Some(due) => Some(confirm(view, due.cell.clone())),
-        None => proof::soak(view, best),
+        None => proof::last_trials(view, best),
     }
 }

@@ -12,6 +12,8 @@ pub const FLAGS: &[&str] = &[
     "measure_steps",
     "confirm",
     "soak",
+    "no_checks",
+    "check_time",
     "tolerance",
     "baseline",
     "price_per_hour",

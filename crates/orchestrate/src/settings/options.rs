@@ -81,6 +81,12 @@ pub struct Options {
     /// Run the winner for this long, and step down if it fails
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub soak: Option<f64>,
+    /// Recommend a setting without trying its worst batch, last batch, evaluation and next epoch
+    #[arg(long, hide_short_help = true)]
+    pub no_checks: bool,
+    /// The most that those checks may take [default: 12s, or 8 steps]
+    #[arg(long, value_name = "TIME", value_parser = parse::seconds, hide_short_help = true)]
+    pub check_time: Option<f64>,
     #[command(flatten)]
     #[serde(flatten)]
     pub ranking: RankingOptions,

@@ -167,6 +167,8 @@ impl Options {
             measure_steps: self.measure_steps,
             confirm: self.confirm.unwrap_or(defaults.confirm),
             soak_seconds: self.soak,
+            no_checks: self.no_checks,
+            check_seconds: self.check_time,
             max_ram_mb: self.max_ram.and_then(|amount| amount.of(hardware.ram_mb)),
             effective_batch: self.effective_batch,
             ..defaults

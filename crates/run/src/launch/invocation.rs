@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::edited::Copies;
-use crate::orders;
+use crate::{checks, orders};
 use orchestrate_common::secrets;
 use orchestrate_core::cell::Cell;
 use orchestrate_core::edit::Edit;
@@ -145,6 +145,10 @@ impl Launcher {
                 probe["edited"] = json!(copies);
             }
             None => probe["knobs"] = json!({"command": command, "cwd": text(&self.job.cwd)}),
+        }
+        if let Some(allowance) = assignment.checks {
+            let seconds = allowance.order(0.0, None).seconds;
+            probe["checks"] = json!({"order": checks::path(&files), "seconds": seconds});
         }
         env.insert(variables::PROBE.into(), probe.to_string());
         Invocation {

@@ -78,7 +78,7 @@ pub async fn supervise(
     show: &dyn Fn(&dyn Observer),
 ) -> Result<Option<Evidence>> {
     let (log, events) = (Log::open(&files.log)?, Events::open(&files.events)?);
-    let mut sampler = Sampler::new(gpus, spec.ram_limit.mb(), spec.watch_whole_machine).await;
+    let mut sampler = Sampler::new(gpus, spec.ram_limit, spec.watch_whole_machine).await;
     let oom_kills = host::oom_kills();
     let (began, started_at) = (Instant::now(), jiff::Timestamp::now());
     let mut running = launcher.start(&spec.invocation, spec.start).await?;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use orchestrate_core::failure::RamLimit;
 use orchestrate_core::observer::ObserverState;
 use orchestrate_core::sampled::{GpuUse, Sample, Sampled};
 use orchestrate_core::stats::{higher, mean};
@@ -11,6 +12,8 @@ use orchestrate_machine::process::{Tree, Usage};
 
 /// Seconds between samples, unless memory is near its limit.
 const USUAL_PAUSE: f64 = 0.25;
+/// A check's peak lasts for one step.
+const CHECKING_PAUSE: f64 = 0.04;
 /// About the fastest that a process fills memory, in MiB a second.
 const FASTEST_GROWTH: f64 = 4000.0;
 /// Past this many samples, every other one is dropped.
@@ -22,10 +25,12 @@ pub struct Sampler<'a> {
     machine: Option<Monitor<'a>>,
     pub tree: Tree,
     began: Instant,
-    ram_limit_mb: f64,
+    ram_limit: RamLimit,
     samples: Vec<Sample>,
     next_at: f64,
+    ram_mb: f64,
     peak_ram_mb: f64,
+    other_ram_mb: f64,
     /// When the trial was last seen to be doing something.
     active_at: f64,
     /// The reference for the next look at that.
@@ -37,7 +42,7 @@ pub struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     /// Takes the readings from just before a trial starts. `whole_machine` also follows all memory, whoever's it is.
-    pub async fn new(gpus: &'a Gpus, ram_limit_mb: f64, whole_machine: bool) -> Self {
+    pub async fn new(gpus: &'a Gpus, ram_limit: RamLimit, whole_machine: bool) -> Self {
         let mut watches = Vec::new();
         for (index, gpu) in gpus.visible().iter().enumerate() {
             let mut reading = gpus.read(gpu);
@@ -57,10 +62,12 @@ impl<'a> Sampler<'a> {
             machine: whole_machine.then(|| Monitor::new(gpus)),
             tree: Tree::new(0),
             began: Instant::now(),
-            ram_limit_mb,
+            ram_limit,
             samples: Vec::new(),
             next_at: 0.0,
+            ram_mb: 0.0,
             peak_ram_mb: 0.0,
+            other_ram_mb: 0.0,
             active_at: 0.0,
             checked: Default::default(),
             energy: Vec::new(),
@@ -103,7 +110,19 @@ impl<'a> Sampler<'a> {
     pub fn sample(&mut self, state: ObserverState) {
         self.machine.iter_mut().for_each(Monitor::sample);
         self.tree.refresh();
-        let (at, usage) = (self.now(), self.tree.usage(self.ram_limit_mb));
+        let (at, usage) = (self.now(), self.tree.usage(self.ram_limit.mb()));
+        self.ram_mb = usage.ram_mb;
+        let peak = match state.is_aside {
+            true => &mut self.other_ram_mb,
+            false => &mut self.peak_ram_mb,
+        };
+        *peak = peak.max(usage.ram_mb);
+        // The checks are no part of the cell's averages, and have their own time limit.
+        if state.is_checking {
+            self.end_energy();
+            (self.active_at, self.next_at) = (at, at + CHECKING_PAUSE);
+            return;
+        }
         let (mut vram_mb, mut utils) = (None, Vec::new());
         for watch in &mut self.watches {
             let reading = self.gpus.read(&watch.gpu);
@@ -140,7 +159,6 @@ impl<'a> Sampler<'a> {
                 self.active_at = at;
             }
         }
-        self.peak_ram_mb = self.peak_ram_mb.max(usage.ram_mb);
         if self.samples.len() == MAX_SAMPLES {
             self.samples = self.samples.iter().copied().step_by(2).collect();
         }
@@ -156,7 +174,7 @@ impl<'a> Sampler<'a> {
         });
         // A young trial is looked at more often, since it may be a short one.
         self.next_at = at
-            + ((self.ram_limit_mb - usage.ram_mb) / FASTEST_GROWTH)
+            + ((self.ram_limit.mb() - usage.ram_mb) / FASTEST_GROWTH)
                 .min(at / 2.0)
                 .min(USUAL_PAUSE);
     }
@@ -174,21 +192,20 @@ impl<'a> Sampler<'a> {
     /// The last look at a trial that is about to be ended.
     pub fn last_sample(&mut self, state: ObserverState) {
         self.sample(state);
-        if self
-            .energy
-            .first()
-            .is_some_and(|(at, _)| self.now() - at > 0.5)
-        {
-            self.read_energy();
+        self.end_energy();
+    }
+
+    fn end_energy(&mut self) {
+        match self.energy[..] {
+            [(at, _)] if self.now() - at > 0.5 => self.read_energy(),
+            [_] => self.energy.clear(),
+            _ => {}
         }
     }
 
     /// The trial's host memory, if that is over its limit.
     pub fn excess_ram_mb(&self) -> Option<f64> {
-        self.samples
-            .last()
-            .map(|sample| sample.ram_mb)
-            .filter(|&mb| mb > self.ram_limit_mb)
+        Some(self.ram_mb).filter(|&mb| mb > self.ram_limit.mb())
     }
 
     pub fn has_spilled(&self) -> bool {
@@ -227,6 +244,8 @@ impl<'a> Sampler<'a> {
             throttled_again: gpus.iter().any(|gpu| gpu.throttled) && self.gpus.throttled_again(),
             samples: self.samples,
             peak_ram_mb: self.peak_ram_mb,
+            other_ram_mb: self.other_ram_mb,
+            ram_limit: Some(self.ram_limit),
             gpus,
             watts,
             vram_still_held,

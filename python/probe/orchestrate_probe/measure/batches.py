@@ -32,6 +32,14 @@ def arrays(batch: Any, found: list[Any], depth: int = 0) -> list[Any]:
     return found
 
 
+def holds_text(batch: Any, depth: int = 0) -> bool:
+    """Whether there are words in it, which the script may turn into tokens itself."""
+    if isinstance(batch, (Mapping, list, tuple)) and depth <= _DEEPEST:
+        parts = batch.values() if isinstance(batch, Mapping) else batch[:16]
+        return any(holds_text(part, depth + 1) for part in parts)
+    return isinstance(batch, str) and " " in batch
+
+
 def count(batch: Any, asked: int | None, streamed: bool) -> tuple[int, int]:
     """Returns the samples and the elements in a batch for which the loader asked for `asked` samples.
 

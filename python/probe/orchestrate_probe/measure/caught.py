@@ -40,6 +40,7 @@ class CaughtErrors:
         self._reporter, self._feed, self._timer = reporter, feed, timer
         self._pending: dict[str, Any] | None = None
         self._said: set[tuple[str, bool]] = set()
+        self.count = 0
         self._most_held = 0
         self._fetches_to_trace = 0
         self._events_to_trace = _MOST_TRACED_EVENTS
@@ -52,6 +53,7 @@ class CaughtErrors:
         message = f"{type(error).__name__}: {error}".partition("\n")[0][:_LONGEST_MESSAGE]
         if not _MAY_BE_OOM.search(message):
             return
+        self.count += 1
         self.report()
         held = self._feed.held()
         self._pending = {

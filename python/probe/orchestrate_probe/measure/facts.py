@@ -30,6 +30,7 @@ class Facts:
         self._known: dict[str, Any] = {}
         self._sizes: dict[int, int] = {}
         self.model_batch = ModelBatch()
+        self._frozen = self._held = 0
 
     def model_loaded(self) -> None:
         if "model_vram_mb" not in self._known:
@@ -52,6 +53,9 @@ class Facts:
             versions.update({name: str(version) for name, version in found.items() if version})
         self.world_size = world_size
         self._count(parameters)
+        self._held += sum(self._sizes.get(id(p), 0) for p in parameters)
+        self._frozen += sum(self._sizes.get(id(p), 0) for p in parameters if not p.requires_grad)
+        self._tell(frozen_share=round(self._frozen / self._held, 4) if self._frozen else None)
         self._tell(world_size=world_size, device=device, versions=versions)
 
     def loader(self, source: Pass, batch_size: int) -> None:
@@ -63,6 +67,7 @@ class Facts:
             batch_size=self.model_batch.of(source, batch_size),
             num_workers=source.options["num_workers"],
             prefetch=source.options["prefetch_factor"],
+            checkable=True,
             dataset_size=source.dataset_size,
             epoch_batches=source.epoch_batches,
             most_workers=source.role.most_workers,

@@ -46,7 +46,7 @@ def callers(loader: Any) -> list[Caller]:
     while frame is not None and len(found) < _FRAMES:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in ("orchestrate_probe", "torch", "runpy"):
-            variables = _variables(frame)
+            variables = variables_of(frame)
             if variables.get("self") is not loader:
                 found.append(Caller(frame.f_code, frame.f_lasti, variables, package in _FRAMEWORKS))
         frame = frame.f_back
@@ -61,7 +61,7 @@ def score(loader: Any, stack: list[Caller]) -> int:
     return looks + (_NAME * named or _HINT * (hinted or _split_of(loader.dataset)))
 
 
-def _variables(frame: FrameType) -> dict[str, Any]:
+def variables_of(frame: FrameType) -> dict[str, Any]:
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
         return dict(frame.f_locals)
     # Reading them fills the dictionary that `locals()` returns, which then keeps dead tensors alive.

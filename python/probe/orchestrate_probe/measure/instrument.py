@@ -73,6 +73,10 @@ def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
     def fetch_starts(source: Pass, iterator: Any) -> Any:
         return tracker.feed.fetch_starts(source, torch_internals.ready_batches(iterator))
 
+    @shielded
+    def checks_instead(source: Pass, iterator: Any) -> Any:
+        return tracker.checks and tracker.checks.instead(source, iterator)
+
     @replace(DataLoader, "__init__")
     def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
         legal = legal_arguments(args, kwargs)
@@ -130,8 +134,8 @@ def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
 
     @replace(LoaderIterator, torch_internals.DRAWS_INDICES)
     def _next_index(self: Any) -> Any:
-        indices = next_index(self)
         source = vars(self).get(_PASS)
+        indices = source.first_draws.popleft() if source and source.first_draws else next_index(self)
         return indices if source is None or (chosen := ask(source, indices)) is None else chosen
 
     @replace(LoaderIterator, "__next__")
@@ -141,6 +145,8 @@ def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
             return fetch(self)
         if loop.is_needed:
             batch_asked_for(source)
+        if tracker.checks and (answer := checks_instead(source, self)):
+            return answer()
         if tracker.driver and tracker.driver.supplies(source, self):
             return tracker.driver.next_batch(source)
         if source.restart_on is not None:
@@ -357,6 +363,8 @@ def _watch_failure(tracker: Tracker) -> None:
         tracker.caught.forget()
         if tracker.driver:
             tracker.driver.failed(error)
+        if tracker.checks:
+            tracker.checks.failed()
         tracker.reporter.finish(failed=True)
 
     def excepthook(*exception: Any) -> None:

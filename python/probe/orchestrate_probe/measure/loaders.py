@@ -62,6 +62,9 @@ class Loaders:
     def any_set(self) -> bool:
         return any(map(self.is_set, self._roles))
 
+    def not_for_training(self) -> list[Any]:
+        return [loader for loader, role in self._roles.items() if not self._trains(role)]
+
     def built(self, loader: Any) -> None:
         """Takes in a new loader, and sets it up before the script can ask for its length."""
         role = self.role(loader)

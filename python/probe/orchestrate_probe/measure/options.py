@@ -88,6 +88,17 @@ def shuffles(loader: Any) -> bool:
     return "Random" in type(sampler).__name__
 
 
+def draws_at_random(loader: Any) -> bool:
+    """Whether each epoch is the whole dataset, in any order."""
+    sampler = _samplers(loader)[-1]
+    source = getattr(sampler, "data_source", getattr(sampler, "dataset", None))
+    return (
+        type(sampler).__name__ in _WHOLE_DATASET
+        and shuffles(loader)
+        and length(source) == length(loader.dataset)
+    )
+
+
 def drops_last(loader: Any) -> bool:
     return any(getattr(sampler, "drop_last", None) is True for sampler in _sized_samplers(loader))
 

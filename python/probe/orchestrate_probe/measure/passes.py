@@ -39,7 +39,7 @@ class Pass:
     def __init__(self, loader: Any, role: Role, trains: bool, began: Mark) -> None:
         # The script alone decides when a loader and its workers go.
         self.loader = weakref.ref(loader)
-        # Only a scout holds on to it.
+        # Only a scout and the checks hold on to it.
         self.held_loader: Any = None
         self.role = role
         self.trains = trains
@@ -50,6 +50,10 @@ class Pass:
         self.unused: deque[Batch] = deque()
         self.fetched = 0
         self.last_fetch = 0.0
+        self.last_ordered: Ordered | None = None
+        self.holds_text = False
+        # Indices of batches that a check puts ahead of the sampler's.
+        self.first_draws: deque[Any] = deque()
         self.used = 0
         self.reads_ahead: int | None = None
         self.exhausted = False
@@ -97,5 +101,7 @@ class Pass:
         self.unused.append(Batch(samples, elements, ready, lap, ordered))
         if len(self.signature) == 1:
             self.signature.append(batches.fingerprint(batch))
+        self.holds_text = self.holds_text if self.fetched else batches.holds_text(batch)
+        self.last_ordered = ordered
         self.fetched += 1
         self.last_fetch = time.monotonic()

@@ -38,6 +38,16 @@ class Driver(Protocol):
     def failed(self, error: BaseException) -> None: ...
 
 
+class Checks(Protocol):
+    """Has the script meet its worst batch, its evaluation and its next epoch early."""
+
+    def pass_starts(self, source: Pass, loader: Any) -> None: ...
+    def instead(self, source: Pass, iterator: Any) -> Callable[[], Any] | None: ...
+    def model_evaluates(self) -> None: ...
+    def step_ends(self, used: list[tuple[Pass, Batch]]) -> None: ...
+    def failed(self) -> None: ...
+
+
 class TrainedModel:
     """What is known of the model in training, to tell when the script evaluates it."""
 
@@ -55,6 +65,7 @@ class Tracker:
     driver: Driver | None = None
     # Each is given the update's backward passes, before the update is accounted for.
     before_update: ClassVar[list[Callable[[int], object]]] = []
+    checks: Checks | None = None
 
     def __init__(self, loaders: Loaders, origin: float, saving_seconds: Callable[[], float]) -> None:
         self.loaders = loaders
@@ -73,7 +84,9 @@ class Tracker:
         model = self._model.set_to_eval
         evaluating = not torch.is_grad_enabled() or (model is not None and not model.training)
         source = self.feed.pass_starts(loader, evaluating)
-        source.held_loader = loader if self.driver else None
+        source.held_loader = loader if self.driver or self.checks and source.trains else None
+        if self.checks:
+            self.checks.pass_starts(source, loader)
         return source
 
     def model_set_to_eval(self, module: Any) -> bool:
@@ -90,6 +103,8 @@ class Tracker:
             return False
         model.set_to_eval = module
         self.timer.pauses.evaluating()
+        if self.checks:
+            self.checks.model_evaluates()
         return self.epochs.source is None
 
     def forget_steps(self) -> None:
@@ -202,6 +217,8 @@ class Tracker:
         if self.driver:
             keys.update(self.driver.step_keys(used))
         self.caught.report()
+        if self.checks:
+            self.checks.step_ends(used)
         timer.end_step(keys, self.updates.loss)
         self.updates.loss = self._model.set_to_eval = None
         self.feed.fetched_since_step = False

@@ -94,7 +94,7 @@ class Scout:
         if any(source.role.site != self._first.role.site for source, _ in used):
             self._give_up(Obstacle.SEVERAL_LOADERS)
         ordered = [batch.ordered for _, batch in used if batch.ordered is not None]
-        if len(ordered) < len(used) or ordered[0].order != ordered[-1].order:
+        if len(ordered) < len(used) or len({batch.order for batch in ordered}) > 1 or not ordered[0].order:
             return {}
         self._sizes_trained.add(ordered[0].samples)
         loads = [batch.load for batch in ordered if batch.load is not None]
