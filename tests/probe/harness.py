@@ -104,12 +104,12 @@ class Trial:
     def each(self, key):
         return [step.get(key) for step in self.steps]
 
-    def order(self, batch, workers=None, steps=4):
+    def order(self, batch, workers=None, steps=4, **more):
         """Gives a scout an order, to replay if it has no `workers`. Returns its first so many steps."""
         self.orders += 1
         order = {"order": self.orders, "batch": batch, "workers": workers or 0, "replay": workers is None}
         with open(self.folder / "orders", "a") as file:
-            file.write(json.dumps(order) + "\n")
+            file.write(json.dumps({**order, **more}) + "\n")
 
         def obeyed():
             assert not steps or "Traceback" not in self.log, self.log

@@ -39,6 +39,8 @@ def test_one_short_epoch_serves_any_number_of_orders(probe):
     (scouting,) = trial.events("scouting")
     assert scouting.pop("worker_start_seconds") > 0
     assert scouting == {
+        "own_accumulate": 1,
+        "checkpointing": None,
         "event": "scouting",
         "own_batch_size": 2,
         "own_num_workers": 1,

@@ -1,5 +1,6 @@
 //! Puts an ended trial's record, steps, samples and output together into its result.
 
+use orchestrate_protocol::facts::Facts;
 use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::Cause;
 
@@ -125,7 +126,14 @@ pub fn conclude(
         footprint,
         profile: meter.profile,
         knobs: meter.knobs,
-        facts: meter.facts,
+        facts: Facts {
+            // A value that the script was given is not the user's own.
+            own_accumulate: meter
+                .facts
+                .own_accumulate
+                .filter(|_| !job.takes("accumulate")),
+            ..meter.facts
+        },
         diverted: meter.diverted.into_iter().collect(),
         warnings: meter.warnings.into_iter().collect(),
         ..Trial::default()

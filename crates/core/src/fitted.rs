@@ -21,7 +21,7 @@ pub fn measured(result: &CellResult) -> Option<Measured> {
     let outcome = &result.outcome;
     Some(Measured {
         setting: setting_of(&result.cell),
-        rate: outcome.ips()?,
+        rate: result.rate()?,
         margin: outcome.ips_margin().unwrap_or(0.0),
 
         error: outcome.speed()?.ips_error.unwrap_or(0.0),

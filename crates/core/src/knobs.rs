@@ -10,6 +10,7 @@ use crate::edit::{Edit, KnobValue};
 use crate::job::Job;
 use crate::plan::Plan;
 use crate::results::Results;
+use crate::training::{CHECKPOINTING, checkpointing_of};
 use crate::trial::Trial;
 
 /// What the latest trial that looked has found.
@@ -49,6 +50,11 @@ fn wanted(job: &Job, cell: &Cell, plan: &Plan) -> BTreeMap<Sets, u32> {
         ("batch", Sets::Batch, Some(cell.batch_size)),
         ("workers", Sets::Workers, Some(cell.num_workers)),
         ("accumulate", Sets::Accumulation, accumulation),
+        (
+            CHECKPOINTING,
+            Sets::Checkpointing,
+            checkpointing_of(&cell.axes).map(u32::from),
+        ),
     ];
     let open = values.into_iter().filter(|(name, ..)| !job.takes(name));
     open.filter_map(|(_, sets, value)| Some((sets, value?)))
@@ -60,7 +66,9 @@ fn ran(trial: &Trial, sets: Sets) -> Option<u32> {
     match sets {
         Sets::Batch => trial.facts.batch_size,
         Sets::Workers => trial.facts.num_workers,
-        Sets::Accumulation | Sets::Checkpointing => None,
+        // A trial that died may have had only a first step, which can be short.
+        Sets::Accumulation => trial.facts.accumulate.filter(|_| trial.outcome.succeeded()),
+        Sets::Checkpointing => trial.facts.checkpointing.map(u32::from),
     }
 }
 
@@ -125,7 +133,8 @@ impl Attempt {
             match knob.sets {
                 Sets::Batch => trial.facts.own_batch_size = Some(knob.runs),
                 Sets::Workers => trial.facts.own_num_workers = Some(knob.runs),
-                Sets::Accumulation | Sets::Checkpointing => {}
+                Sets::Accumulation => trial.facts.own_accumulate = Some(knob.runs),
+                Sets::Checkpointing => {}
             }
         }
         trial.discarded = !edit.refuted.is_empty();
@@ -146,7 +155,11 @@ impl Attempt {
 
     fn is_wanted(&self, trial: &Trial, sets: Sets, value: u32) -> bool {
         let wanted = self.wanted[&sets];
-        let holds_all_data = sets == Sets::Batch && trial.facts.epoch_batches == Some(1);
+        let holds_all_data = match sets {
+            Sets::Batch => trial.facts.epoch_batches == Some(1),
+            Sets::Accumulation => trial.facts.epoch_batches == Some(value.into()),
+            Sets::Workers | Sets::Checkpointing => false,
+        };
         value == wanted || holds_all_data && value < wanted
     }
 

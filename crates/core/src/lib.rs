@@ -1,6 +1,7 @@
 //! The deciding code of `orchestrate`. Everything here takes values and returns values, with no
 //! clock, file or process, so a recorded run replays through it in milliseconds.
 
+pub mod adapt;
 pub mod cell;
 pub mod checking;
 pub mod checks;
@@ -38,6 +39,7 @@ pub mod secret;
 pub mod soak;
 pub mod stats;
 pub mod text;
+pub mod training;
 pub mod trial;
 pub mod validate;
 pub mod vram;

@@ -58,7 +58,14 @@ pub struct Plan {
     pub tolerance: f64,
     pub baseline: Option<Cell>,
     pub price_per_hour: Option<f64>,
+    /// On one rank. The accumulation makes it up.
     pub effective_batch: Option<u32>,
+    /// Whether `tune` may change the effective batch of a script that accumulates.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub free_batch: bool,
+    /// Whether `tune` chose the batches, and so may add to them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub any_batch: bool,
     /// How long `validate` trains, and what it profiles afterwards.
     pub epochs: u32,
     pub profiling: Option<Profiling>,
@@ -82,6 +89,8 @@ impl Default for Plan {
             baseline: None,
             price_per_hour: None,
             effective_batch: None,
+            free_batch: false,
+            any_batch: false,
             epochs: 1,
             profiling: None,
         }

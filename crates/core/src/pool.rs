@@ -131,6 +131,8 @@ fn average(runs: &[&Trial]) -> Outcome {
         avg_batch_cost: average(|run| run.speed()?.avg_batch_cost),
         reader_ratio: average(Outcome::reader_ratio),
         samples_per_joule: average(|run| run.speed()?.samples_per_joule),
+        tokens_per_second: average(Outcome::tokens_per_second),
+        padding_share: average(Outcome::padding_share),
         caveat: runs.iter().filter_map(|run| run.outcome.caveat()).min(),
         ..*last
     };

@@ -19,6 +19,8 @@ pub struct CellResult {
     /// In the order in which they ran.
     pub trials: Vec<Trial>,
     pub outcome: Outcome,
+    /// How long its texts were, beside those that the run's rates are reckoned in. 1 for other data.
+    length: f64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +34,8 @@ pub struct Results {
     set_aside: BTreeSet<Cell>,
     /// For each plane, the cell with the smallest batch that ran out of GPU memory.
     ooms: BTreeMap<Axes, Cell>,
+    /// The real tokens in a sample of the first cell that had any.
+    sample_tokens: Option<f64>,
 }
 
 impl Results {
@@ -90,11 +94,15 @@ impl Results {
                 cell: cell.clone(),
                 trials: Vec::with_capacity(1),
                 outcome: Outcome::default(),
+                length: 1.0,
             })
         };
         let result = self.cells.entry(cell.clone()).or_insert_with(empty);
         result.trials.push(trial);
         result.outcome = pool::outcome(&result.trials);
+        if let Some(tokens) = result.outcome.sample_tokens() {
+            result.length = tokens / *self.sample_tokens.get_or_insert(tokens);
+        }
     }
 
     pub fn get(&self, cell: &Cell) -> Option<&CellResult> {
@@ -160,6 +168,18 @@ impl Results {
 }
 
 impl CellResult {
+    /// What cells are ranked by: samples a second, and for text, samples of one and the same length. So it
+    /// goes by real tokens there.
+    pub fn rate(&self) -> Option<f64> {
+        Some(self.outcome.ips()? * self.length)
+    }
+
+    /// The ends of that rate's interval.
+    pub fn bounds(&self) -> Option<(f64, f64)> {
+        let (low, high) = self.outcome.ips_bounds()?;
+        Some((low * self.length, high * self.length))
+    }
+
     pub fn count(&self, purpose: Purpose) -> usize {
         self.trials
             .iter()

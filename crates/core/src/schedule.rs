@@ -1,5 +1,6 @@
 //! What runs next. This is the one place that knows which search belongs to which command.
 
+use crate::adapt::plan_for;
 use crate::cell::Cell;
 use crate::plan::{Mode, Plan};
 use crate::results::Results;
@@ -17,7 +18,7 @@ fn search_of(plan: &Plan) -> &'static dyn Search {
 }
 
 pub fn next(results: &Results, plan: &Plan) -> Next {
-    search::next(search_of(plan), results, plan)
+    search::next(search_of(plan), results, &plan_for(plan, results))
 }
 
 /// A trial to start while those of `in_flight` run, among the cells that pass `fits`.
@@ -27,7 +28,8 @@ pub fn beside(
     in_flight: &[Cell],
     fits: &dyn Fn(&Cell) -> bool,
 ) -> Option<Assignment> {
-    search::beside(search_of(plan), results, plan, in_flight, fits)
+    let plan = plan_for(plan, results);
+    search::beside(search_of(&plan), results, &plan, in_flight, fits)
 }
 
 /// Up to `most` cells that can be handed out together, the most promising first.
@@ -43,12 +45,13 @@ pub fn together(results: &Results, plan: &Plan, most: usize) -> Vec<Cell> {
 
 /// The trial for the first of these cells that is neither measured nor ruled out by now.
 pub fn first_open(results: &Results, plan: &Plan, cells: &[Cell]) -> Option<Assignment> {
-    let view = View::new(results, plan);
+    let plan = plan_for(plan, results);
+    let view = View::new(results, &plan);
     let cell = cells.iter().find(|cell| view.is_open(cell))?;
     Some(view.search(cell.clone()))
 }
 
 /// About how many more trials the run needs.
 pub fn trials_left(results: &Results, plan: &Plan) -> usize {
-    search_of(plan).trials_left(&View::new(results, plan))
+    search_of(plan).trials_left(&View::new(results, &plan_for(plan, results)))
 }

@@ -17,6 +17,7 @@ use crate::observer::{Observer, ObserverState};
 use crate::outcome::{Outcome, Speed};
 use crate::scout::{Brief, Guide, Order, director};
 use crate::search::Assignment;
+use crate::training::checkpointing_axes;
 use crate::trial::{FORMAT_VERSION, Purpose, Trial};
 
 /// About how long a confirmation trains. A budget must leave room for it, and for its start.
@@ -82,6 +83,9 @@ impl<'a> ScoutTrial<'a> {
         self.meter.facts.most_workers = facts.most_workers.or(self.meter.facts.most_workers);
         facts.most_workers = facts.most_workers.map(|it| it.max(self.brief.workers[0]));
         facts.sharing_ranks = self.meter.facts.sharing_ranks;
+        if self.job.takes("accumulate") {
+            facts.own_accumulate = None;
+        }
         if let Some(guide) = &mut self.guide {
             return guide.learn(&facts);
         }
@@ -154,6 +158,10 @@ fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd, caught: &C
         order.setting.batch = caught.batch_size().unwrap_or(order.setting.batch);
         (outcome.batch_size, outcome.num_workers) = (order.setting.batch, order.setting.workers);
         match wall(cause, order, &guide.brief().replayed()) {
+            // The winner stands, and only the other way of checkpointing is ruled out.
+            _ if order.is_about_checkpointing() => {
+                outcome.axes = checkpointing_axes(log.job.checkpointing != Some(true));
+            }
             Some(wall) => log.walls.push(wall),
             None if cause == Cause::TooSlow => {}
             None => _ = trial.not_scouted.get_or_insert(Obstacle::Died),
@@ -216,6 +224,10 @@ impl Observer for ScoutTrial<'_> {
                 });
                 self.scouted_steps += 1;
                 guide.push(&line);
+            }
+            (Event::Note(Note::Batch, line), Some(guide)) => {
+                self.scouted_steps += 1;
+                guide.push_batch(&line);
             }
             (Event::Step(line), None) => {
                 self.clock = line.t.unwrap_or(self.clock);

@@ -3,12 +3,13 @@
 use orchestrate_protocol::scout::Obstacle;
 use orchestrate_protocol::status::Cause;
 
-use crate::cell::Cell;
+use crate::cell::{Axes, Cell};
 use crate::checks::Walls;
 use crate::model::Setting;
 use crate::plan::{Mode, Plan};
 use crate::results::{CellResult, Results};
-use crate::scout::{Brief, Log, director};
+use crate::scout::{Brief, Log, Switched, director};
+use crate::training::{CHECKPOINTING, Keeping, checkpointing_axes, needs_checkpointing};
 use crate::trial::Trial;
 
 /// A scout that dies or ends by itself is started again, up to so many starts. So many of its winners may
@@ -31,6 +32,8 @@ pub enum Stage {
 pub struct Scouting {
     pub brief: Brief,
     pub stage: Stage,
+    /// Those of the cells to run: none, unless activation checkpointing is to be switched.
+    pub axes: Axes,
 }
 
 pub fn setting_of(cell: &Cell) -> Setting {
@@ -41,18 +44,32 @@ pub fn cell_of(setting: Setting) -> Cell {
     Cell::new(setting.batch, setting.workers)
 }
 
+pub fn cell_in(axes: &Axes, setting: Setting) -> Cell {
+    Cell {
+        axes: axes.clone(),
+        ..cell_of(setting)
+    }
+}
+
 impl Scouting {
     pub fn of(results: &Results, plan: &Plan) -> Self {
+        let mut axes = match needs_checkpointing(results, plan) {
+            true => checkpointing_axes(true),
+            false => Axes::new(),
+        };
+        // What was learnt without checkpointing says nothing of a job that needs it.
+        let counts = |it: &&Trial| axes.is_empty() || it.facts.checkpointing != Some(false);
+        let scouts: Vec<&Trial> = results.scouts().iter().filter(counts).collect();
         let mut log = Log::default();
-        for later in results.scouts().iter().filter_map(|it| it.scout.as_ref()) {
+        for later in scouts.iter().filter_map(|it| it.scout.as_ref()) {
             log.append(later);
         }
         log.job.workers_repeat |= results.workers_repeat();
         // Until the first scout, trials that ran out of memory show where it should not begin.
-        let first_scout = results.scouts().first().map_or(u64::MAX, |it| it.sequence);
+        let first_scout = scouts.first().map_or(u64::MAX, |it| it.sequence);
         let is_early_oom =
             |it: &&Trial| it.sequence < first_scout && it.outcome.cause() == Some(Cause::GpuOom);
-        let ooms = results.trials().filter(is_early_oom);
+        let ooms = results.trials().filter(counts).filter(is_early_oom);
         log.walls
             .extend(ooms.map(|it| Setting::new(it.outcome.batch_size, 0)));
         let mut brief = Brief {
@@ -62,13 +79,20 @@ impl Scouting {
             max_vram: plan.max_vram,
             baseline: plan.baseline.as_ref().map(setting_of),
             patience: plan.confirm.max(1),
+            keeping: Keeping::of(plan),
             log,
         };
-        let stage = stage(&brief, results, plan);
+        let mut stage = stage(&brief, &scouts, &axes, results, plan);
         if matches!(stage, Stage::Winner(_)) {
-            leave_out_failed(&mut brief, results, plan);
+            leave_out_failed(&mut brief, &axes, results, plan);
+            if let Some(switched) = switch(&brief, results, plan) {
+                (stage, axes) = (
+                    Stage::Winner(switched.setting),
+                    checkpointing_axes(switched.on),
+                );
+            }
         }
-        Self { brief, stage }
+        Self { brief, stage, axes }
     }
 
     /// The scout's findings, unless there are none or they are in doubt.
@@ -79,21 +103,36 @@ impl Scouting {
     }
 }
 
-fn stage(brief: &Brief, results: &Results, plan: &Plan) -> Stage {
+/// The other way of checkpointing, if it won and has not failed on its own since.
+fn switch(brief: &Brief, results: &Results, plan: &Plan) -> Option<Switched> {
+    let switched = Switched::of(brief).filter(|it| it.wins(brief.tolerance))?;
+    let cell = cell_in(&checkpointing_axes(switched.on), switched.setting);
+    let holds = |it: &CellResult| it.outcome.succeeded() && plan.within_limits(&it.outcome);
+    let is_ruled_out = Walls::of(results, plan).rule_out(&cell);
+    (results.get(&cell).is_none_or(holds) && !is_ruled_out).then_some(switched)
+}
+
+fn stage(brief: &Brief, scouts: &[&Trial], axes: &Axes, results: &Results, plan: &Plan) -> Stage {
     if plan.mode != Mode::Tune || plan.space.size() == 1 {
         return Stage::PerCell(None);
     }
-    let of_plan = [
-        (!plan.space.axes.is_empty()).then_some(Obstacle::Axes),
-        plan.effective_batch.map(|_| Obstacle::Accumulation),
-    ];
+    let has_axes = plan.space.axes.keys().any(|name| name != CHECKPOINTING);
     let met = results.trials().filter_map(|trial| trial.not_scouted);
-    if let Some(obstacle) = of_plan.into_iter().flatten().chain(met).next() {
+    if let Some(obstacle) = has_axes
+        .then_some(Obstacle::Axes)
+        .into_iter()
+        .chain(met)
+        .next()
+    {
         return Stage::PerCell(Some(obstacle));
     }
-    let scouts = results.scouts();
     if scouts.is_empty() {
-        return if results.has_success() {
+        let in_plane = |it: &&CellResult| it.cell.axes == *axes;
+        return if results
+            .cells()
+            .filter(in_plane)
+            .any(|it| it.trials.iter().any(|it| it.outcome.succeeded()))
+        {
             Stage::PerCell(None)
         } else {
             Stage::Scout
@@ -105,26 +144,26 @@ fn stage(brief: &Brief, results: &Results, plan: &Plan) -> Stage {
     let false_starts = results
         .trials()
         .filter(|it| it.sequence > last_scout && it.asked_to_scout);
-    let attempts = scouts.iter().filter(ended_early).count() + false_starts.count();
+    let attempts = scouts.iter().copied().filter(ended_early).count() + false_starts.count();
     match director::next(brief) {
         Some(_) if attempts < MOST_ATTEMPTS * brief.patience as usize => Stage::Scout,
         Some(order) if order.replays() => Stage::PerCell(Some(Obstacle::EndsEarly)),
-        _ => winner(brief.clone(), results, plan),
+        _ => winner(brief.clone(), axes, results, plan),
     }
 }
 
 /// Takes the batches that a check has ruled out from those to choose from.
-fn leave_out_failed(brief: &mut Brief, results: &Results, plan: &Plan) {
+fn leave_out_failed(brief: &mut Brief, axes: &Axes, results: &Results, plan: &Plan) {
     let walls = Walls::of(results, plan);
     brief
         .batches
-        .retain(|&batch| !walls.rule_out(&Cell::new(batch, 0)));
+        .retain(|&batch| !walls.rule_out(&cell_in(axes, Setting::new(batch, 0))));
 }
 
 /// The scout's winner, or the model's next choice while that one needs too much memory on its own.
-fn winner(mut brief: Brief, results: &Results, plan: &Plan) -> Stage {
+fn winner(mut brief: Brief, axes: &Axes, results: &Results, plan: &Plan) -> Stage {
     let mut winner = director::winner(&brief).or_else(|| director::predicted_winner(&brief));
-    leave_out_failed(&mut brief, results, plan);
+    leave_out_failed(&mut brief, axes, results, plan);
     if winner.is_some_and(|it| !brief.batches.contains(&it.batch)) {
         winner = director::best_left(&brief);
     }
@@ -132,7 +171,7 @@ fn winner(mut brief: Brief, results: &Results, plan: &Plan) -> Stage {
         let Some(setting) = winner else {
             return Stage::PerCell(None);
         };
-        let Some(result) = results.get(&cell_of(setting)) else {
+        let Some(result) = results.get(&cell_in(axes, setting)) else {
             return Stage::Winner(setting);
         };
         let outcome = &result.outcome;
@@ -155,12 +194,15 @@ fn agrees(brief: &Brief, result: &CellResult) -> bool {
     let (Some(model), Some((low, high))) = (brief.model(), outcome.ips_bounds()) else {
         return false;
     };
+    // The scout's texts have the average length, and a short trial's may not.
+    let lengths = outcome.sample_tokens().zip(brief.log.job.sample_tokens);
+    let length = lengths.map_or(1.0, |(drawn, usual)| drawn / usual);
     // A short trial sees the ends of epochs only if those are short too, so either rate will do.
     let turns = brief.log.turns_of(setting).map(|turn| turn.reading.rate());
     let rates = turns.flat_map(|rate| [rate, rate * model.epoch_share(setting)]);
     let rates: Vec<f64> = rates
         .chain([model.rate(setting)])
-        .map(|rate| rate * brief.log.ranks())
+        .map(|rate| rate * brief.log.ranks() / length)
         .collect();
     let ran_it = outcome.num_workers == setting.workers
         && (model.filled(setting.batch)..=setting.batch).contains(&outcome.batch_size);

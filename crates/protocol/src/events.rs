@@ -49,6 +49,10 @@ pub struct Line {
     #[serde(deserialize_with = "quantity")]
     pub elements: Option<f64>,
     #[serde(deserialize_with = "quantity")]
+    pub tokens: Option<f64>,
+    #[serde(deserialize_with = "quantity")]
+    pub padding: Option<f64>,
+    #[serde(deserialize_with = "quantity")]
     pub peak_vram_mb: Option<f64>,
     #[serde(deserialize_with = "quantity")]
     pub peak_allocated_mb: Option<f64>,
@@ -81,6 +85,8 @@ pub struct CaughtOom {
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Note {
     Probe,
+    /// One batch of a step that accumulates has ended. The line has a step's keys.
+    Batch,
     Facts(Map<String, Value>),
     Eval {
         #[serde(default)]

@@ -12,6 +12,14 @@ pub struct Facts {
     pub num_workers: Option<u32>,
     pub own_batch_size: Option<u32>,
     pub own_num_workers: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accumulate: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_accumulate: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backward_samples: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpointing: Option<bool>,
     pub prefetch: Option<u32>,
     pub dataset_size: Option<u64>,
     pub epoch_batches: Option<u64>,

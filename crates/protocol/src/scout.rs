@@ -11,6 +11,9 @@ pub struct OrderLine {
     pub workers: u32,
     /// Whether to train on one batch again and again, with no loader.
     pub replay: bool,
+    /// Activation checkpointing, where it is not to be as the job started with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpointing: Option<bool>,
 }
 
 /// The keys of the `scouting` event.
@@ -19,6 +22,14 @@ pub struct OrderLine {
 pub struct ScoutFacts {
     pub own_batch_size: Option<u32>,
     pub own_num_workers: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_accumulate: Option<u32>,
+    /// Whether the job started with activation checkpointing, if its framework has a switch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpointing: Option<bool>,
+    /// The real tokens in an average sample.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_tokens: Option<f64>,
     /// In one rank's epoch.
     pub samples: Option<u64>,
     pub drop_last: Option<bool>,
@@ -49,6 +60,9 @@ impl ScoutFacts {
         *self = Self {
             own_batch_size: news.own_batch_size.or(self.own_batch_size),
             own_num_workers: news.own_num_workers.or(self.own_num_workers),
+            own_accumulate: news.own_accumulate.or(self.own_accumulate),
+            checkpointing: news.checkpointing.or(self.checkpointing),
+            sample_tokens: self.sample_tokens.or(news.sample_tokens),
             samples: news.samples.or(self.samples),
             drop_last: news.drop_last.or(self.drop_last),
             persistent_workers: news.persistent_workers.or(self.persistent_workers),
@@ -80,9 +94,8 @@ pub enum Obstacle {
 
     /// It is the worker, or another program that reports for itself.
     ReportsItself,
-    /// Further axes and the accumulation are fixed when the job starts.
+    /// Further axes are fixed when the job starts.
     Axes,
-    Accumulation,
     /// It died of something that no smaller setting would mend.
     Died,
     /// It kept ending before the scout had seen enough.

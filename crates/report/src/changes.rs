@@ -8,6 +8,7 @@ use orchestrate_core::edit::{Edit, KnobValue};
 use orchestrate_core::job::{Job, loader_option, variable};
 use orchestrate_core::rank::{Report, Verdict};
 use orchestrate_core::results::Results;
+use orchestrate_core::training::CHECKPOINTING;
 use orchestrate_core::trial::Trial;
 use orchestrate_core::{knobs, placeholders};
 use orchestrate_protocol::knobs::{LoaderSite, Place, Sets, Spelling};
@@ -86,7 +87,7 @@ impl<'a> Means<'a> {
                 None,
                 Sets::Accumulation,
                 best.accumulate,
-                None,
+                report.own.accumulate,
             ),
         ];
         let first = first.map(|(name, option, sets, value, own)| Setting {
@@ -100,7 +101,7 @@ impl<'a> Means<'a> {
             name,
             option: loader_option(name),
             value: value.clone(),
-            sets: None,
+            sets: (name == CHECKPOINTING).then_some(Sets::Checkpointing),
             own: None,
         });
         let is_edited = |it: &Setting| {
@@ -186,7 +187,9 @@ impl<'a> Means<'a> {
     fn of_setting(&self, setting: &Setting, report: &Report) -> Option<Change> {
         let (job, name) = (self.job, setting.name);
         let is_named = job.has_placeholder(name) || job.variables.contains(&variable(name));
-        if name == "accumulate" && !is_named && (setting.value == "1" || !job.is_worker()) {
+        let is_as_it_was =
+            report.plan.effective_batch.is_none() || job.is_worker() && setting.value == "1";
+        if name == "accumulate" && !is_named && is_as_it_was {
             return None;
         }
         // A trial of an older release did not say where its loader was built.
@@ -196,6 +199,15 @@ impl<'a> Means<'a> {
             ("workers", _) if job.is_worker() => (COMMAND.into(), "-w".into()),
             _ if job.is_worker() => (COMMAND.into(), format!("--set {name}")),
             _ if job.has_placeholder(name) => (COMMAND.into(), flag_of(&job.command, name)),
+            // No knob was found, so the loader's line is the nearest that can be named.
+            ("accumulate" | CHECKPOINTING, _) if !is_named => {
+                let what = if name == CHECKPOINTING {
+                    "gradient_checkpointing"
+                } else {
+                    "gradient accumulation"
+                };
+                (self.loader_line().unwrap_or(COMMAND.into()), what.into())
+            }
             (_, Some((option, line))) if !is_named => (line, option.into()),
             _ => (COMMAND.into(), variable(name)),
         };

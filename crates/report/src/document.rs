@@ -45,6 +45,7 @@ pub struct AdvisedRow<'a> {
 #[derive(Serialize)]
 pub struct WithCells<'a> {
     best: Option<AdvisedRow<'a>>,
+    same_batch: Option<AdvisedRow<'a>>,
     #[serde(flatten)]
     document: &'a Document<'a>,
     trials: Vec<AdvisedRow<'a>>,
@@ -75,7 +76,12 @@ impl<'a> Document<'a> {
             out_of_budget: manifest.out_of_budget,
         };
         let mut report = Report::new(results, plan, hardware, scope);
-        for Row { outcome, .. } in report.trials.iter_mut().chain(&mut report.best) {
+        for Row { outcome, .. } in report
+            .trials
+            .iter_mut()
+            .chain(&mut report.best)
+            .chain(&mut report.same_batch)
+        {
             failure::put_into_words(outcome);
             if let Some(log) = &mut outcome.log {
                 *log = folder.path.join(&log).to_string_lossy().into_owned();
@@ -119,6 +125,7 @@ impl<'a> Document<'a> {
     pub fn with_cells(&self) -> WithCells<'_> {
         WithCells {
             best: self.report.best.as_ref().map(AdvisedRow::new),
+            same_batch: self.report.same_batch.as_ref().map(AdvisedRow::new),
             document: self,
             trials: self.report.trials.iter().map(AdvisedRow::new).collect(),
         }

@@ -17,9 +17,20 @@ pub fn margin(outcome: &Outcome) -> Option<String> {
 
 pub fn rate(outcome: &Outcome) -> String {
     let margin = margin(outcome).map_or(String::new(), |margin| format!(" {margin}"));
-    outcome.ips().map_or("no rate".into(), |ips| {
-        format!("{} samples/s{margin}", text::figure(ips))
-    })
+    let Some(ips) = outcome.ips().map(text::figure) else {
+        return "no rate".into();
+    };
+    match outcome.tokens_per_second().map(text::figure) {
+        Some(tokens) => {
+            let padding = share(outcome.padding_share());
+            format!("{tokens} tokens/s{margin} ({ips} samples/s, {padding} padding)")
+        }
+        None => format!("{ips} samples/s{margin}"),
+    }
+}
+
+pub fn share(part: Option<f64>) -> String {
+    percent(part.map(|part| 100.0 * part))
 }
 
 /// GPU memory, or host memory where there is none.

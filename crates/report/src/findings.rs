@@ -218,7 +218,6 @@ fn obstacle_words(obstacle: Obstacle) -> &'static str {
         Obstacle::FixedShapes => "its shapes are fixed when it starts",
         Obstacle::ReportsItself => "the program reports its own steps",
         Obstacle::Axes => "the values of --axis are fixed when it starts",
-        Obstacle::Accumulation => "the accumulation of --effective-batch is fixed when it starts",
         Obstacle::Died => "it died while it was scouted",
         Obstacle::EndsEarly => "it kept ending before the scout had seen enough",
         Obstacle::Disagrees => "the scout's winner ran differently in a process of its own",

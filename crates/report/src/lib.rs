@@ -34,6 +34,7 @@ mod sheet;
 mod stdout;
 mod table;
 mod terminal;
+mod training;
 pub mod validate;
 mod verdict;
 pub mod vram;

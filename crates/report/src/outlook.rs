@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use orchestrate_core::model::Setting;
-use orchestrate_core::rank::{Report, Scouted};
+use orchestrate_core::rank::{Checkpointing, Report, Scouted};
 use orchestrate_core::scouting::setting_of;
 use orchestrate_core::text;
 
@@ -21,12 +21,17 @@ pub fn tables(report: &Report, rows: usize, columns: usize) -> Vec<Titled> {
     let best = report
         .best
         .as_ref()
+        .filter(|_| !is_switched(report))
         .map(|best| setting_of(&best.outcome.cell()));
     let predicted = best.and_then(|best| predicted(report, best, rows + 2, columns));
     scouted(report, best, rows)
         .into_iter()
         .chain(predicted)
         .collect()
+}
+
+fn is_switched(report: &Report) -> bool {
+    matches!(report.checkpointing, Some(Checkpointing::Switched { .. }))
 }
 
 fn scouted(report: &Report, best: Option<Setting>, most: usize) -> Option<Titled> {
@@ -52,6 +57,8 @@ fn scouted(report: &Report, best: Option<Setting>, most: usize) -> Option<Titled
             Entry::whole(it.setting.batch),
             Entry::whole(it.setting.workers),
             Entry::whole(it.turns as u32),
+            Entry::number(it.tokens_per_second, text::figure),
+            percent(it.padding_share),
             Entry::number(Some(it.ips), text::figure),
             percent(it.of_best),
             Entry::words(interval),
@@ -64,6 +71,8 @@ fn scouted(report: &Report, best: Option<Setting>, most: usize) -> Option<Titled
         "Batch",
         "Workers",
         "Turns",
+        "Tokens/s",
+        "Padding",
         "Samples/s",
         "Of the best",
         "95%",
@@ -80,7 +89,14 @@ fn scouted(report: &Report, best: Option<Setting>, most: usize) -> Option<Titled
         .collect();
     let all = rows.len();
     (all > 0).then(|| Titled {
-        title: "Scouted in alternating turns of one process".into(),
+        title: format!(
+            "Scouted in alternating turns of one process{}",
+            if is_switched(report) {
+                ", with your own checkpointing"
+            } else {
+                ""
+            }
+        ),
         table: Table::new(&titles, rows, all),
     })
 }

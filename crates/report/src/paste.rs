@@ -4,6 +4,7 @@ use itertools::Itertools;
 use orchestrate_core::job::{Job, variable};
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text::shell_line;
+use orchestrate_core::training::CHECKPOINTING;
 use orchestrate_core::{placeholders, text};
 use orchestrate_protocol::knobs::Sets;
 
@@ -63,6 +64,13 @@ pub fn lines(means: &Means, best: &Row, report: &Report) -> String {
         lines.push(words.join(" "));
     }
     lines.extend(accumulation_to_set(means, report).map(|words| format!("# and {words}")));
+    let is_switched = |it: &&Setting| it.name == CHECKPOINTING && !job.has_placeholder(it.name);
+    lines.extend(
+        open.iter()
+            .copied()
+            .find(is_switched)
+            .map(|it| format!("# and turn activation checkpointing {}", it.value)),
+    );
     lines.join("\n")
 }
 
@@ -114,12 +122,18 @@ fn loader(settings: &[&Setting], best: &Row, means: &Means) -> Option<String> {
     (!arguments.is_empty()).then(|| calls.collect_vec().join("\n"))
 }
 
-/// What is left to the user under `--effective-batch`, if the job does not take the accumulation.
+/// What is left to the user, if neither a placeholder nor a knob gives the accumulation.
 fn accumulation_to_set(means: &Means, report: &Report) -> Option<String> {
-    if means.job.takes("accumulate") || means.edit.is_some_and(|it| it.sets(Sets::Accumulation)) {
+    let best = report.best.as_ref()?;
+    let is_given =
+        means.job.takes("accumulate") || means.edit.is_some_and(|it| it.sets(Sets::Accumulation));
+    if is_given
+        || report.own.accumulate == Some(best.accumulate)
+        || report.plan.effective_batch.is_none()
+    {
         return None;
     }
-    let effective = report.plan.effective_batch?;
+    let effective = best.outcome.batch_size.saturating_mul(best.accumulate);
     let each = if report.facts.world_size.unwrap_or(1) > 1 {
         " on each rank"
     } else {
@@ -127,13 +141,17 @@ fn accumulation_to_set(means: &Means, report: &Report) -> Option<String> {
     };
     Some(format!(
         "set gradient accumulation to {}, for an effective batch of {effective}{each}",
-        text::count(report.best.as_ref()?.accumulate, "step")
+        text::count(best.accumulate, "step")
     ))
 }
 
 pub fn unmeasured_accumulation(means: &Means, report: &Report) -> Option<Message> {
+    report
+        .best
+        .as_ref()
+        .filter(|best| best.accumulated != Some(best.accumulate))?;
     let message = format!(
-        "The command has no {{accumulate}}, so trials could not set the accumulation, and the rates leave out its effect. In the real run, {}.",
+        "The command has no {{accumulate}}, and no flag, key or line was found for it, so trials could not set the accumulation, and the rates leave out its effect. In the real run, {}.",
         accumulation_to_set(means, report)?
     );
     Some(warning("accumulation_unmeasured", message))

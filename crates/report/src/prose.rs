@@ -9,7 +9,7 @@ use orchestrate_core::text::{self, count};
 use orchestrate_protocol::status::Cause;
 
 use crate::document::Document;
-use crate::{checks, failure, figures, verdict};
+use crate::{checks, failure, figures, training, verdict};
 
 pub const NO_BEST: &str = "No recommendation";
 /// A job that waits on its GPU keeps it at least this busy.
@@ -55,7 +55,7 @@ pub fn title(report: &Report) -> String {
         .map_or(NO_BEST.into(), |best| format!("Best: {}", headline(best)))
 }
 
-/// Why the best cell is best, what it waits on, and what it gains.
+/// Why the best cell is best, what it waits on, what it gains, and what it does to the training.
 pub fn reasons(document: &Document) -> Vec<String> {
     let report = &document.report;
     [
@@ -66,6 +66,7 @@ pub fn reasons(document: &Document) -> Vec<String> {
     ]
     .into_iter()
     .flatten()
+    .chain(training::sentences(report))
     .collect()
 }
 

@@ -203,6 +203,13 @@ fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
     ]
     .map(str::to_owned)
     .to_vec();
+    let is_text = report
+        .trials
+        .iter()
+        .any(|row| row.outcome.tokens_per_second().is_some());
+    if is_text {
+        header.splice(3..3, ["tokens/s".into(), "padding".into()]);
+    }
     header.extend(matrix.axes.keys().cloned());
     let ranked = report
         .trials
@@ -224,6 +231,10 @@ fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
             figures::margin(outcome).unwrap_or_default(),
             matrix.memory_of(outcome).map_or("-".into(), text::memory),
         ];
+        if is_text {
+            let tokens = figures::or_dash(outcome.tokens_per_second().map(text::figure));
+            cells.splice(3..3, [tokens, figures::share(outcome.padding_share())]);
+        }
         cells.extend(
             [
                 outcome.reader_ratio().map(|ratio| 100.0 * ratio),

@@ -221,12 +221,7 @@ fn choose_reruns(run: &mut RunState, gpu_is_quiet: bool) {
 }
 
 fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
-    let Manifest {
-        plan,
-        hardware,
-        job,
-        ..
-    } = &run.manifest;
+    let Manifest { plan, hardware, .. } = &run.manifest;
     let cells = text::count(plan.space.size(), "cell");
     let mut line = format!("Run folder {}: {cells}", run.folder.shown());
     let measured = run
@@ -270,10 +265,5 @@ fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
         say::warning(&format!(
             "another process is on the GPU ({neighbours}); trials that it disturbs are marked and measured again"
         ));
-    }
-    if plan.effective_batch.is_some() && !job.takes("accumulate") {
-        say::warning(
-            "the command has no {accumulate}, so trials cannot set the accumulation; pass it to your script's option to measure the real job",
-        );
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use orchestrate_common::error::{OnFile, Result};
 use orchestrate_common::{say, secrets};
+use orchestrate_core::adapt::plan_for;
 use orchestrate_core::conclude::{Evidence, conclude};
 use orchestrate_core::failure::{RamLimit, Reason, StallLimits};
 use orchestrate_core::job::Kind;
@@ -21,7 +22,7 @@ use orchestrate_protocol::record::Record;
 use orchestrate_protocol::status::Cause;
 use orchestrate_report::{device, failure};
 use orchestrate_sandbox::{Protector, Sandbox};
-use orchestrate_store::{Manifest, TrialFiles};
+use orchestrate_store::TrialFiles;
 use tracing::debug;
 
 use crate::checks::Checking;
@@ -77,7 +78,7 @@ impl Runner {
             results,
             ..
         } = run;
-        let Manifest { job, plan, .. } = manifest;
+        let (job, plan) = (&manifest.job, &*plan_for(&manifest.plan, results));
         if !std::mem::replace(&mut self.is_prepared, true) {
             self.launcher.unpack_probe(&run.folder.path)?;
             self.protector = protect::choose(job, &run.folder.path);
@@ -114,7 +115,9 @@ impl Runner {
             files.id,
             progress::plan_of(&assignment, start == Start::Forked)
         );
-        let accumulate = plan.accumulation(cell.batch_size);
+        let accumulate = plan
+            .effective_batch
+            .map(|_| plan.accumulation(cell.batch_size));
         let mut attempt = Attempt::new(job, cell, assignment.scout.is_some(), results, plan);
         let copies = edited::prepare(&mut attempt.edit, &files.scratch, self.sandbox.as_ref());
         let process = ProcessSpec {

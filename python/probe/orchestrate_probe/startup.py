@@ -56,6 +56,7 @@ def start() -> None:
                 from .knobs.finder import Finder
 
                 Finder(tracker, *watched, orders["knobs"])
+            tracker.switches.forced = orders.get("switches", {})
             if orders.get("scout"):
                 from .scout import scout
 

@@ -5,6 +5,7 @@
 
 mod epochs;
 mod growth;
+mod micro_batches;
 mod queue;
 mod rate;
 mod rule;
@@ -101,6 +102,13 @@ impl Meter {
     pub fn push(&mut self, event: Event) -> bool {
         match event {
             Event::Step(step) => self.push_step(&step),
+            Event::Note(Note::Batch, line) => {
+                let rank = line.rank.unwrap_or(0.0) as u32;
+                if let Some(series) = self.ranks.get_mut(&rank) {
+                    series.micro_batches.push(&line);
+                }
+                true
+            }
             Event::Note(note, line) => {
                 self.saw_memory(&line);
                 let progress = matches!(note, Note::Eval { .. } | Note::Other);
@@ -116,6 +124,9 @@ impl Meter {
         if self.ranks.len() >= MAX_RANKS && !self.ranks.contains_key(&rank) {
             return false;
         }
+        // The probe has said so by now. Other jobs show it only in their steps.
+        let batches = step.batches.filter(|&batches| batches > 1.0);
+        self.facts.accumulate = self.facts.accumulate.or(batches.map(|n| n as u32));
         let loader = self.loader();
         self.ranks.entry(rank).or_default();
         let sharing = self.facts.sharing_ranks.unwrap_or(0) as usize;
@@ -304,15 +315,27 @@ impl Meter {
             true => f64::from(self.loader().workers.max(1)),
             false => 1.0,
         };
-        let cost = mean(rates().map(|rate| rate.seconds / rate.steps as f64));
-        let wait = mean(rates().filter_map(|rate| Some(rate.wait? / rate.steps as f64)));
-        (out.warmup_steps, out.measure_steps) =
-            (Some(readings[0].warmup_steps), Some(readings[0].rate.steps));
+        let cost = mean(rates().map(|rate| rate.seconds / rate.updates));
+        let wait = mean(rates().filter_map(|rate| Some(rate.wait? / rate.updates)));
+        (out.warmup_steps, out.measure_steps) = (
+            Some(readings[0].warmup_steps),
+            Some(readings[0].rate.updates.round().max(1.0) as u64),
+        );
+        let of_text = |part: fn((f64, f64)) -> f64| -> Option<f64> {
+            rates()
+                .map(|rate| Some(rate.ips / copies * part(rate.sample_tokens?)))
+                .sum()
+        };
+        let (tokens, padding) = (of_text(|it| it.0), of_text(|it| it.1));
         out.result = Ok(Speed {
             ips_error: mean(rates().map(|rate| rate.error)),
             avg_batch_cost: cost,
             avg_reader_cost: wait,
             reader_ratio: wait.zip(cost).map(|(wait, cost)| (wait / cost).min(1.0)),
+            tokens_per_second: tokens,
+            padding_share: tokens
+                .zip(padding)
+                .map(|(real, padding)| padding / (real + padding)),
             stopped_early: readings.iter().any(|reading| reading.stopped_early),
             caveat: readings.iter().filter_map(|reading| reading.caveat).min(),
             ..Speed::of(ips / copies, Some(margin / copies))

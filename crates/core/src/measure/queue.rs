@@ -43,7 +43,9 @@ pub struct Queue {
 impl Loader {
     /// How many of these ticks it takes to use up so many batches.
     pub(super) fn ticks_for(batches: f64, ticks: &[Tick]) -> usize {
-        (batches / ticks.first().map_or(1.0, |tick| tick.batches)).ceil() as u32 as usize
+        // The first step may be short, and is never split.
+        let usual = ticks.get(1).or(ticks.first());
+        (batches / usual.map_or(1.0, |tick| tick.batches)).ceil() as u32 as usize
     }
 
     pub(super) fn round(&self, ticks: &[Tick]) -> usize {

@@ -24,7 +24,10 @@ pub struct Rate {
     /// The standard deviation of the host's speed, as a share of the rate. It cancels between
     /// turns that alternate.
     pub wander: f64,
+    /// For text: the real tokens, and those of padding, in a sample.
+    pub sample_tokens: Option<(f64, f64)>,
     pub steps: u64,
+    pub updates: f64,
     pub seconds: f64,
     /// The part of `seconds` spent waiting for data.
     pub wait: Option<f64>,
@@ -38,10 +41,20 @@ impl Rate {
         let blocks = rounds.len().min(BLOCKS);
         let edge = |block: usize| block * rounds.len() / blocks;
         // How much more of the time each block took than its samples should have.
-        let squares: f64 = (0..blocks)
-            .filter_map(|block| merged(&rounds[edge(block)..edge(block + 1)]))
-            .map(|block| (block.seconds / all.seconds - block.samples / all.samples).powi(2))
-            .sum();
+        let squares = |count: fn(&Tick) -> f64| -> f64 {
+            (0..blocks)
+                .filter_map(|block| merged(&rounds[edge(block)..edge(block + 1)]))
+                .map(|block| (block.seconds / all.seconds - count(&block) / count(&all)).powi(2))
+                .sum()
+        };
+        let is_text = all.tokens > 0.0;
+        // One interval stands for both rates.
+        let of_tokens = if is_text {
+            squares(|it| it.tokens)
+        } else {
+            0.0
+        };
+        let squares = squares(|it| it.samples).max(of_tokens);
         let mut error = (squares * blocks as f64 / (blocks - 1).max(1) as f64).sqrt();
         if blocks < FEWEST_ROUNDS {
             error = error.max(2.0 * wander / (blocks as f64).sqrt());
@@ -50,7 +63,9 @@ impl Rate {
             ips: all.samples / all.seconds,
             error,
             wander: wander * left_of_wander(all.seconds),
+            sample_tokens: is_text.then(|| (all.tokens / all.samples, all.padding / all.samples)),
             steps: all.steps,
+            updates: all.updates,
             seconds: all.seconds,
             wait: all.wait,
             rounds: rounds.len(),

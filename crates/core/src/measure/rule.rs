@@ -130,7 +130,9 @@ impl Rule {
         let top = rate.ips * rate.seconds / passed * (1.0 + rate.margin().max(HOST_WANDER));
         // Compiling does not make a step wait for data.
         let starves = rate.wait.is_some_and(|wait| wait > STARVED * rate.seconds);
+        // A few texts say too little, as they may all be long.
         passed >= LOSER_SECONDS
+            && rate.sample_tokens.is_none()
             && (rate.steps >= FEWEST_STEPS || starves)
             && !window.is_changing
             && matches!(window.stalls, Stalled::Never | Stalled::Early)

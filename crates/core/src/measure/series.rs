@@ -4,6 +4,7 @@ use orchestrate_protocol::events::Line;
 
 use super::epochs::EpochCount;
 use super::growth::growth_per_minute;
+use super::micro_batches::MicroBatches;
 use super::queue::Loader;
 use super::rate::Rate;
 use super::rule::{FEWEST_STEPS, Rule, Stop};
@@ -39,7 +40,7 @@ pub struct Series {
     merges: u32,
     pub steps: u64,
     /// Steps that are known to be warm-up, and are not kept.
-    dropped: u64,
+    dropped: f64,
     first_t: f64,
     t: f64,
     next_look: f64,
@@ -48,6 +49,7 @@ pub struct Series {
     non_finite: u64,
     sample_sizes: SampleSizes,
     shapes: Shapes,
+    pub micro_batches: MicroBatches,
     latest: Option<Window>,
     stop: Option<Stop>,
     pub epochs: EpochCount,
@@ -64,6 +66,11 @@ impl Series {
         let tick = Tick::after(self.t, self.epoch, step);
         let t = step.t.unwrap_or(0.0).max(self.t);
         let moved = t > self.t;
+        // Counts that the user gives are of whole steps.
+        let may_split = self.steps > 0 && rule.warmup_steps.or(rule.measure_steps).is_none();
+        let mut ticks = self
+            .micro_batches
+            .split(may_split.then_some(self.t), tick, step.elements);
         if self.steps == 0 {
             self.first_t = t;
         }
@@ -77,12 +84,15 @@ impl Series {
             };
         }
         self.sample_sizes.see(step);
-        let is_warm_up = match rule.warmup_steps {
-            Some(warmup) => self.steps <= warmup,
-            None => rule.measure_steps.is_none() && self.is_planning(step, &tick),
-        };
-        if is_warm_up {
-            self.dropped += 1;
+        ticks.retain(|(tick, elements)| {
+            let is_warm_up = match rule.warmup_steps {
+                Some(warmup) => self.steps <= warmup,
+                None => rule.measure_steps.is_none() && self.is_planning(*elements, tick),
+            };
+            self.dropped += if is_warm_up { tick.updates } else { 0.0 };
+            !is_warm_up
+        });
+        if ticks.is_empty() {
             return moved;
         }
         // A fixed count is kept to, also while a non-finite loss holds up the decision.
@@ -91,7 +101,7 @@ impl Series {
             .zip(rule.measure_steps)
             .map(|(warmup, measure)| warmup.saturating_add(measure));
         if counted.is_none_or(|all| self.steps <= all) {
-            self.keep(tick);
+            ticks.into_iter().for_each(|(tick, _)| self.keep(tick));
         }
         let short_count = rule.measure_steps.is_some() && self.ticks.len() < 256;
         if t >= self.next_look || short_count || counted.is_some_and(|all| self.steps >= all) {
@@ -102,15 +112,15 @@ impl Series {
     }
 
     /// Whether the step is the first of its shape, in a job where those are slow.
-    fn is_planning(&mut self, step: &Line, tick: &Tick) -> bool {
+    fn is_planning(&mut self, elements: Option<f64>, tick: &Tick) -> bool {
         // A sum over several batches names no shape.
-        let (Some(elements), 1.0) = (step.elements, tick.batches) else {
+        let (Some(elements), 1.0) = (elements, tick.batches) else {
             return false;
         };
         let was_known = self.shapes.are_planned;
         let is_new = self.shapes.see(elements, tick.work());
         if self.shapes.are_planned && !was_known {
-            self.dropped += merged(&self.ticks).map_or(0, |all| all.steps);
+            self.dropped += merged(&self.ticks).map_or(0.0, |all| all.updates);
             (self.ticks, self.latest) = (Vec::new(), None);
         }
         is_new && self.shapes.are_planned
@@ -207,7 +217,9 @@ impl Series {
             Some((clock, tick.vram?))
         });
         Some(Reading {
-            warmup_steps: self.dropped + merged(&self.ticks[warmup]).map_or(0, |all| all.steps),
+            warmup_steps: (self.dropped
+                + merged(&self.ticks[warmup]).map_or(0.0, |all| all.updates))
+            .round() as u64,
             rate: window.rate,
             margin: window.rate.margin().hypot(window.trend),
             caveat: self.caveat(&window, rule),

@@ -55,6 +55,9 @@ pub struct Speed {
     pub avg_batch_cost: Option<f64>,
     pub reader_ratio: Option<f64>,
     pub samples_per_joule: Option<f64>,
+    /// Of text: real tokens, and the part of all tokens that is padding.
+    pub tokens_per_second: Option<f64>,
+    pub padding_share: Option<f64>,
     pub stopped_early: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caveat: Option<Caveat>,
@@ -250,6 +253,19 @@ impl Outcome {
 
     pub fn ips(&self) -> Option<f64> {
         self.speed()?.ips
+    }
+
+    pub fn tokens_per_second(&self) -> Option<f64> {
+        self.speed()?.tokens_per_second
+    }
+
+    pub fn padding_share(&self) -> Option<f64> {
+        self.speed()?.padding_share
+    }
+
+    /// The real tokens in an average sample of those that it happened to draw.
+    pub fn sample_tokens(&self) -> Option<f64> {
+        Some(self.tokens_per_second()? / self.ips()?)
     }
 
     pub fn reader_ratio(&self) -> Option<f64> {

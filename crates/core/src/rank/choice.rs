@@ -66,23 +66,19 @@ impl<'a> Choice<'a> {
     pub fn of(cells: &[&'a CellResult], tolerance: f64) -> Option<Self> {
         let confirmed = || cells.iter().filter(|result| result.is_confirmed());
         let bar = confirmed()
-            .filter_map(|result| Some(result.outcome.ips_bounds()?.1))
+            .filter_map(|result| Some(result.bounds()?.1))
             .reduce(f64::max);
         let counts = |result: &&CellResult| {
             let is_above = |(low, _)| bar.is_none_or(|bar| low > bar);
-            result.is_confirmed() || result.outcome.ips_bounds().is_some_and(is_above)
+            result.is_confirmed() || result.bounds().is_some_and(is_above)
         };
         let mut choice = Self::among(
             &cells.iter().copied().filter(counts).collect::<Vec<_>>(),
             tolerance,
-            |s| s.outcome.ips(),
+            CellResult::rate,
         )?;
         let also = cells.iter().filter(|result| {
-            !counts(result)
-                && result
-                    .outcome
-                    .ips()
-                    .is_some_and(|ips| ips >= choice.threshold)
+            !counts(result) && result.rate().is_some_and(|ips| ips >= choice.threshold)
         });
         choice.tied.extend(also);
         // More workers cannot speed up steps that never wait, so a gap that the other finalists' own runs
@@ -90,9 +86,8 @@ impl<'a> Choice<'a> {
         let fed = confirmed().filter(|it| needs(it).0 >= needs(choice.best).0);
         let wander = largest(fed.filter_map(|it| it.spread())).unwrap_or(0.0);
         let least = choice.threshold / (1.0 + 2.0 * wander);
-        let holds_up = |it: &&CellResult| {
-            it.is_confirmed() && it.outcome.ips().is_some_and(|ips| ips >= least)
-        };
+        let holds_up =
+            |it: &&CellResult| it.is_confirmed() && it.rate().is_some_and(|ips| ips >= least);
         if let Some(lean) = leanest_fed(cells, choice.best, tolerance).filter(holds_up) {
             choice.tied.push(lean);
             choice.best = lean;

@@ -42,9 +42,12 @@ impl Edge<'_> {
                 .beats(best, doubled)
                 .then_some(((low / 4).max(1), high));
         }
-        let mut ceilings = dataset_size
-            .into_iter()
-            .chain(self.plan.effective_batch.map(u64::from));
+        let mut ceilings = dataset_size.into_iter().chain(
+            self.plan
+                .effective_batch
+                .filter(|_| !self.plan.free_batch)
+                .map(u64::from),
+        );
         let has_room = ceilings.all(|all| u64::from(high) < all)
             && self
                 .fitted

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use crate::cell::Cell;
 use crate::checks::{Walls, restart_seconds};
-use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
 use crate::scout::{Brief, Ratio};
 use crate::scouting::setting_of;
+use crate::training::{CHECKPOINTING, Own};
 
 /// A comparison whose interval reaches no further than this beyond the tolerance is sharp enough to say
 /// that nothing is to be gained.
@@ -53,18 +53,17 @@ pub fn baseline_cell(results: &Results, plan: &Plan) -> Option<Cell> {
         Some(Cell::new(facts.own_batch_size?, facts.own_num_workers?))
     };
     let cell = plan.baseline.clone().or_else(own)?;
-    Some(Cell {
-        axes: plan.space.planes().into_iter().next()?,
-        ..cell
-    })
+    let mut axes = plan.space.planes().into_iter().next()?;
+    axes.remove(CHECKPOINTING);
+    Some(Cell { axes, ..cell })
 }
 
 /// Two cells that ran at different times. Each interval holds the host's wander, so both count in full.
-fn unpaired(one: &Outcome, other: &Outcome) -> Option<Ratio> {
-    let margin = |outcome: &Outcome| outcome.ips_margin().unwrap_or(0.0);
+fn unpaired(one: &CellResult, other: &CellResult) -> Option<Ratio> {
+    let margin = |it: &CellResult| it.outcome.ips_margin().unwrap_or(0.0);
     let margin = margin(one).hypot(margin(other));
     Some(Ratio {
-        log: (one.ips()? / other.ips()?).ln(),
+        log: (one.rate()? / other.rate()?).ln(),
         error: margin / 2.0,
         margin,
     })
@@ -82,14 +81,14 @@ pub(super) struct Comparison<'a> {
 
 impl Comparison<'_> {
     fn paired(&self) -> Option<Ratio> {
-        self.scout?.gain(setting_of(&self.best.cell))
+        self.scout?.gain_of(&self.best.cell)
     }
 
     fn ratio(&self, baseline: &Cell) -> Option<Ratio> {
         if self.best.cell == *baseline {
             return Some(Ratio::SAME);
         }
-        let apart = || unpaired(&self.best.outcome, &self.results.get(baseline)?.outcome);
+        let apart = || unpaired(self.best, self.results.get(baseline)?);
         let ratio = self.paired().or_else(apart)?;
         Some(Ratio {
             margin: ratio.margin.hypot(UNLIKE_LONG_RUN * ratio.log),
@@ -103,9 +102,7 @@ impl Comparison<'_> {
             Some(brief) => brief.rivals(setting_of(&self.best.cell)),
             None => {
                 let others = self.eligible.iter().filter(|it| it.cell != self.best.cell);
-                others
-                    .filter_map(|it| unpaired(&it.outcome, &self.best.outcome))
-                    .collect()
+                others.filter_map(|it| unpaired(it, self.best)).collect()
             }
         };
         ratios.sort_by(|a, b| a.log.total_cmp(&b.log));
@@ -132,7 +129,11 @@ impl Comparison<'_> {
 
     pub fn verdict(&self) -> Verdict {
         let baseline = baseline_cell(self.results, self.plan);
-        let Some(baseline) = baseline.filter(|cell| !self.is_unsafe(cell)) else {
+        let own = Own::of(self.results, self.plan).effective();
+        let is_ruled_out = own
+            .zip(self.plan.effective_batch)
+            .is_some_and(|(own, asked)| own != asked);
+        let Some(baseline) = baseline.filter(|cell| !self.is_unsafe(cell) && !is_ruled_out) else {
             return Verdict::Switch;
         };
         let tolerance = self.plan.tolerance;
@@ -159,8 +160,10 @@ impl Comparison<'_> {
         let ratio = compared.and_then(|cell| self.ratio(cell));
         let speedup = ratio.map(|ratio| ratio.log.exp());
         // From paired turns, this is the baseline's rate at the host's speed during the confirmation.
-        let baseline_ips = match (self.paired(), speedup) {
-            (Some(_), Some(speedup)) => Some(ips / speedup),
+        // For text, it is the rate on the same texts.
+        let is_relative = self.paired().is_some() || self.best.outcome.sample_tokens().is_some();
+        let baseline_ips = match (is_relative, speedup) {
+            (true, Some(speedup)) => Some(ips / speedup),
             _ => compared.and_then(|cell| Some(long_run * results.get(cell)?.outcome.ips()?)),
         };
         let epoch = |ips: Option<f64>, restart: Option<f64>| {

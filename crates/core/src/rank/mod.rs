@@ -8,6 +8,7 @@ mod findings;
 mod gain;
 mod outlook;
 mod rationale;
+mod training;
 
 use std::collections::BTreeSet;
 
@@ -18,6 +19,7 @@ use orchestrate_protocol::scout::Obstacle;
 use orchestrate_protocol::status::{Cause, Status};
 use serde::Serialize;
 
+use crate::adapt::plan_for;
 use crate::cell::Cell;
 use crate::checks::{self, Setback, Walls};
 use crate::failure::{Failure, Reason};
@@ -28,6 +30,7 @@ use crate::plan::Plan;
 use crate::results::{CellResult, Results};
 use crate::scouting::{Scouting, Stage, setting_of};
 use crate::soak::Soak;
+use crate::training::Own;
 use crate::trial::Purpose;
 
 pub use choice::{Choice, all_ran_the_same, eligible, leanest_fed};
@@ -37,6 +40,8 @@ use gain::Comparison;
 pub use gain::{Gain, Verdict, baseline_cell};
 pub use outlook::{Prediction, Scouted};
 pub use rationale::{Rationale, Tie, WhyBest};
+use training::Training;
+pub use training::{Checkpointing, EffectiveBatch};
 
 /// One cell of a report.
 #[derive(Clone, Debug, Serialize)]
@@ -52,6 +57,9 @@ pub struct Row {
     pub soaked: bool,
     /// Batches per optimizer step.
     pub accumulate: u32,
+    /// Those that its trials showed, which differ where they could not be set.
+    #[serde(skip)]
+    pub accumulated: Option<u32>,
 
     pub trial_ids: Vec<String>,
 }
@@ -84,6 +92,14 @@ pub struct Report {
     pub checks: Vec<Check>,
     #[serde(skip)]
     pub setbacks: Vec<Setback>,
+    /// The best cell that keeps the effective batch. After a scout, its figures may be the scout's.
+    #[serde(skip)]
+    pub same_batch: Option<Row>,
+    #[serde(skip)]
+    pub checkpointing: Option<Checkpointing>,
+    #[serde(skip)]
+    pub own: Own,
+    pub effective_batch: Option<EffectiveBatch>,
     pub bottleneck: Option<Bottleneck>,
     pub verdict: Option<Verdict>,
     pub gain: Option<Gain>,
@@ -116,6 +132,7 @@ pub struct Scope {
 
 impl Report {
     pub fn new(results: &Results, plan: &Plan, hardware: &Hardware, scope: Scope) -> Self {
+        let plan = &*plan_for(plan, results);
         let in_scope = |s: &CellResult| {
             plan.space.contains(&s.cell)
                 || scope.whole_folder && s.count(Purpose::Baseline) < s.trials.len()
@@ -142,6 +159,8 @@ impl Report {
             confirmed: result.is_proven(),
             soaked: matches!(Soak::of(result, plan), Some(Soak::Passed { .. })),
             trial_ids: result.trials.iter().map(|trial| trial.id.clone()).collect(),
+            accumulate: training::accumulation(result, plan),
+            accumulated: training::accumulated(result),
             ..Row::of(result.reported(wander), plan)
         };
 
@@ -173,7 +192,10 @@ impl Report {
                 row.outcome.status() == Status::Skipped,
             )
         };
-        let rate = |row: &Row| row.outcome.ips().unwrap_or(0.0);
+        let rate = |row: &Row| {
+            let result = results.get(&row.outcome.cell());
+            result.and_then(CellResult::rate).unwrap_or(0.0)
+        };
         rows.sort_unstable_by(|a, b| {
             let order = group(a).cmp(&group(b)).then(rate(b).total_cmp(&rate(a)));
             order.then_with(|| a.outcome.cell().cmp(&b.outcome.cell()))
@@ -191,7 +213,31 @@ impl Report {
             plan,
         });
         let fitted = best.and_then(|best| Fitted::of(results, plan, &scouting, &best.cell));
-        let best_setting = best.map(|best| setting_of(&best.cell));
+        // The scout's turns and its model are of the checkpointing that it started with.
+        let is_switched =
+            scout.is_some_and(|brief| !brief.log.switched.is_empty()) && !scouting.axes.is_empty();
+        let fitted = fitted.filter(|_| !is_switched);
+        let best_setting = best
+            .filter(|_| !is_switched)
+            .map(|best| setting_of(&best.cell));
+        let verdict = comparison.as_ref().map(Comparison::verdict);
+        let trains = !results.facts().is_some_and(Facts::is_inference);
+        let training = best.filter(|_| trains).map(|best| Training {
+            best,
+            results,
+            plan,
+        });
+        let scouted_row = |outcome: Outcome| Row {
+            accumulate: scouting.brief.accumulation(outcome.batch_size),
+            trial_ids: results.scouts().iter().map(|it| it.id.clone()).collect(),
+            ..Row::of(outcome, plan)
+        };
+        let same_batch = training.as_ref().and_then(|training| {
+            let scouted = scout.and_then(|brief| training.scouted_same_batch(brief));
+            scouted
+                .map(scouted_row)
+                .or_else(|| training.measured_same_batch().map(row))
+        });
         let mut report = Self {
             best: best.map(row),
             checks: best.map_or_else(Vec::new, |best| checks::of_best(best, results, plan)),
@@ -205,7 +251,11 @@ impl Report {
                     Bottleneck::Compute
                 }
             }),
-            verdict: comparison.as_ref().map(Comparison::verdict),
+            same_batch,
+            own: Own::of(results, plan),
+            checkpointing: best.and_then(|_| Checkpointing::of(&scouting, results)),
+            effective_batch: training.map(|it| it.effective_batch(verdict)),
+            verdict,
             gain: comparison.as_ref().and_then(Comparison::gain),
             scouted: scout.map_or_else(Vec::new, |brief| outlook::scouted(brief, best_setting)),
             not_scouted: match scouting.stage {
@@ -258,6 +308,7 @@ impl Row {
             confirmed: false,
             soaked: false,
             accumulate: plan.accumulation(outcome.batch_size),
+            accumulated: None,
 
             trial_ids: Vec::new(),
             outcome,

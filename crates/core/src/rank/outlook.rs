@@ -31,6 +31,10 @@ pub struct Scouted {
     pub turns: usize,
     /// The mean of its turns, less what the ends of epochs would cost.
     pub ips: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens_per_second: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub padding_share: Option<f64>,
     pub reader_ratio: f64,
     pub peak_vram_mb: Option<f64>,
     /// Its rate over the best cell's, from turns that ran next to each other, and the 95% interval.
@@ -87,10 +91,13 @@ pub fn scouted(brief: &Brief, best: Option<Setting>) -> Vec<Scouted> {
     let summary = |setting: Setting| {
         let readings = || log.turns_of(setting).map(|turn| turn.reading);
         let ratio = best.and_then(|best| compare(log, &model, setting, best));
+        let ips = mean(readings().map(|it| it.rate()))? * model.epoch_share(setting) * log.ranks();
         Some(Scouted {
             setting,
             turns: readings().count(),
-            ips: mean(readings().map(|it| it.rate()))? * model.epoch_share(setting) * log.ranks(),
+            ips,
+            tokens_per_second: log.job.sample_tokens.map(|tokens| ips * tokens),
+            padding_share: mean(log.turns_of(setting).filter_map(|it| it.padding_share)),
             reader_ratio: mean(readings().map(|it| it.waiting_share()))?,
             peak_vram_mb: largest(readings().filter_map(|it| it.vram_mb)),
             of_best: ratio.map(|it| it.log.exp()),

@@ -57,10 +57,10 @@ impl Rationale {
 
 fn why_best(choice: &Choice, cells: &[&CellResult], plan: &Plan) -> WhyBest {
     let (best, fastest) = (choice.best, choice.fastest());
-    let rate = |it: &CellResult| it.outcome.ips().unwrap_or(0.0);
+    let rate = |it: &CellResult| it.rate().unwrap_or(0.0);
     let tie = |other: &CellResult| Tie {
         cell: other.cell.clone(),
-        ips: rate(other),
+        ips: other.outcome.ips().unwrap_or(0.0),
         differs_in_workers: other.outcome.num_workers != best.outcome.num_workers,
     };
     let is_faster = |it: &&CellResult| rate(it) > rate(fastest);

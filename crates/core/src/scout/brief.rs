@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::checkpointing::Switched;
 use super::log::Log;
 use super::pairs::{Ratio, belief, compare};
+use crate::cell::Cell;
 use crate::model::{Model, Setting};
 use crate::parse::Amount;
 use crate::stats::median;
+use crate::training::{Keeping, Own};
 
 /// After this many seconds of turns, only what the answer cannot do without is measured.
 const SCOUT_SECONDS: f64 = 22.0;
@@ -24,6 +27,8 @@ pub struct Brief {
     pub baseline: Option<Setting>,
     /// How many times the usual time and turns it may take to tell contenders apart.
     pub patience: u32,
+    #[serde(default)]
+    pub keeping: Keeping,
     /// What has been learnt so far.
     pub log: Log,
 }
@@ -35,6 +40,40 @@ impl Brief {
 
     pub fn baseline(&self) -> Option<Setting> {
         self.baseline.or(self.log.own_setting())
+    }
+
+    fn own(&self) -> Own {
+        let job = &self.log.job;
+        Own {
+            batch: self.baseline.map(|at| at.batch).or(job.own_batch_size),
+            accumulate: job.own_accumulate,
+            checkpointing: job.checkpointing,
+        }
+    }
+
+    /// Takes over the effective batch of a script that has shown that it accumulates.
+    pub fn keep_effective_batch(&mut self) {
+        self.keeping = self.keeping.for_script(self.own());
+        self.batches = self.keeping.batches(&self.batches);
+    }
+
+    /// The batches that a step of the real run would have, at this size.
+    pub fn accumulation(&self, batch: u32) -> u32 {
+        let made_up = self.keeping.effective.map(|all| all / batch.max(1));
+        made_up.or(self.log.job.own_accumulate).unwrap_or(1).max(1)
+    }
+
+    pub fn keeps_effective_batch(&self, batch: u32) -> bool {
+        let effective = batch.checked_mul(self.accumulation(batch));
+        self.own()
+            .effective()
+            .is_some_and(|own| Some(own) == effective)
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.log
+            .budget_seconds
+            .is_some_and(|most| self.seconds_spent() > most)
     }
 
     /// The time that the scout may take.
@@ -103,6 +142,15 @@ impl Brief {
             margin: ratio.margin.hypot(predicted / 2.0),
             ..ratio
         })
+    }
+
+    /// The same for a cell, whose checkpointing may not be the script's own.
+    pub fn gain_of(&self, cell: &Cell) -> Option<Ratio> {
+        if cell.axes.is_empty() {
+            return self.gain(Setting::new(cell.batch_size, cell.num_workers));
+        }
+        let switched = Switched::of(self)?;
+        Some(self.gain(switched.winner)?.times(switched.ratio))
     }
 
     /// The rate over this setting's of each other safe one that took turns.

@@ -4,7 +4,7 @@
 use super::brief::Brief;
 use super::log::{Aim, Order};
 use super::race::{Race, favourite};
-use super::survey;
+use super::{checkpointing, same_batch, survey};
 use crate::model::{Setting, leanest_tie};
 
 /// `None` when the scout has its answer, or has no setting left to try.
@@ -13,13 +13,20 @@ pub fn next(brief: &Brief) -> Option<Order> {
         return survey::first(brief);
     };
     let race = || match Race::new(brief, &model) {
-        Some(race) => race.next(),
+        Some(race) => race
+            .next()
+            .or_else(|| same_batch::next(brief, &model, race.winner)),
         None => Some(Order {
             setting: favourite(brief, &model)?,
             aim: Aim::Contender,
         }),
     };
     survey::next(brief, &model).or_else(|| Some(survey::rehearsal(brief, &model, race()?)))
+}
+
+/// What a scout that is still running tries once it has its winner. It is not started again for this.
+pub fn last(brief: &Brief) -> Option<Order> {
+    checkpointing::next(brief, &brief.model()?, winner(brief)?)
 }
 
 /// The setting that the model alone would recommend.

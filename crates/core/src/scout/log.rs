@@ -24,6 +24,13 @@ pub enum Aim {
     Contender,
     /// It lies beside the winner so far.
     Neighbour,
+    /// It may be the fastest that keeps the effective batch.
+    SameBatch,
+    /// With activation checkpointing the other way round: the step alone, and a real turn.
+    SwitchedCurve,
+    Switched,
+    /// The winner, beside such a turn.
+    Unswitched,
 }
 
 /// What the job is to do until it is told otherwise.
@@ -36,7 +43,15 @@ pub struct Order {
 
 impl Order {
     pub fn replays(&self) -> bool {
-        self.aim == Aim::StepCurve
+        matches!(self.aim, Aim::StepCurve | Aim::SwitchedCurve)
+    }
+
+    pub fn is_switched(&self) -> bool {
+        matches!(self.aim, Aim::SwitchedCurve | Aim::Switched)
+    }
+
+    pub fn is_about_checkpointing(&self) -> bool {
+        self.is_switched() || self.aim == Aim::Unswitched
     }
 }
 
@@ -51,6 +66,8 @@ pub struct Turn {
     /// Seconds until the order's first step was done, and until its last one was.
     pub first_step_seconds: f64,
     pub spent_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub padding_share: Option<f64>,
 }
 
 /// One start of a scout, or several in a row.
@@ -59,6 +76,9 @@ pub struct Turn {
 pub struct Log {
     pub job: ScoutFacts,
     pub turns: Vec<Turn>,
+    /// The later turns that tried activation checkpointing the other way round.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub switched: Vec<Turn>,
     /// Settings that the job died of. A replay has no workers, so it rules out its batch with any.
     pub walls: Vec<Setting>,
     /// The time for turns that the run's budget left, if it had one.
@@ -69,6 +89,7 @@ impl Log {
     pub fn append(&mut self, later: &Self) {
         self.job.learn(&later.job);
         self.turns.extend(&later.turns);
+        self.switched.extend(&later.switched);
         self.walls.extend(&later.walls);
         self.budget_seconds = later.budget_seconds;
     }

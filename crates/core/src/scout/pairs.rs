@@ -24,6 +24,22 @@ impl Ratio {
         self.log + self.margin
     }
 
+    /// The product of two ratios that were measured apart.
+    pub fn times(self, other: Self) -> Self {
+        Self {
+            log: self.log + other.log,
+            error: self.error.hypot(other.error),
+            margin: self.margin.hypot(other.margin),
+        }
+    }
+
+    pub fn over(self, other: Self) -> Self {
+        self.times(Self {
+            log: -other.log,
+            ..other
+        })
+    }
+
     /// Two independent estimates as one, each weighed by its precision.
     fn with(self, other: Self) -> Self {
         let (own, others) = (self.margin.powi(2), other.margin.powi(2));
@@ -49,6 +65,15 @@ pub fn compare(log: &Log, model: &Model, setting: Setting, other: Setting) -> Op
     if setting == other {
         return ours.first().map(|_| Ratio::SAME);
     }
+    let ratio = paired(ours, theirs)?;
+    Some(Ratio {
+        log: ratio.log + (model.epoch_share(setting) / model.epoch_share(other)).ln(),
+        ..ratio
+    })
+}
+
+/// The rate of `ours` over that of `theirs`. Each turn comes with its place among all.
+pub(super) fn paired(ours: Vec<(usize, &Turn)>, theirs: Vec<(usize, &Turn)>) -> Option<Ratio> {
     let swapped = ours.len() > theirs.len();
     let (fewer, mut spare) = if swapped {
         (theirs, ours)
@@ -70,7 +95,7 @@ pub fn compare(log: &Log, model: &Model, setting: Setting, other: Setting) -> Op
     let variance = mean(within)?.max(scatter(&gaps) / (pairs.max(2) - 1) as f64);
     let error = (variance / pairs as f64).sqrt();
     Some(Ratio {
-        log: mean(gaps)? + (model.epoch_share(setting) / model.epoch_share(other)).ln(),
+        log: mean(gaps)?,
         error,
         margin: t95(pairs + 1) * error,
     })

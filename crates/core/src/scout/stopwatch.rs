@@ -13,7 +13,7 @@ const FEWEST_STEPS: usize = 2;
 /// A turn's error is reckoned from up to this many parts of it.
 const PARTS: usize = 3;
 
-/// One optimizer step of the first rank.
+/// One optimizer step of the first rank, or one of its batches with its share of the update.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Step {
     /// Since the step before, without evaluation and saving.
@@ -22,6 +22,7 @@ pub struct Step {
     pub batches: f64,
     pub wait: f64,
     pub load: Option<f64>,
+    pub padding_share: Option<f64>,
 }
 
 #[derive(Clone, Debug)]
@@ -88,6 +89,7 @@ impl Stopwatch {
             error: self.error(&self.reading()),
             first_step_seconds: first.seconds,
             spent_seconds: first.seconds + self.seconds,
+            padding_share: mean(self.steps.iter().filter_map(|step| step.padding_share)),
         })
     }
 

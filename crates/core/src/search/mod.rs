@@ -105,7 +105,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     pub(crate) fn new(results: &'a Results, plan: &'a Plan) -> Self {
         let eligible = eligible(results, plan, |result| plan.space.contains(&result.cell));
-        let leaders = Choice::among(&eligible, plan.tolerance, |result| result.outcome.ips());
+        let leaders = Choice::among(&eligible, plan.tolerance, CellResult::rate);
         let most_workers = results.most_workers().filter(|_| plan.mode == Mode::Tune);
         Self {
             most_workers: most_workers.map(|most| most.max(plan.space.workers[0])),

@@ -9,7 +9,8 @@ use crate::fitted::{Fitted, measured};
 use crate::model::{Known, Motive, Plane, Setting, USUAL_CELLS, nearest};
 use crate::rank::Choice;
 use crate::results::CellResult;
-use crate::scouting::setting_of;
+use crate::scouting::{cell_in, setting_of};
+use crate::training::checkpointing_of;
 use crate::trial::Purpose;
 
 /// A batch that most jobs can take, and that is quick to measure.
@@ -58,13 +59,6 @@ fn open_in(view: &View, axes: &Axes) -> Vec<Setting> {
     cells.map(|cell| setting_of(&cell)).collect()
 }
 
-fn cell_in(axes: &Axes, setting: Setting) -> Cell {
-    Cell {
-        axes: axes.clone(),
-        ..Cell::new(setting.batch, setting.workers)
-    }
-}
-
 /// The settings that failed or broke a limit, and so rule out those that need as much.
 fn walls(view: &View, axes: &Axes) -> Vec<Setting> {
     let wall = |result: &CellResult| {
@@ -81,6 +75,7 @@ fn walls(view: &View, axes: &Axes) -> Vec<Setting> {
         .results
         .scouts()
         .iter()
+        .filter(|it| checkpointing_of(axes).is_none_or(|on| it.facts.checkpointing == Some(on)))
         .filter_map(|it| it.scout.as_ref());
     let of_scouts = scouted.flat_map(|log| log.walls.iter().copied());
     let of_checks = Walls::of(view.results, view.plan).too_large(axes);

@@ -59,11 +59,11 @@ fn finalists<'a>(view: &View<'a>) -> Option<Vec<&'a CellResult>> {
     let host = largest(cells.iter().filter_map(|it| it.moved())).map_or(1.0, |it| it.min(1.0));
     // The highest of many single runs is mostly luck. Once the places are taken, it takes a clear lead to get one.
     let rate = |it: &CellResult| match entered {
-        _ if it.is_confirmed() => it.outcome.ips(),
-        ..PLACES => it.outcome.ips(),
+        _ if it.is_confirmed() => it.rate(),
+        ..PLACES => it.rate(),
         PLACES..MOST_CONFIRMED => {
             let error = it.outcome.speed()?.ips_error.unwrap_or(0.0);
-            Some(host * it.outcome.ips()? * (1.0 - 2.0 * error))
+            Some(host * it.rate()? * (1.0 - 2.0 * error))
         }
         _ => None,
     };

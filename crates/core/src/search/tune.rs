@@ -2,23 +2,23 @@
 //! scouted, each cell that the model picks takes a process.
 
 use super::{Assignment, Search, View, mistakes, per_cell, proof};
-use crate::cell::Cell;
+use crate::cell::{Axes, Cell};
 use crate::measure::Effort;
-use crate::model::USUAL_CELLS;
+use crate::model::{Setting, USUAL_CELLS};
 use crate::rank::{Choice, all_ran_the_same};
 use crate::results::CellResult;
 use crate::scout::{Brief, director};
-use crate::scouting::{Scouting, Stage, cell_of, setting_of};
+use crate::scouting::{Scouting, Stage, cell_in};
 use crate::trial::Purpose;
 
 pub struct Tune;
 
 impl Search for Tune {
     fn next(&self, view: &View) -> Option<Assignment> {
-        let Scouting { brief, stage } = Scouting::of(view.results, view.plan);
+        let Scouting { brief, stage, axes } = Scouting::of(view.results, view.plan);
         match stage {
-            Stage::Scout => scout(view, brief),
-            Stage::Winner(setting) => prove_winner(view, &brief, cell_of(setting)),
+            Stage::Scout => scout(view, brief, &axes),
+            Stage::Winner(setting) => prove_winner(view, &brief, cell_in(&axes, setting)),
             Stage::PerCell(_) => cell_by_cell(view),
         }
     }
@@ -45,15 +45,15 @@ impl Search for Tune {
 }
 
 /// The process is given a cell too, which it measures if it turns out unable to scout.
-fn scout(view: &View, brief: Brief) -> Option<Assignment> {
-    let mut assignment = if view.results.scouts().is_empty() {
+fn scout(view: &View, brief: Brief, axes: &Axes) -> Option<Assignment> {
+    let mut assignment = if brief.log.job == Default::default() {
         per_cell::next(view)?
     } else {
         // Its first step is an ordinary one, so that must be at a batch that is known to fit.
         let known = brief.replayed().into_iter().min();
         let next = director::next(&brief)?.setting.batch;
         let workers = per_cell::first_workers(&view.plan.space);
-        view.search(Cell::new(known.unwrap_or(next), workers))
+        view.search(cell_in(axes, Setting::new(known.unwrap_or(next), workers)))
     };
     assignment.own_setting_first = view.results.trials().next().is_none();
     assignment.plain = true;
@@ -87,7 +87,7 @@ fn prove_winner(view: &View, brief: &Brief, winner: Cell) -> Option<Assignment> 
         return Some(confirm(view, winner));
     }
     let best = Choice::of(&view.eligible, view.plan.tolerance)?.best;
-    let is_compared = brief.gain(setting_of(&best.cell)).is_some()
+    let is_compared = brief.gain_of(&best.cell).is_some()
         || brief
             .baseline()
             .is_some_and(|baseline| brief.log.rules_out(baseline));

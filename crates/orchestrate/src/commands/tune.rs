@@ -40,6 +40,7 @@ impl RunCommand for Tune {
 
     fn adapt_plan(&self, options: &Options, plan: &mut Plan) {
         plan.confirm = options.confirm.unwrap_or(1);
+        plan.any_batch = options.batch.is_none();
     }
 
     fn print(&self, run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {

@@ -78,7 +78,10 @@ impl RunCommand for Validate {
 fn batches_up_to(limit: u32, options: &Options) -> Result<Vec<u32>> {
     let mut batches = ranges::batches(options, ranges::doubling(1, limit))?;
     batches.retain(|&batch| batch < limit);
-    if options.effective_batch.is_none_or(|all| all % limit == 0) {
+    if options
+        .fixed_effective_batch()
+        .is_none_or(|all| all % limit == 0)
+    {
         batches.push(limit);
     }
     if batches.is_empty() {

@@ -2,6 +2,7 @@
 
 pub mod bare_numbers;
 pub mod config;
+mod effective_batch;
 mod ladder_options;
 pub mod options;
 pub mod paths;

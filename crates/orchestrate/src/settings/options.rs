@@ -13,6 +13,7 @@ use orchestrate_run::options::ClusterOptions;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::effective_batch::EffectiveBatch;
 use super::ladder_options::LadderOptions;
 use super::{bare_numbers, paths};
 
@@ -51,9 +52,9 @@ pub struct Options {
     /// A further axis: a {NAME} placeholder, or a setting of the worker or DataLoader
     #[arg(long, value_name = "NAME=A,B", value_parser = parse::axis)]
     pub axis: Vec<(String, Vec<String>)>,
-    /// Try only batches that divide N, with the matching accumulation
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), hide_short_help = true)]
-    pub effective_batch: Option<u32>,
+    /// Try only batches that divide N, with the matching accumulation; `free` lets tune change the script's own
+    #[arg(long, value_name = "N", value_parser = EffectiveBatch::parse, hide_short_help = true)]
+    pub effective_batch: Option<EffectiveBatch>,
     /// The run folder [default: under runs/, named for the job]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,

@@ -6,6 +6,7 @@ use orchestrate_common::error::{Error, Result};
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::text;
+use orchestrate_core::training::divisors;
 
 use super::options::Options;
 
@@ -40,19 +41,9 @@ pub fn generous_workers(hardware: &Hardware) -> Vec<u32> {
     (0..=hardware.usable_cores.min(by_memory).min(64)).collect()
 }
 
-fn divisors(of: u32) -> Vec<u32> {
-    let mut all: Vec<u32> = (1..=of.isqrt())
-        .filter(|n| of.is_multiple_of(*n))
-        .flat_map(|n| [n, of / n])
-        .collect();
-    all.sort_unstable();
-    all.dedup();
-    all
-}
-
 /// The user's batches or else the `usual` ones, as far as they divide any effective batch.
 pub fn batches(options: &Options, usual: Vec<u32>) -> Result<Vec<u32>> {
-    let Some(all) = options.effective_batch else {
+    let Some(all) = options.fixed_effective_batch() else {
         return Ok(options.batch.clone().unwrap_or(usual));
     };
     let mut batch = options.batch.clone().unwrap_or_else(|| divisors(all));

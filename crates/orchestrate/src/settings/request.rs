@@ -16,6 +16,7 @@ use orchestrate_run::options::RunOptions;
 use orchestrate_run::sources::Sources;
 use serde::{Deserialize, Serialize};
 
+use super::effective_batch::EffectiveBatch;
 use super::options::Options;
 use super::run_command::RunCommand;
 use super::run_folder::usual_folder;
@@ -170,12 +171,17 @@ impl Options {
             no_checks: self.no_checks,
             check_seconds: self.check_time,
             max_ram_mb: self.max_ram.and_then(|amount| amount.of(hardware.ram_mb)),
-            effective_batch: self.effective_batch,
+            effective_batch: self.fixed_effective_batch(),
+            free_batch: self.effective_batch == Some(EffectiveBatch::Free),
             ..defaults
         };
         self.ranking.apply(&mut plan);
         command.adapt_plan(self, &mut plan);
         Ok(plan)
+    }
+
+    pub fn fixed_effective_batch(&self) -> Option<u32> {
+        self.effective_batch?.samples()
     }
 
     /// The values that may be any text, and so a secret.

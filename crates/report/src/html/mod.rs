@@ -97,6 +97,10 @@ fn key_figures(report: &Report, best: &Row) -> Markup {
         .map(|mb| (text::memory(mb), format!("VRAM{share}")));
     let speedup = report.gain.as_ref().and_then(|gain| gain.speedup);
     let tiles = [
+        it.tokens_per_second()
+            .map(|rate| (text::figure(rate), "tokens/s".into())),
+        it.padding_share()
+            .map(|share| (figures::share(Some(share)), "padding".into())),
         it.ips().map(|ips| {
             (
                 text::figure(ips),

@@ -13,6 +13,7 @@ use orchestrate_core::measure::Rule;
 use orchestrate_core::placeholders;
 use orchestrate_core::scout_trial::starts_with_own;
 use orchestrate_core::search::Assignment;
+use orchestrate_core::training::checkpointing_of;
 use orchestrate_core::trial::Task;
 use orchestrate_protocol::knobs::Sets;
 use orchestrate_protocol::variables;
@@ -45,12 +46,14 @@ impl Launcher {
     pub fn invocation(
         &self,
         assignment: &Assignment,
-        accumulate: u32,
+        accumulate: Option<u32>,
         edited: Option<(&Edit, &Copies)>,
         files: &TrialFiles,
         sandbox: Option<&Sandbox>,
     ) -> Invocation {
         let seed = files.seed();
+        let switches = self.switches(assignment, accumulate, edited.map(|(edit, _)| edit));
+        let accumulate = accumulate.unwrap_or(1);
         // From here on, the files go by the names that they have in the sandbox.
         let mut files = files.clone();
         let mut entrance = Entrance::default();
@@ -120,6 +123,7 @@ impl Launcher {
         let mut probe = json!({
             "set": self.loader_settings(assignment, edit),
             "kind": self.job.kind,
+            "switches": switches,
             "protect": self.job.protect,
             "guard": sandbox.map(|sandbox| &sandbox.guard),
             "self_reporting": self.job.reports_itself(),
@@ -134,8 +138,11 @@ impl Launcher {
         if let Some(brief) = &assignment.scout
             && !self.job.reports_itself()
         {
-            probe["scout"] =
-                json!({"orders": orders::path(&files), "workers": brief.workers.last()});
+            probe["scout"] = json!({
+                "orders": orders::path(&files),
+                "workers": brief.workers.last(),
+                "accumulates": brief.keeping.effective.is_some(),
+            });
         }
         let mut command = self.job.command.clone();
         match edited {
@@ -156,6 +163,30 @@ impl Launcher {
             env,
             entrance,
         }
+    }
+
+    /// The values that have neither a placeholder nor a knob, for the probe to set through a framework.
+    fn switches(
+        &self,
+        assignment: &Assignment,
+        accumulate: Option<u32>,
+        edit: Option<&Edit>,
+    ) -> Value {
+        let has_knob = |sets| edit.is_some_and(|edit| edit.sets(sets));
+        let is_given = self.job.takes("accumulate") || has_knob(Sets::Accumulation);
+        let mut switches = json!({});
+        if let Some(batches) = accumulate
+            && !is_given
+            && !starts_with_own(&self.job, assignment, "batch")
+        {
+            switches["accumulate"] = batches.into();
+        }
+        if let Some(on) = checkpointing_of(&assignment.cell.axes)
+            && !has_knob(Sets::Checkpointing)
+        {
+            switches["checkpointing"] = on.into();
+        }
+        switches
     }
 
     /// The values that have neither a placeholder nor a knob, for the probe to set on the training loader.

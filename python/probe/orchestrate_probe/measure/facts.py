@@ -82,6 +82,16 @@ class Facts:
     def workers_repeat(self) -> None:
         self._tell(workers_repeat=True)
 
+    def fed(self, samples: int) -> None:
+        """A backward pass had so many samples: more than the batch with a second loader, or DataParallel."""
+        most = max(self._known.get("batch_size", samples), self._known.get("backward_samples", 0))
+        if samples > most and self.model_batch.regrouped is None:
+            self._tell(backward_samples=samples)
+
+    def training(self, **facts: Any) -> None:
+        """How the job accumulates, and whether it checkpoints its activations."""
+        self._tell(**facts)
+
     def no_loader(self) -> None:
         """Steps are being taken without a DataLoader, so only the model's input shows the batch size."""
         if self.rank:

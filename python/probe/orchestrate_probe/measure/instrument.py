@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from .. import torch_internals
 from ..torch_internals import LoaderIterator
-from . import batches, caught, libraries, model_batch, no_optimizer, options, ranks, repeats
+from . import batches, caught, libraries, model_batch, no_optimizer, options, ranks, repeats, switches, tokens
 from .feed import Feed
 from .loaders import Loaders, UnwatchedLoader
 from .no_optimizer import NoOptimizer
@@ -38,7 +38,9 @@ def install(
     def start_afresh() -> None:
         """A child has none of the parent's threads, and may not free its CUDA events."""
         inherited.append(dict(vars(tracker)))
+        forced_switches = tracker.switches.forced
         Tracker.__init__(tracker, tracker.loaders, origin, saving_seconds)
+        tracker.switches.forced = forced_switches
 
     os.register_at_fork(after_in_child=start_afresh)
     capture = _watch_cuda_graphs(tracker)
@@ -52,6 +54,8 @@ def install(
     caught.watch(lambda: tracker.caught)
     repeats.watch()
     model_batch.watch_trainer()
+    switches.install(lambda: tracker.switches)
+    tokens.watch_embeddings()
     return tracker
 
 
@@ -222,6 +226,7 @@ def _watch_cuda_graphs(tracker: Tracker) -> _Capture:
 
 def _watch_backward(tracker: Tracker, capture: _Capture, loop: NoOptimizer) -> None:
     backward, observe = torch.autograd.backward, shielded(tracker.backward)
+    ended = shielded(tracker.backward_ended)
     # The file guard may have wrapped it already.
     leave_uncompiled(backward)
     running, backward_starts = False, shielded(loop.backward_starts)
@@ -237,9 +242,11 @@ def _watch_backward(tracker: Tracker, capture: _Capture, loop: NoOptimizer) -> N
         observe(tensors)
         running = True
         try:
-            return backward(tensors, *args, **kwargs)
+            result = backward(tensors, *args, **kwargs)
         finally:
             running = False
+        ended()
+        return result
 
 
 def _watch_optimizers(tracker: Tracker, capture: _Capture, loop: NoOptimizer) -> None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..shared import protocol
 from ..shared.clock import Mark
-from . import batches, options, ranks
+from . import batches, options, ranks, tokens
 from .loaders import Role
 from .repeats import WorkerComparison
 from .spread import Spread
+from .tokens import Tokens
 
 
 class Ordered(NamedTuple):
@@ -22,6 +25,8 @@ class Ordered(NamedTuple):
     samples: int
     # Seconds that it took to load. None if it is replayed.
     load: float | None
+    # The part of its tokens that counts as real, whatever this one batch holds.
+    real_share: float | None = None
 
 
 class Batch(NamedTuple):
@@ -31,6 +36,7 @@ class Batch(NamedTuple):
     # Which time round the data this is. Above 0 only for a sampler that repeats itself.
     lap: int
     ordered: Ordered | None
+    tokens: Tokens | None = None
 
 
 class Pass:
@@ -69,11 +75,14 @@ class Pass:
         self.comparison: WorkerComparison | None = None
         if self._streamed:
             self.comparison = WorkerComparison(loader, loader.num_workers, loader.multiprocessing_context)
+        self.is_text = self.is_text_alone = False
         seed = protocol.whole_number(protocol.SEED)
         rotates = trains and not role.infers
         self._rotation = options.rotation(loader, seed) if rotates and seed is not None else None
         self.spread = Spread(loader) if role.infers and Spread.suits(loader) else None
-        self._spread_batches = self.spread.epoch(self.options["batch_size"]) if self.spread else None
+        self._spread_batches: Iterator[list[Any]] | None = (
+            self.spread.epoch(self.options["batch_size"]) if self.spread else None
+        )
 
     def ask(self, indices: Any) -> Any:
         """Notes the indices of a batch to come, and returns those to load."""
@@ -98,10 +107,29 @@ class Pass:
         asked = ordered.samples if ordered else self._asked.popleft() if self._asked else None
         samples, elements = batches.count(batch, asked, self._streamed)
         lap = self.fetched // self.epoch_batches if self.epoch_batches and not self._streamed else 0
-        self.unused.append(Batch(samples, elements, ready, lap, ordered))
+        self.unused.append(Batch(samples, elements, ready, lap, ordered, self._count_tokens(batch, ordered)))
         if len(self.signature) == 1:
             self.signature.append(batches.fingerprint(batch))
         self.holds_text = self.holds_text if self.fetched else batches.holds_text(batch)
         self.last_ordered = ordered
         self.fetched += 1
         self.last_fetch = time.monotonic()
+
+    def _count_tokens(self, batch: Any, ordered: Ordered | None) -> Tokens | None:
+        counted = tokens.count(batch) if self.is_text or not self.fetched else None
+        if counted and not self.fetched:
+            self.is_text, self.is_text_alone = True, not tokens.has_media(batch)
+            if self.trains and ordered is None:
+                self._spread_out()
+        if counted and ordered and ordered.real_share:
+            real = round(counted.padded * ordered.real_share)
+            return Tokens(real, counted.padded - real)
+        return counted
+
+    def _spread_out(self) -> None:
+        """A sampler that sorts texts by length would give a short trial only the longest."""
+        loader = self.loader()
+        if self.spread is None and loader is not None and Spread.suits(loader):
+            self.spread = Spread(loader)
+            epoch = self.spread.epoch(self.options["batch_size"], ends_first=False)
+            self._spread_batches = itertools.islice(epoch, len(self._asked) + 1, None)

@@ -66,7 +66,8 @@ class Pauses:
     def charge_saving(self, step: Step) -> None:
         """Charges `step` with the saving that no pause has covered."""
         total = self._saving_seconds()
-        step.saving, self._saving_counted = total - self._saving_counted, total
+        step.saving += total - self._saving_counted
+        self._saving_counted = total
 
     def _announce_end(self) -> None:
         if self._announced is not None:

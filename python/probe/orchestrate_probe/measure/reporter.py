@@ -25,7 +25,7 @@ _EARLY_STEPS = 20
 
 
 class Step:
-    """One optimizer step, filled in while it runs."""
+    """One optimizer step, filled in while it runs, or one batch of a step that accumulates."""
 
     __slots__ = ("end", "keys", "loss", "pauses", "saving", "waits")
     end: Mark
@@ -47,7 +47,7 @@ class Reporter:
         self._peaks = Peaks()
         # Held while writing. Whoever else holds it keeps this thread away from CUDA.
         self.lock = threading.RLock()
-        self._origin = self._previous = origin
+        self._origin = self._previous = self._previous_step = origin
         self._queue: deque[Step | dict[str, Any]] = deque()
         self._started = False
         self._steps = 0
@@ -141,7 +141,7 @@ class Reporter:
             self._queue.popleft()
         now = time.monotonic()
         due = self._steps <= _EARLY_STEPS or now - self._memory_read > _MEMORY_EVERY
-        if lines and (due or any("event" in line for line in lines)):
+        if lines and (due or any(line.get("event") not in (None, "batch") for line in lines)):
             self._memory_read = now
             memory = self._peaks.read(self.clock.device)
             for line in lines:
@@ -153,7 +153,11 @@ class Reporter:
         if step.end.done is None:
             return None
         end = max(step.end.done, self._previous + 1e-6)
-        took, self._previous = end - self._previous, end
+        if "event" in step.keys:
+            took = end - self._previous
+        else:
+            took, self._previous_step = end - self._previous_step, end
+        self._previous = end
         line = {"t": round(end - self._origin, 6), **step.keys}
         paused = step.saving
         for first, last in step.pauses:

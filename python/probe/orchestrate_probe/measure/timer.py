@@ -21,6 +21,8 @@ class StepTimer:
         self._reporter = reporter
         # The GPU's queue as of the last mark; None once more work has been put on it.
         self._queued: Mark | None = None
+        # The waits and the pauses of this step that its batches have reported.
+        self._reported = (0, 0)
 
     def pass_starts(self, trains: bool) -> Mark:
         if trains:
@@ -49,10 +51,21 @@ class StepTimer:
         self.pauses.begin(since)
 
     def discard_step(self) -> None:
-        self.step = Step()
+        self.step, self._reported = Step(), (0, 0)
+
+    def end_batch(self, keys: dict[str, Any]) -> None:
+        """Ends one batch of a step that accumulates. The step goes on, and counts all of this too."""
+        step, batch, (waits, pauses) = self.step, Step(), self._reported
+        self.pauses.end(step, already_training=True)
+        self.pauses.charge_saving(batch)
+        step.saving += batch.saving
+        batch.keys, batch.waits, batch.pauses = keys, step.waits[waits:], step.pauses[pauses:]
+        self._reported = len(step.waits), len(step.pauses)
+        self._reporter.step(batch, None)
+        self._queued = batch.end
 
     def end_step(self, keys: dict[str, Any], loss: Any) -> None:
-        step, self.step = self.step, Step()
+        step, self.step, self._reported = self.step, Step(), (0, 0)
         self.pauses.end(step, already_training=True)
         self.pauses.charge_saving(step)
         step.keys = keys

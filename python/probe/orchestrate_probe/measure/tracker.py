@@ -16,10 +16,12 @@ from .caught import CaughtErrors
 from .facts import Facts
 from .feed import Epochs, Feed
 from .loaders import Loaders
+from .micro_batches import MicroBatches
 from .passes import Batch, Pass
 from .profile import Profiler
 from .reporter import Reporter
 from .shield import warn
+from .switches import Switches
 from .timer import StepTimer
 from .updates import Updates
 
@@ -34,6 +36,8 @@ class Driver(Protocol):
     def next_batch(self, source: Pass) -> Any: ...
     def step_keys(self, used: list[tuple[Pass, Batch]]) -> dict[str, Any]: ...
     def step_ended(self) -> None: ...
+    def batch_keys(self, used: list[tuple[Pass, Batch]]) -> dict[str, Any]: ...
+    def batch_ended(self) -> None: ...
     def graph_captured(self) -> None: ...
     def failed(self, error: BaseException) -> None: ...
 
@@ -76,6 +80,8 @@ class Tracker:
         self.epochs = Epochs(self.feed, self.facts)
         self.updates = Updates()
         self.caught = CaughtErrors(self.reporter, self.feed, self.timer)
+        self.micro_batches = MicroBatches(self.feed)
+        self.switches = Switches(self.facts.training)
         self._model = TrainedModel()
         self._profiler = Profiler()
         self._ran_wrong_batch = False
@@ -116,6 +122,19 @@ class Tracker:
         self.updates.backward(loss)
         self.timer.work_queued()
         self.feed.backward()
+        self.micro_batches.backwards += 1
+
+    def backward_ended(self) -> None:
+        if not (used := self.micro_batches.ended()):
+            return
+        keys = {"event": "batch", "batches": len(used), **self._contents(used)}
+        if self.facts.rank:
+            keys["rank"] = self.facts.rank
+        if self.driver:
+            keys.update(self.driver.batch_keys(used))
+        self.timer.end_batch(keys)
+        if self.driver:
+            self.driver.batch_ended()
 
     def update_ends(self, optimizer: Any) -> None:
         """An optimizer has stepped, or a GradScaler has skipped it."""
@@ -141,6 +160,7 @@ class Tracker:
             self._end_loaded_step(used)
         elif joins_step or not self._end_unloaded_step(backwards):
             updates.in_step[id(optimizer)] = backwards
+            self.micro_batches.step_ends(0)
             self.timer.work_queued()
             return
         updates.in_step = {id(optimizer): backwards}
@@ -166,25 +186,39 @@ class Tracker:
             # The next step's memory is mixed up with that of the wrong batch, so it is left out too.
             self._ran_wrong_batch, self.feed.fetched_since_step = wrong_batch, False
             self.timer.discard_step()
+            self.micro_batches.step_ends(0)
             if not wrong_batch:
                 self.reporter.reset_peaks()
             return
         source, last = used[0]
-        samples = elements = batches = largest = 0
+        batches = largest = 0
         for origin, batch in used:
-            samples += batch.samples // self.facts.model_batch.devices_and_repeats(origin)[1]
-            elements += batch.elements
             if origin.role is source.role:
                 source, last, batches, largest = origin, batch, batches + 1, max(largest, batch.samples)
             if not origin.role.proven:
                 self.loaders.prove(origin.role)
         self.epochs.trained_on(source, last.lap, largest)
-        keys = {"samples": samples, "batches": batches, "epoch": self.epochs.number}
-        if elements:
-            keys["elements"] = elements
+        keys = {**self._contents(used), "batches": batches, "epoch": self.epochs.number}
+        self.facts.fed(keys["samples"] // batches)
         if last.ready is not None:
             keys["ready"] = last.ready
         self._end_step(keys, used)
+
+    def _contents(self, used: list[tuple[Pass, Batch]]) -> dict[str, Any]:
+        """The keys that say what these batches hold."""
+        samples = elements = real = padding = 0
+        for source, batch in used:
+            repeats = self.facts.model_batch.devices_and_repeats(source)[1]
+            samples += batch.samples // repeats
+            elements += batch.elements
+            if batch.tokens:
+                real, padding = real + batch.tokens.real // repeats, padding + batch.tokens.padding // repeats
+        keys = {"samples": samples}
+        if elements:
+            keys["elements"] = elements
+        if real:
+            keys.update(tokens=real, padding=padding)
+        return keys
 
     def _end_unloaded_step(self, backwards: int) -> bool:
         """Ends a step that took no batch from a loader, unless it is one more update on the last batch."""
@@ -212,6 +246,9 @@ class Tracker:
             timer.pauses.cancel(timer.step, latest.began)
         if self.facts.world_size > 1 and not timer.steps_ended:
             ranks.tell_data(self.reporter, self.facts.rank, [source.signature for source, _ in used])
+        accumulation = self.micro_batches.step_ends(keys["batches"])
+        if not any(source.role.infers for source, _ in used):
+            self.switches.step_accumulated(accumulation)
         if self.facts.rank:
             keys["rank"] = self.facts.rank
         if self.driver:

@@ -16,6 +16,8 @@ class Order(NamedTuple):
     batch: int
     workers: int
     replay: bool
+    # None leaves activation checkpointing as the job started with it.
+    checkpointing: bool | None = None
 
 
 class OrderFile:
@@ -47,7 +49,7 @@ class OrderFile:
         self._read_up_to += sum(map(len, lines))
         if lines:
             keys = json.loads(lines[-1])
-            self._newest = Order(*(keys[name] for name in Order._fields))
+            self._newest = Order(**{name: keys[name] for name in Order._fields if name in keys})
 
 
 class SharedOrders:

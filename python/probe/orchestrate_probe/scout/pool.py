@@ -8,6 +8,7 @@ import itertools
 import multiprocessing
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -156,7 +157,14 @@ class Pool:
         return loaded
 
     def batch_to_replay(self, size: int) -> Any:
-        task = self._task(size, for_replay=True)
+        return self._load_one(self._task(size, for_replay=True))
+
+    def survey(self, size: int) -> Iterator[tuple[list[Any] | None, Any]]:
+        """Batches from all over the epoch, each with its indices."""
+        for indices in self._indices.survey(size):
+            yield indices, self._load_one(Task(self._fetcher.generation.value, indices))
+
+    def _load_one(self, task: Task) -> Any:
         if not self._replays_in_worker:
             return self._load_here(task)[0]
         self._give(task, 1)

@@ -31,15 +31,15 @@ class Replay:
         if not self._clones and torch_internals.edits(self._tensors) != self._edits:
             # The script changes its batches in place, as in `labels -= 1`, so it needs a new one each time.
             self._batch, self._tensors, self._clones = self._load(), [], True
-        return copy_containers(self._batch, _clone if self._clones else torch.Tensor.detach)
+        return copy_containers(self._batch, cloned if self._clones else torch.Tensor.detach)
 
 
 def repeated(samples: list[Any], size: int) -> list[Any]:
     """Each is a copy with data of its own, since a `collate_fn` may change its samples in place."""
-    return [copy_containers(sample, _clone) for sample in itertools.islice(itertools.cycle(samples), size)]
+    return [copy_containers(sample, cloned) for sample in itertools.islice(itertools.cycle(samples), size)]
 
 
-def _clone(tensor: Any) -> Any:
+def cloned(tensor: Any) -> Any:
     return torch.empty_like(tensor, pin_memory=True).copy_(tensor) if tensor.is_pinned() else tensor.clone()
 
 

@@ -15,7 +15,7 @@ from ..measure.passes import Batch, Pass
 from ..measure.shield import shielded, warn
 from ..measure.tracker import Tracker
 from ..shared.gpu import MIB, cap_mb
-from . import long_epochs, obstacles, watch
+from . import long_epochs, obstacles, short_windows, watch
 from .obstacles import Obstacle
 from .orders import Order, OrderFile, SharedOrders
 from .supply import Supply
@@ -27,6 +27,7 @@ _MOST_STEPS_BEFORE_LOADER = 10
 def install(tracker: Tracker, settings: Mapping[str, Any]) -> None:
     tracker.driver = scout = Scout(tracker, settings)
     long_epochs.install(scout.will_be_scouted)
+    short_windows.install(scout.is_scouting)
 
 
 class Scout:
@@ -38,13 +39,20 @@ class Scout:
         self._supply: Supply | None = None
         self._orders: OrderFile | SharedOrders = OrderFile(settings["orders"])
         self._order: Order | None = None
-        # The batch size that the memory peaks belong to, and all the sizes that have taken a step.
-        self._measured_size = 0
+        # The checkpointing of each order, and the accumulation that the parent knows of.
+        self._checkpointing: dict[int, bool | None] = {}
+        self._told_accumulation = 0
+        # What the memory peaks belong to: the batch size and the checkpointing.
+        self._measured: tuple[int, bool | None] = (0, None)
+        # The sizes that have taken a step.
         self._sizes_trained: set[int] = set()
         self._kept_batches, self._fixed_shapes = watch.KeptBatches(), watch.FixedShapes()
 
     def will_be_scouted(self, loader: Any) -> bool:
         return not self._obstacle and self._tracker.loaders.is_set(loader) and not obstacles.in_loader(loader)
+
+    def is_scouting(self) -> bool:
+        return self._first is not None and not self._obstacle
 
     def supplies(self, source: Pass, iterator: Any) -> bool:
         first = self._first
@@ -62,11 +70,11 @@ class Scout:
         assert self._supply is not None
         feed, order = self._tracker.feed, self._orders.next()
         if order != self._order:
-            self._order = order
+            self._order, self._checkpointing[order.order] = order, order.checkpointing
             self._tracker.reporter.start_readings()
             source.comparison = self._supply.comparison(order)
-        if not source.unused and not feed.used:
-            self._next_step_has(self._supply.size(order))
+        if not source.unused and not self._tracker.micro_batches.under_way:
+            self._next_step_has(self._supply.size(order), order.order)
         fetch = feed.fetch_starts(source, self._supply.ready(order))
         batch, ordered = self._supply.next(order)
         feed.fetched(source, batch, fetch, ordered)
@@ -93,6 +101,12 @@ class Scout:
             return {}
         if any(source.role.site != self._first.role.site for source, _ in used):
             self._give_up(Obstacle.SEVERAL_LOADERS)
+        if self._supply and self._tracker.switches.own_accumulation > self._told_accumulation:
+            self._told_accumulation = self._tracker.switches.own_accumulation
+            self._tell("scouting", own_accumulate=self._told_accumulation)
+        return self.batch_keys(used)
+
+    def batch_keys(self, used: list[tuple[Pass, Batch]]) -> dict[str, Any]:
         ordered = [batch.ordered for _, batch in used if batch.ordered is not None]
         if len(ordered) < len(used) or len({batch.order for batch in ordered}) > 1 or not ordered[0].order:
             return {}
@@ -101,6 +115,9 @@ class Scout:
         return {"order": ordered[0].order, **({"load": round(sum(loads), 6)} if loads else {})}
 
     def step_ended(self) -> None:
+        self.batch_ended()
+
+    def batch_ended(self) -> None:
         if self._kept_batches.seen_after_step():
             self._give_up(Obstacle.KEEPS_BATCHES)
         if self._fixed_shapes.seen_after_step():
@@ -108,7 +125,7 @@ class Scout:
         source = self._tracker.epochs.source
         # A script that reads ahead already holds the next step's batch.
         if source is not None and source.unused and (ordered := source.unused[0].ordered) is not None:
-            self._next_step_has(ordered.samples)
+            self._next_step_has(ordered.samples, ordered.order)
 
     def graph_captured(self) -> None:
         self._give_up(Obstacle.CUDA_GRAPHS)
@@ -136,8 +153,12 @@ class Scout:
         torch_internals.stop_workers(iterator)
         # Later passes are supplied too, and need no workers of their own.
         loaders.forced = {**loaders.forced, "num_workers": 0}
+        self._told_accumulation = tracker.switches.own_accumulation
+        tracker.micro_batches.are_reported |= bool(self._settings.get("accumulates"))
         self._tell(
             "scouting",
+            own_accumulate=self._told_accumulation or None,
+            checkpointing=tracker.switches.is_checkpointing,
             own_batch_size=first.role.own["batch_size"],
             own_num_workers=first.role.own["num_workers"],
             **self._supply.facts,
@@ -146,10 +167,17 @@ class Scout:
             vram_room_mb=_vram_room_mb(tracker.reporter.clock.device),
         )
 
-    def _next_step_has(self, size: int) -> None:
-        if size != self._measured_size:
-            self._measured_size = size
+    def _next_step_has(self, size: int, order: int) -> None:
+        (size_was, checkpointing_was), switches = self._measured, self._tracker.switches
+        checkpointing = self._checkpointing.get(order, checkpointing_was)
+        self._measured = size, checkpointing
+        if checkpointing != checkpointing_was and switches.checkpointing:
+            switches.checkpointing.turn(
+                bool(switches.is_checkpointing if checkpointing is None else checkpointing)
+            )
+        if self._measured != (size_was, checkpointing_was):
             self._tracker.reporter.reset_peaks()
+        if size != size_was:
             self._fixed_shapes.size_changes()
             shielded(torch_internals.compile_next_shapes_afresh)()
 

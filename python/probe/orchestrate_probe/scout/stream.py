@@ -16,6 +16,7 @@ from torch.utils.data import IterableDataset
 
 from .. import torch_internals
 from ..measure import web_dataset
+from .indices import SURVEYED_SAMPLES
 from .pool import start_workers
 from .replay import REPLAYED_SAMPLES, repeated
 
@@ -73,6 +74,11 @@ class StreamPool:
         return (
             torch_internals.pinned(batch) if self._loader.pin_memory and torch.cuda.is_available() else batch
         )
+
+    def survey(self, size: int) -> Iterator[tuple[list[Any] | None, Any]]:
+        """The stream's first batches, which have no indices."""
+        for _ in range(max(2, SURVEYED_SAMPLES // size)):
+            yield None, self.next(size, min(1, self._own["num_workers"]))[0]
 
     def _next(self, size: int, workers: int, collate: Any) -> tuple[Any, float]:
         if self._batches is None:

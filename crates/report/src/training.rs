@@ -1,0 +1,90 @@
+//! What the recommendation does to the training, in words.
+
+use orchestrate_core::rank::{Checkpointing, Report, Row};
+use orchestrate_core::text;
+
+use crate::figures;
+
+pub fn sentences(report: &Report) -> Vec<String> {
+    let first = [
+        effective_batch(report),
+        report.checkpointing.map(checkpointing),
+    ];
+    let first = Vec::from_iter(first.into_iter().flatten()).join(" ");
+    let all = [(!first.is_empty()).then_some(first), same_batch(report)];
+    all.into_iter().flatten().collect()
+}
+
+fn effective_batch(report: &Report) -> Option<String> {
+    let batch = report.effective_batch?;
+    let to = text::whole(batch.to as f64);
+    let Some(from) = batch.from else {
+        return Some(format!("The effective batch will be {to}."));
+    };
+    if !batch.changes() {
+        return Some(format!("The effective batch stays {to}."));
+    }
+    let factor = batch.to as f64 / from as f64;
+    Some(format!(
+        "The effective batch goes from {} to {to}, so retune the learning rate: start from {} times yours with SGD, or {} with Adam.",
+        text::whole(from as f64),
+        times(factor),
+        times(factor.sqrt()),
+    ))
+}
+
+/// To two digits or so, without trailing zeros.
+fn times(factor: f64) -> String {
+    let digits = (1.0 - factor.log10().floor()).max(0.0) as usize;
+    let rounded: f64 = format!("{factor:.digits$}").parse().unwrap_or(factor);
+    rounded.to_string()
+}
+
+/// The second answer.
+fn same_batch(report: &Report) -> Option<String> {
+    let batch = report.effective_batch.filter(|it| it.changes())?;
+    let from = text::whole(batch.from? as f64);
+    let (same, best) = (report.same_batch.as_ref()?, report.best.as_ref()?);
+    let rate = |row: &Row| row.outcome.tokens_per_second().or(row.outcome.ips());
+    let accumulate = match same.accumulate {
+        1 if best.accumulate == 1 => String::new(),
+        batches => format!(", accumulating {batches}"),
+    };
+    Some(format!(
+        "To keep it at {from} and leave the learning alone, use {}{accumulate}: {}, {} of the best.",
+        same.outcome.ran(),
+        figures::rate(&same.outcome),
+        figures::percent(Some(100.0 * rate(same)? / rate(best)?)),
+    ))
+}
+
+fn checkpointing(tried: Checkpointing) -> String {
+    let way = |on: bool| if on { "on" } else { "off" };
+    match tried {
+        Checkpointing::Needed => {
+            "Turn activation checkpointing on: nothing fits without it.".into()
+        }
+        Checkpointing::Switched { on, speedup } => format!(
+            "Turn activation checkpointing {}: {}{speedup:.2} times as fast as the best with it {}.",
+            way(on),
+            if on {
+                "a larger batch then fits, and is "
+            } else {
+                "that is "
+            },
+            way(!on),
+        ),
+        Checkpointing::NoFaster { on } => {
+            format!(
+                "Turning activation checkpointing {} was no faster.",
+                way(on)
+            )
+        }
+        Checkpointing::Failed { on } => {
+            format!(
+                "Turning activation checkpointing {} failed, or took too much memory.",
+                way(on)
+            )
+        }
+    }
+}
