@@ -5,6 +5,7 @@ use orchestrate_protocol::record::{Record, RecordFault};
 use orchestrate_protocol::status::Cause;
 
 use crate::checking;
+use crate::diagnosis::slow_warnings;
 use crate::failure::{Failure, ProcessEnd, Reason, Symptoms, classify, printed_oom};
 use crate::job::Job;
 use crate::measure::Meter;
@@ -123,6 +124,8 @@ pub fn conclude(
             seconds: meter.trained_seconds().unwrap_or(evidence.wall_seconds),
         }),
         epoch_totals: meter.epoch_totals(),
+        slow_warnings: slow_warnings(&evidence.output),
+        costs: (!meter.costs.is_empty()).then(|| Box::new(meter.costs)),
         footprint,
         profile: meter.profile,
         knobs: meter.knobs,

@@ -8,6 +8,7 @@ pub mod checks;
 pub mod compare;
 pub mod conclude;
 pub mod core_share;
+pub mod diagnosis;
 pub mod doctor;
 pub mod edit;
 pub mod estimate;

@@ -10,7 +10,7 @@ use crate::outcome::{Caveat, Outcome};
 use crate::pool;
 use crate::soak;
 use crate::stats::mean;
-use crate::trial::{Purpose, Trial};
+use crate::trial::{Purpose, Trial, useful_workers};
 
 /// What is known about one cell.
 #[derive(Clone, Debug)]
@@ -133,6 +133,11 @@ impl Results {
     /// Whether any trial saw each worker deliver the whole stream.
     pub fn workers_repeat(&self) -> bool {
         self.trials().any(|trial| trial.facts.workers_repeat)
+    }
+
+    pub fn useful_workers(&self) -> Option<u32> {
+        let seen = |trial: &Trial| useful_workers(&trial.facts, trial.costs.as_deref());
+        self.trials().filter_map(seen).min()
     }
 
     pub fn was_tried_before(&self, cell: &Cell) -> bool {

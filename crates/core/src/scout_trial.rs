@@ -18,7 +18,7 @@ use crate::outcome::{Outcome, Speed};
 use crate::scout::{Brief, Guide, Order, director};
 use crate::search::Assignment;
 use crate::training::checkpointing_axes;
-use crate::trial::{FORMAT_VERSION, Purpose, Trial};
+use crate::trial::{FORMAT_VERSION, Purpose, Trial, useful_workers};
 
 /// About how long a confirmation trains. A budget must leave room for it, and for its start.
 const CONFIRMATION_SECONDS: f64 = 8.0;
@@ -219,7 +219,7 @@ impl Observer for ScoutTrial<'_> {
             (Event::Step(_), Some(_)) if self.meter.caught.failure(false).is_some() => {}
             (Event::Step(line), Some(guide)) => {
                 guide.learn(&ScoutFacts {
-                    workers_repeat: self.meter.facts.workers_repeat,
+                    useful_workers: useful_workers(&self.meter.facts, Some(&self.meter.costs)),
                     ..ScoutFacts::default()
                 });
                 self.scouted_steps += 1;

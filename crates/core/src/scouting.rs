@@ -64,7 +64,7 @@ impl Scouting {
         for later in scouts.iter().filter_map(|it| it.scout.as_ref()) {
             log.append(later);
         }
-        log.job.workers_repeat |= results.workers_repeat();
+        log.job.useful_workers = results.useful_workers();
         // Until the first scout, trials that ran out of memory show where it should not begin.
         let first_scout = scouts.first().map_or(u64::MAX, |it| it.sequence);
         let is_early_oom =

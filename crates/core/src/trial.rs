@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use orchestrate_protocol::checks::Check;
+use orchestrate_protocol::costs::Costs;
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::knobs::Knobs;
 use orchestrate_protocol::profile::{Profile, Profiling};
@@ -151,6 +152,11 @@ pub struct Trial {
     pub protection: Option<Protection>,
     pub diverted: Vec<Diversion>,
     pub warnings: Vec<String>,
+    /// Lines of its output that explain a low rate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slow_warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub costs: Option<Box<Costs>>,
     pub task: Task,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak: Option<SoakLength>,
@@ -171,6 +177,14 @@ impl Trial {
             .unwrap_or(1)
             .max(self.facts.world_size.unwrap_or(1))
     }
+}
+
+/// How many workers a stream has data of their own for, if a trial has seen more than that.
+pub fn useful_workers(facts: &Facts, costs: Option<&Costs>) -> Option<u32> {
+    facts
+        .workers_repeat
+        .then_some(1)
+        .or(costs.and_then(|it| it.shards))
 }
 
 /// A few of the trials' warnings, each once.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::checks::Check;
+use crate::costs::Costs;
 use crate::facts::Diversion;
 use crate::json::{self, lenient_json};
 use crate::knobs::Knobs;
@@ -100,6 +101,7 @@ pub enum Note {
         data: Option<String>,
     },
     CaughtOom(CaughtOom),
+    Costs(Costs),
     Diverted(Diversion),
     Profile(Profile),
     Knobs(Knobs),

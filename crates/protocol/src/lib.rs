@@ -1,6 +1,7 @@
 //! What a trial and `orchestrate` say to each other. `docs/protocol.md` is the specification.
 
 pub mod checks;
+pub mod costs;
 pub mod events;
 pub mod exit_code;
 pub mod facts;

@@ -45,8 +45,9 @@ pub struct ScoutFacts {
     pub vram_room_mb: Option<f64>,
     pub total_vram_mb: Option<f64>,
     pub vram_cap_mb: Option<f64>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub workers_repeat: bool,
+    /// Further workers repeat a stream, or get none of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub useful_workers: Option<u32>,
 }
 
 impl ScoutFacts {
@@ -74,7 +75,7 @@ impl ScoutFacts {
             vram_room_mb: news.vram_room_mb.or(self.vram_room_mb),
             total_vram_mb: news.total_vram_mb.or(self.total_vram_mb),
             vram_cap_mb: news.vram_cap_mb.or(self.vram_cap_mb),
-            workers_repeat: news.workers_repeat || self.workers_repeat,
+            useful_workers: news.useful_workers.or(self.useful_workers),
         };
     }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::changes::{Change, Means};
 use crate::message::Message;
-use crate::{checks, failure, findings, paste, rationale};
+use crate::{checks, diagnosis, failure, findings, paste, rationale};
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -108,7 +108,8 @@ impl<'a> Document<'a> {
                     .into_iter()
                     .chain(found)
                     .chain(means.notes(&report))
-                    .chain(checks::findings(&report)),
+                    .chain(checks::findings(&report))
+                    .chain(diagnosis::warning(&report)),
             ),
             checks: checks::entries(&report),
             report,

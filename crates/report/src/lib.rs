@@ -7,6 +7,7 @@ mod checks;
 pub mod compare;
 mod csv;
 pub mod device;
+mod diagnosis;
 pub mod doctor;
 pub mod document;
 pub mod estimate;

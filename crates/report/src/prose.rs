@@ -9,7 +9,7 @@ use orchestrate_core::text::{self, count};
 use orchestrate_protocol::status::Cause;
 
 use crate::document::Document;
-use crate::{checks, failure, figures, training, verdict};
+use crate::{checks, diagnosis, failure, figures, training, verdict};
 
 pub const NO_BEST: &str = "No recommendation";
 /// A job that waits on its GPU keeps it at least this busy.
@@ -58,16 +58,17 @@ pub fn title(report: &Report) -> String {
 /// Why the best cell is best, what it waits on, what it gains, and what it does to the training.
 pub fn reasons(document: &Document) -> Vec<String> {
     let report = &document.report;
-    [
-        Some(document.reason.clone()),
-        bottleneck(report),
-        gain(report),
-        checks::line(report),
-    ]
-    .into_iter()
-    .flatten()
-    .chain(training::sentences(report))
-    .collect()
+    let mut why = diagnosis::lines(report);
+    if why.is_empty() {
+        why.extend(bottleneck(report));
+    }
+    [document.reason.clone()]
+        .into_iter()
+        .chain(why)
+        .chain(gain(report))
+        .chain(checks::line(report))
+        .chain(training::sentences(report))
+        .collect()
 }
 
 fn bottleneck(report: &Report) -> Option<String> {

@@ -200,7 +200,7 @@ impl Runner {
             protect::note(&mut trial, &self.launcher.job, protector, &changes, &output);
         }
         unused_gpu::note(&mut trial, &self.launcher.job, &self.gpus);
-        for warning in &mut trial.warnings {
+        for warning in trial.warnings.iter_mut().chain(&mut trial.slow_warnings) {
             *warning = secrets::mask(&text::plain(warning));
         }
         self.note_place(&mut trial, files);

@@ -58,9 +58,12 @@ def start() -> None:
                 Finder(tracker, *watched, orders["knobs"])
             tracker.switches.forced = orders.get("switches", {})
             if orders.get("scout"):
+                from .diagnosis import gpu_costs, loader_costs
                 from .scout import scout
 
                 scout.install(tracker, orders["scout"])
+                loader_costs.install(tracker.loaders)
+                gpu_costs.install(tracker)
             if orders.get("checks"):
                 from .checks import checker
 

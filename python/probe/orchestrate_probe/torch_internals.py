@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -128,6 +129,20 @@ def when_worker_info_is_read(callback: Callable[[], object]) -> None:
         return object.__getattribute__(info, name)
 
     torch.utils.data._utils.worker.WorkerInfo.__getattribute__ = read
+
+
+def wrap_fetching(wrap: Callable[[Any], Any]) -> None:
+    """Has `wrap` replace the function that loads a batch, as each pass or worker starts."""
+    kinds = torch.utils.data.dataloader._DatasetKind
+    create = kinds.create_fetcher
+
+    def create_fetcher(*args: Any, **kwargs: Any) -> Any:
+        fetcher = create(*args, **kwargs)
+        # A strong reference would keep a stream's files open until the next garbage collection.
+        fetcher.fetch = wrap(functools.partial(type(fetcher).fetch, weakref.proxy(fetcher)))
+        return fetcher
+
+    kinds.create_fetcher = staticmethod(create_fetcher)
 
 
 def pinned(batch: Any) -> Any:

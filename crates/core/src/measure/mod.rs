@@ -18,6 +18,7 @@ mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use orchestrate_protocol::costs::Costs;
 use orchestrate_protocol::events::{Event, Line, Note};
 use orchestrate_protocol::facts::{Diversion, Facts};
 use orchestrate_protocol::knobs::Knobs;
@@ -69,6 +70,7 @@ pub struct Meter {
     pub rise: RiseWatch,
     pub facts: Facts,
     pub caught: Caught,
+    pub costs: Costs,
     pub probe_loaded: bool,
     pub profile: Option<Profile>,
     pub knobs: Option<Box<Knobs>>,
@@ -90,6 +92,7 @@ impl Meter {
             rise: RiseWatch::default(),
             facts: Facts::default(),
             caught: Caught::default(),
+            costs: Costs::default(),
             probe_loaded: false,
             profile: None,
             knobs: None,
@@ -160,6 +163,7 @@ impl Meter {
                 self.sharing.learn(rank, data);
                 self.facts.sharing_ranks = Some(self.sharing.followers()).filter(|&n| n > 0);
             }
+            Note::Costs(costs) => self.costs.add(&costs),
             Note::CaughtOom(event) => self.caught.push(&event),
             Note::Eval { .. } => self.evaluated = true,
             Note::Diverted(Diversion { path, action }) if self.diverted.len() < MAX_NOTES => {

@@ -124,7 +124,7 @@ fn needs(result: &CellResult) -> (u32, u32) {
 }
 
 /// The cells that could be recommended: in scope, measured, within the limits, and with a smaller
-/// batch than any that a check or a soak has shown to need too much GPU memory. One whose workers repeat the data, or
+/// batch than any that a check or a soak has shown to need too much GPU memory. One with idle or repeating workers, or
 /// that printed an OOM, is among them only if there is no other.
 pub fn eligible<'a>(
     results: &'a Results,
@@ -136,7 +136,7 @@ pub fn eligible<'a>(
             && (s.outcome.cause() == Some(Cause::GpuOom) || plan.exceeds_vram(&s.outcome))
     };
     let outgrown: Vec<&CellResult> = results.cells().filter(outgrown).collect();
-    let repeat = results.workers_repeat();
+    let useful = results.useful_workers().unwrap_or(u32::MAX);
     let walls = Walls::of(results, plan);
     let is_safe = |s: &CellResult| {
         !walls.rule_out(&s.cell)
@@ -149,7 +149,7 @@ pub fn eligible<'a>(
         .filter(|s| {
             s.outcome.ips().is_some() && plan.within_limits(&s.outcome) && is_safe(s) && in_scope(s)
         })
-        .partition(|s| s.outcome.printed_oom.is_none() && !(repeat && s.outcome.num_workers > 1));
+        .partition(|s| s.outcome.printed_oom.is_none() && s.outcome.num_workers <= useful);
     if sound.is_empty() { last_resort } else { sound }
 }
 

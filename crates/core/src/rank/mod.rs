@@ -22,11 +22,12 @@ use serde::Serialize;
 use crate::adapt::plan_for;
 use crate::cell::Cell;
 use crate::checks::{self, Setback, Walls};
+use crate::diagnosis::Diagnosis;
 use crate::failure::{Failure, Reason};
 use crate::fitted::Fitted;
 use crate::hardware::Hardware;
 use crate::outcome::Outcome;
-use crate::plan::Plan;
+use crate::plan::{Mode, Plan};
 use crate::results::{CellResult, Results};
 use crate::scouting::{Scouting, Stage, setting_of};
 use crate::soak::Soak;
@@ -101,6 +102,8 @@ pub struct Report {
     pub own: Own,
     pub effective_batch: Option<EffectiveBatch>,
     pub bottleneck: Option<Bottleneck>,
+    /// Only `tune` has one.
+    pub diagnosis: Option<Diagnosis>,
     pub verdict: Option<Verdict>,
     pub gain: Option<Gain>,
     /// The settings that took turns in a scout that can be believed.
@@ -244,6 +247,9 @@ impl Report {
             setbacks: checks::setbacks(results, plan),
             rationale: Rationale::of(choice.as_ref(), &cells, plan),
             soak: best.and_then(|best| Soak::of(best, plan)),
+            diagnosis: best.filter(|_| plan.mode == Mode::Tune).and_then(|best| {
+                Diagnosis::of(&best.reported(wander), best, results, scout, hardware)
+            }),
             bottleneck: waits.map(|ratio| {
                 if ratio >= 0.1 {
                     Bottleneck::Loader

@@ -77,8 +77,8 @@ pub fn predictions(
         }
     };
     let settings = fitted.batches.iter().filter(is_known).flat_map(row);
-    let repeat = results.workers_repeat();
-    let settings = settings.filter(|it| !(repeat && it.workers > 1));
+    let useful = results.useful_workers().unwrap_or(u32::MAX);
+    let settings = settings.filter(|it| it.workers <= useful);
     settings.map(predict).collect()
 }
 
@@ -106,8 +106,8 @@ pub fn scouted(brief: &Brief, best: Option<Setting>) -> Vec<Scouted> {
         })
     };
     let mut settings: BTreeSet<Setting> = log.real_turns().map(|turn| turn.order.setting).collect();
-    // Their rates count samples twice.
-    settings.retain(|it| !(log.job.workers_repeat && it.workers > 1));
+    // Further workers count samples twice, or stood idle.
+    settings.retain(|it| log.job.useful_workers.is_none_or(|most| it.workers <= most));
     let mut all: Vec<Scouted> = settings.into_iter().filter_map(summary).collect();
     let rank = |it: &Scouted| it.of_best.unwrap_or(it.ips);
     all.sort_by(|a, b| rank(b).total_cmp(&rank(a)));

@@ -150,14 +150,8 @@ impl Log {
     }
 
     pub fn rules_out(&self, setting: Setting) -> bool {
-        if self.job.workers_repeat && setting.workers > 1 {
-            return true;
-        }
-        if self
-            .job
-            .most_workers
-            .is_some_and(|most| setting.workers > most)
-        {
+        let caps = [self.job.most_workers, self.job.useful_workers];
+        if caps.iter().flatten().any(|&most| setting.workers > most) {
             return true;
         }
         self.walls

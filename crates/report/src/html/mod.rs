@@ -5,6 +5,7 @@
 mod heat;
 mod plot;
 mod steps;
+mod time;
 mod trade_off;
 mod workers;
 
@@ -269,6 +270,7 @@ pub fn render(document: &Document) -> String {
         &title,
         &[
             &|| lead(document, &title),
+            &|| time::section(report),
             &|| charts(report),
             &|| steps::section(document),
             &|| cells(report),

@@ -44,7 +44,7 @@ class CaughtErrors:
         self._most_held = 0
         self._fetches_to_trace = 0
         self._events_to_trace = _MOST_TRACED_EVENTS
-        feed.before_training_fetch = self._fetch_starts
+        feed.listeners.append(self)
 
     def seen(self, error: BaseException | None) -> None:
         if not isinstance(error, (RuntimeError, MemoryError)) or "_orchestrate_seen" in vars(error):
@@ -79,7 +79,10 @@ class CaughtErrors:
         if self._pending is not None:
             events.emit("caught_oom", **self._pending)
 
-    def _fetch_starts(self) -> None:
+    def fetched(self, batch: Any, samples: int) -> None:
+        pass
+
+    def fetch_starts(self) -> None:
         """More batches in hand than ever before suggest that one was dropped."""
         held = self._feed.count_held()
         is_new = held > self._most_held and (self._timer.steps_ended or held == _MOST_HELD_AT_FIRST)

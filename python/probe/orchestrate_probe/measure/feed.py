@@ -6,8 +6,7 @@ Each backward pass uses up the oldest batch that each training pass has delivere
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -20,6 +19,13 @@ from .timer import StepTimer
 Fetch = tuple[float, "int | None"]
 
 
+class FetchListener(Protocol):
+    """Hears of each batch that a training pass delivers."""
+
+    def fetch_starts(self) -> None: ...
+    def fetched(self, batch: Any, samples: int) -> None: ...
+
+
 class Feed:
     def __init__(self, loaders: Loaders, timer: StepTimer, facts: Facts) -> None:
         # The last pass of any kind to be read.
@@ -29,7 +35,7 @@ class Feed:
         self.used: list[tuple[Pass, Batch]] = []
         # The training passes that may still supply a batch.
         self._training: list[Pass] = []
-        self.before_training_fetch: Callable[[], None] = lambda: None
+        self.listeners: list[FetchListener] = []
         self._loaders, self._timer, self._facts = loaders, timer, facts
 
     def pass_starts(self, loader: Any, evaluating: bool) -> Pass:
@@ -55,7 +61,8 @@ class Feed:
         if not source.trains:
             self._timer.pauses.evaluating()
             return None
-        self.before_training_fetch()
+        for listener in self.listeners:
+            listener.fetch_starts()
         if not source.fetched:
             self._facts.model_loaded()
             if self._facts.tells_early and not self._timer.steps_ended and source.options["batch_size"]:
@@ -73,6 +80,8 @@ class Feed:
             self.fetched_since_step = True
             if source not in self._training:
                 self._training.append(source)
+            for listener in self.listeners:
+                listener.fetched(batch, source.unused[-1].samples)
 
     def pass_ends(self, source: Pass, fetch: Fetch | None) -> None:
         self._timer.wait_ends(fetch[0] if fetch else None)

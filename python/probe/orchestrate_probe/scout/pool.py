@@ -15,8 +15,8 @@ import torch
 from torch.utils.data import Subset, get_worker_info
 
 from .. import torch_internals
+from ..diagnosis.loader_costs import SampledLoader, sampled
 from ..measure import options
-from ..measure.loaders import UnwatchedLoader
 from .indices import Indices
 from .replay import REPLAYED_SAMPLES, repeated
 
@@ -96,7 +96,7 @@ def start_workers(work: Any, workers: int, loader: Any, own: dict[str, Any]) -> 
         "worker_init_fn": functools.partial(_start_worker, loader.dataset, loader.worker_init_fn),
     }
     return iter(
-        UnwatchedLoader(
+        SampledLoader(
             work,
             batch_size=None,
             sampler=None if options.streams(loader) else [],
@@ -174,7 +174,7 @@ class Pool:
         return Task(self._fetcher.generation.value, self._indices.draw(size, for_replay), for_replay)
 
     def _load_here(self, task: Task) -> tuple[Any, float]:
-        loaded: Any = self._fetcher[task]
+        loaded = sampled(self._fetcher.__getitem__, task)
         batch, seconds = loaded
         return (torch_internals.pinned(batch) if self._pins else batch), seconds
 
