@@ -72,6 +72,7 @@ def test_the_scripts_truncation_holds(torch_server):
 
 def test_joined_samples_get_a_likely_batch_and_not_the_largest_together(torch_server):
     source = """
+    EPOCHS = 100
     nodes = [1000 if index % 100 == 0 else 10 for index in range(3000)]
     fit(DataLoader(nodes, 2, True, collate_fn=lambda some: torch.ones(sum(some), 4)))
     """

@@ -83,7 +83,9 @@ impl Walls {
             .filter(|it| !it.discarded && !is_crowded(&it.outcome))
         {
             for check in &trial.checks {
-                if let Some(wall) = wall(check, trial, plan) {
+                // What a scout's worst batches showed is in its own log, for each of its planes.
+                let is_in_log = trial.scout.is_some() && check.check == Kind::WorstBatch;
+                if let Some(wall) = wall(check, trial, plan).filter(|_| !is_in_log) {
                     let known = walls.too_large.entry(trial.outcome.axes.clone());
                     let known = known.or_insert(wall);
                     *known = wall.min(*known);

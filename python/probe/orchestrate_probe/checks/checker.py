@@ -49,8 +49,8 @@ class Checker:
         self._is_ordered = self._is_over = self._is_busy = False
         self._pid = os.getpid()
         # The pass that the last step trained on, and the sizes whose worst batch a scout has tried.
-        self._trained_on: Pass | None = None
-        self._sizes_tried: set[int] = set()
+        self._last_pass: Pass | None = None
+        self._sizes_tried: set[tuple[int, bool]] = set()
         self._lost_state: LostState | None = None
 
     def _is_training(self, source: Pass) -> bool:
@@ -121,17 +121,7 @@ class Checker:
             else:
                 self._moves = self._course.after_scout() if self._is_protected else iter(())
         elif self._moves is None and job.is_scout:
-            # The first batch of a scout's replay has set the size, and the memory's peak starts from there.
-            last = job.source.last_ordered
-            if (
-                last is not None
-                and last.order
-                and last.load is None
-                and last.samples not in self._sizes_tried
-            ):
-                self._sizes_tried.add(last.samples)
-                if self._records.result(WORST_BATCH) in (None, PASSED):
-                    self._moves = self._course.worst_batch(last.samples)
+            self._moves = self._worst_of_new_replay()
         if self._moves is None:
             return None
         for move in self._moves:
@@ -140,6 +130,18 @@ class Checker:
         if job.has_begun:
             self._finish()
         return None
+
+    def _worst_of_new_replay(self) -> Moves | None:
+        """The first batch of a scout's replay has set the size, and the memory's peak starts from there."""
+        last, tracker = self._job.source.last_ordered, self._job.tracker
+        if last is None or not last.order or last.load is not None:
+            return None
+        checkpointing = tracker.switches.checkpointing
+        setting = last.samples, bool(checkpointing and checkpointing.layers_on())
+        if setting in self._sizes_tried or self._records.result(WORST_BATCH) not in (None, PASSED):
+            return None
+        self._sizes_tried.add(setting)
+        return self._course.worst_batch(last.samples)
 
     def _has_order(self) -> bool:
         if not self._is_ordered and time.monotonic() - self._looked > _LOOK_EVERY:
@@ -170,25 +172,28 @@ class Checker:
         before, self._errors = self._errors, self._job.tracker.caught.count
         self._is_over |= self._errors > before and self._records.is_trying()
 
+    def trained_on(self, used: list[tuple[Pass, Batch]]) -> None:
+        for given in [given for given in self._given if any(given[0] is batch for _, batch in used)]:
+            self._given = [other for other in self._given if other is not given]
+            given[1].trained()
+
     def step_ends(self, used: list[tuple[Pass, Batch]]) -> None:
         self._heed_caught_errors()
         if self._is_over:
             return
         job = self._job
         job.batches_per_step = max(job.batches_per_step, len(used))
-        for given in [given for given in self._given if any(given[0] is batch for _, batch in used)]:
-            self._given = [other for other in self._given if other is not given]
-            given[1].trained()
+        self.trained_on(used)
         self._unfed += 1
         if self._unfed > _MOST_STEPS_UNFED and self._has_order():
             self._records.say("checking")
             self._finish()
         source = job.tracker.epochs.source
-        if source is not None and source is not self._trained_on and not job.is_scout:
+        if source is not None and source is not self._last_pass and not job.is_scout:
             self._epoch_began(source)
 
     def _epoch_began(self, source: Pass) -> None:
-        before, self._trained_on = self._trained_on, source
+        before, self._last_pass = self._last_pass, source
         if (
             self._records.is_settled(NEXT_EPOCH)
             or before is not None
@@ -230,11 +235,11 @@ class Checker:
 
     def script_ends(self) -> None:
         self._heed_caught_errors()
-        if self._is_over or self._job.is_scout or self._trained_on is None or os.getpid() != self._pid:
+        if self._is_over or self._job.is_scout or self._last_pass is None or os.getpid() != self._pid:
             return
         records = self._records
         self._evaluation.ends()
-        self._pass_ended(self._trained_on)
+        self._pass_ended(self._last_pass)
         ran_its_course = self._course.epochs_cut or not self._job.has_begun
         if ran_its_course and not records.is_settled(NEXT_EPOCH):
             records.tell(NEXT_EPOCH, NOT_NEEDED, "one_epoch")

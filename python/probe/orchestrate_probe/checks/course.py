@@ -26,7 +26,7 @@ from .records import (
     WORST_BATCH,
     rungs,
 )
-from .signs import Signs
+from .signs import Signs, epochs_ahead
 
 _RUNGS = (1 / 4, 1 / 2, 3 / 4)
 # A script may evaluate only every few epochs.
@@ -101,7 +101,7 @@ class Course:
         try:
             records.tell(WORST_BATCH, TRYING)
             if self._worst is None:
-                self._worst = worst.find(job.loader, job.loads_in_worker, job.scan_seconds)
+                self._worst = worst.find(job.loader, job.loads_in_worker, job.scan_seconds, epochs_ahead())
             found = self._worst
             if not found.varies:
                 return records.tell(WORST_BATCH, NOT_NEEDED, "same_size", seen=found.seen, of=found.of)

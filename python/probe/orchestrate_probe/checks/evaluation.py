@@ -83,7 +83,7 @@ class Evaluation:
         may_resize = follows and not job.has_costly_shapes and not options.drops_last(loader)
         sizes = rungs(len(first), _RUNGS if may_resize and options.batches_plainly(loader) else ())
         if not options.streams(loader) and worst.may_vary(loader, job.source.holds_text):
-            found = worst.Worst(loader, loader.num_workers > 0, job.scan_seconds / 2)
+            found = worst.Worst(loader, loader.num_workers > 0, job.scan_seconds / 2, epochs=1)
             if found.varies:
                 # Its memory is the training batch's affair only if its size is that of a real batch.
                 found.margin = 1.0

@@ -1,4 +1,4 @@
-"""Tells from the code that is training whether the script evaluates, and asks a framework to do so now."""
+"""Tells from the code that is training how long it goes on and whether it evaluates."""
 
 from __future__ import annotations
 
@@ -17,11 +17,31 @@ _EVALUATES = re.compile(r"(\w+_)?(evaluat(e|ion)|validat(e|ion)|valid|val|eval|t
 _EVERY_FEW_STEPS = re.compile(r"(step|iter|\bit|\bi|idx|num)\w*(\s*\+\s*1\s*\))?\s*%(.*\n){0,3}.*(val|test)")
 
 
+_EPOCHS = re.compile(r"((num|n|max|total)_?)?(train_)?epochs", re.IGNORECASE)
+_FEWEST_EPOCHS, _USUAL_EPOCHS, _MOST_EPOCHS = 3, 20, 100
+
+
 def _frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def epochs_ahead() -> int:
+    """How many epochs a worst batch must stand for: the script's own number, if a variable holds it."""
+    found = []
+    for frame in _frames():
+        if not str(frame.f_globals.get("__name__")).startswith(("orchestrate_probe", "torch")):
+            known = {**frame.f_globals, **guess.variables_of(frame)}
+            holders = (known.get(name) for name in ("args", "config", "cfg", "opt", "self"))
+            for names in (
+                known,
+                *(it if type(it) is dict else getattr(it, "__dict__", {}) for it in holders),
+            ):
+                counts = [value for name, value in names.items() if _EPOCHS.fullmatch(str(name))]
+                found += [count for count in counts if type(count) in (int, float) and count > 0]
+    return int(min(max(*found or [_USUAL_EPOCHS], _FEWEST_EPOCHS), _MOST_EPOCHS))
 
 
 def _calls_evaluation(frame: FrameType) -> bool:

@@ -1,7 +1,7 @@
 """Finds the worst batches that a loader's sampler can be expected to make.
 
-The largest samples never all meet in one shuffled batch, and to provide for that would cost speed. So many
-epochs are drawn, on the sizes alone, and their worst batches are kept.
+The largest samples never all meet in one shuffled batch, and to provide for that would cost speed. So the
+run's epochs are drawn, on the sizes alone, and their worst batches are kept.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from ..scout.replay import repeated
 from . import hints, reading
 from .scan import Table, scan, scan_stream
 
-_EPOCHS, _MOST_DRAWN = 100, 1_000_000
+_MOST_DRAWN = 1_000_000
 _MOST_BATCHES = 3
 # A batch that comes this near to the worst by some measure stands for it.
 _NEAR = 0.9
@@ -68,7 +68,9 @@ def _covering(costs: torch.Tensor) -> list[int]:
 class Worst:
     """For a dataset that is read by index."""
 
-    def __init__(self, loader: Any, in_worker: bool, seconds: float) -> None:
+    def __init__(self, loader: Any, in_worker: bool, seconds: float, epochs: int) -> None:
+        self._epochs = epochs
+        self._shuffled: list[torch.Tensor] = []
         self._reader = reading.Reader(loader, in_worker)
         self.regroups = options.batches_plainly(loader) and not options.sampler_batches(loader)
         self._random = torch.Generator().manual_seed(0)
@@ -103,7 +105,7 @@ class Worst:
                 keys.append(key)
             return at
 
-        for _ in range(_EPOCHS):
+        for _ in range(self._epochs):
             epoch = iter(reading.draws(loader))
             in_time = itertools.takewhile(lambda _: time.monotonic() < deadline or not keys, epoch)
             drawn = [list(map(place, draw)) for draw in in_time]
@@ -121,8 +123,10 @@ class Worst:
         seen = self._table.seen
         if not self._drawn:
             size = min(size, len(seen))
-            rounds = max(1, min(_EPOCHS * self.of, _MOST_DRAWN) // len(seen))
-            drawn = [seen[torch.randperm(len(seen), generator=self._random)] for _ in range(rounds)]
+            rounds = max(1, min(self._epochs * self.of, _MOST_DRAWN) // len(seen))
+            # The same for every size and every process, so that a scout and its confirmation agree.
+            shuffles = (seen[torch.randperm(len(seen), generator=self._random)] for _ in range(rounds))
+            drawn = self._shuffled = self._shuffled or list(shuffles)
             # The last batch of each round is filled up from its first, so that no sample is left out.
             return torch.cat([torch.cat([one, one[: -len(one) % size]]) for one in drawn]).view(-1, size)
         if self.regroups:
@@ -181,5 +185,9 @@ def may_vary(loader: Any, holds_text: bool) -> bool:
     return holds_text or not stacks or not reading.collates(loader)
 
 
-def find(loader: Any, in_worker: bool, seconds: float) -> Worst | WorstOfStream:
-    return WorstOfStream(loader, seconds) if options.streams(loader) else Worst(loader, in_worker, seconds)
+def find(loader: Any, in_worker: bool, seconds: float, epochs: int) -> Worst | WorstOfStream:
+    return (
+        WorstOfStream(loader, seconds)
+        if options.streams(loader)
+        else Worst(loader, in_worker, seconds, epochs)
+    )

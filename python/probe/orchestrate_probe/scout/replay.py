@@ -36,7 +36,9 @@ class Replay:
 
 def repeated(samples: list[Any], size: int) -> list[Any]:
     """Each is a copy with data of its own, since a `collate_fn` may change its samples in place."""
-    return [copy_containers(sample, cloned) for sample in itertools.islice(itertools.cycle(samples), size)]
+    # Not `cloned`: a forked worker may not ask CUDA whether a tensor is pinned.
+    each = itertools.islice(itertools.cycle(samples), size)
+    return [copy_containers(sample, torch.Tensor.clone) for sample in each]
 
 
 def cloned(tensor: Any) -> Any:

@@ -168,6 +168,9 @@ class Scout:
         )
 
     def _next_step_has(self, size: int, order: int) -> None:
+        # A check's batch belongs to no order, and its memory to the size in force.
+        if not order:
+            return
         (size_was, checkpointing_was), switches = self._measured, self._tracker.switches
         checkpointing = self._checkpointing.get(order, checkpointing_was)
         self._measured = size, checkpointing
