@@ -222,6 +222,48 @@ def test_a_period_that_cannot_be_changed_alone_is_no_knob(probe):
     assert candidates(run(probe, source), "accumulation") == []
 
 
+def test_without_a_loader_the_knobs_go_by_their_names_and_numbers(probe):
+    source = """
+        batch_size = 12
+        eval_batch_size = 12
+        grad_accum = 3
+        fit((data[:batch_size] for _ in range(9)), accumulate=grad_accum)
+    """
+    trial = run(probe, source)
+    assert [edited(trial, sets) for sets in ("batch", "accumulation")] == ["batch_size = N", "grad_accum = N"]
+    assert len(candidates(trial, "batch")) == 1
+
+
+@pytest.mark.parametrize(("option", "needs"), [("True", True), ("workers > 0", False)])
+def test_an_option_that_needs_workers_is_seen(torch_server, option, needs):
+    source = f"workers = 1\nfit(DataLoader(data, 16, num_workers=workers, persistent_workers={option}))"
+    assert run(torch_server, source).events("knobs")[-1]["needs_workers"] is needs
+
+
+TRAINER = """
+import transformers
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return {"loss": super().forward(x).mean()}
+class Generating(transformers.Trainer):
+    def get_train_dataloader(self):
+        return DataLoader(self.train_dataset, self._train_batch_size * 4)
+arguments = transformers.TrainingArguments("out", per_device_train_batch_size=8, max_steps=3, use_cpu=True)
+"""
+
+
+@pytest.mark.parametrize(
+    ("trainer", "samples"),
+    [("arguments._n_gpu = 2\ntransformers.Trainer", 16), ("Generating", 8)],
+    ids=["two pretended GPUs", "a loader like GRPO's"],
+)
+def test_a_trainers_batch_is_that_of_one_device(framework_server, trainer, samples):
+    source = TRAINER + trainer + "(Model(4, 1), arguments, train_dataset=[{'x': x} for x in data]).train()"
+    trial = run(framework_server, source)
+    assert (trial.facts["batch_size"], trial.each("samples")) == (8, [samples] * 3)
+    assert "per_device_train_batch_size=N," in edited(trial, "batch")
+
+
 def test_a_job_that_dies_before_its_first_step_still_reports(probe):
     source = "SIZE = 16\nfit(batch.view(3, 4) for batch in DataLoader(data, SIZE))"
     assert edited(run(probe, source, expect=1), "batch") == "SIZE = N"

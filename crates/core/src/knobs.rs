@@ -7,7 +7,8 @@ use orchestrate_protocol::status::Cause;
 
 use crate::cell::Cell;
 use crate::edit::{Edit, KnobValue};
-use crate::job::Job;
+use crate::failure::Reason;
+use crate::job::{Job, variable};
 use crate::plan::Plan;
 use crate::results::Results;
 use crate::training::{CHECKPOINTING, checkpointing_of};
@@ -27,6 +28,16 @@ pub fn find(results: &Results, sets: Sets) -> Option<&Knob> {
     };
     let mut candidates = found(results)?.candidates.iter();
     candidates.find(|knob| knob.sets == sets && !is_refuted(knob))
+}
+
+/// The worker counts less 0, if that would be an error in the user's own run and there are others.
+pub fn workable(knobs: Option<&Knobs>, workers: &[u32]) -> Vec<u32> {
+    match workers {
+        [0, others @ ..] if !others.is_empty() && knobs.is_some_and(|it| it.needs_workers) => {
+            others.into()
+        }
+        all => all.into(),
+    }
 }
 
 /// The edit with which the cell last ran well.
@@ -117,11 +128,22 @@ impl Attempt {
         }
     }
 
+    /// The job as this trial runs it: one that takes the batch, if the edit gives it that.
+    pub fn job(&self, job: &Job) -> Job {
+        let mut job = job.clone();
+        let has_batch = self
+            .edit
+            .as_ref()
+            .is_some_and(|edit| edit.sets(Sets::Batch));
+        job.variables.extend(has_batch.then(|| variable("batch")));
+        job
+    }
+
     /// Notes the edit in the trial, and discards a trial that was not the job which the user would get.
     /// `was_forced` says whether the probe set the batch.
     pub fn judge(&self, trial: &mut Trial, was_forced: bool) {
         let Some(mut edit) = self.edit.clone() else {
-            trial.discarded = was_forced && self.is_first && self.needs_knob(trial);
+            trial.discarded = self.is_first && self.needs_knob(trial, was_forced);
             return;
         };
         let unproven = edit
@@ -137,13 +159,18 @@ impl Attempt {
                 Sets::Checkpointing => {}
             }
         }
+        if trial.outcome.succeeded() && trial.facts.num_workers.is_none() {
+            trial.facts.own_num_workers = Some(0);
+        }
         trial.discarded = !edit.refuted.is_empty();
         trial.edit = Some(Box::new(edit));
     }
 
     fn refutes(&self, trial: &Trial, knob: &Knob) -> bool {
         if let Some(value) = ran(trial, knob.sets) {
-            return !self.is_wanted(trial, knob.sets, value);
+            // A trial that failed may have told only of its loader, which need not be what the knob sets.
+            let is_telling = trial.outcome.succeeded() || value == knob.runs;
+            return is_telling && !self.is_wanted(trial, knob.sets, value);
         }
         // It died before it read any data. Only an edit that adds something, or a guess, may be to blame.
         let adds = knob.place == Place::End
@@ -163,8 +190,8 @@ impl Attempt {
         value == wanted || holds_all_data && value < wanted
     }
 
-    /// Whether more hangs on the batch's knob than the one loader that the probe changed.
-    fn needs_knob(&self, trial: &Trial) -> bool {
+    /// Whether more hangs on the batch's knob than the one loader that the probe changed, or there is no loader.
+    fn needs_knob(&self, trial: &Trial, was_forced: bool) -> bool {
         let Some(knobs) = &trial.knobs else {
             return false;
         };
@@ -176,6 +203,10 @@ impl Attempt {
         let ran_another =
             ran(trial, Sets::Batch).is_some_and(|batch| !self.is_wanted(trial, Sets::Batch, batch));
         let crashed = trial.outcome.cause() == Some(Cause::Crash) && value.to != value.knob.holds;
-        knobs.several_loaders || ran_another || crashed
+        let lacks_loader = trial
+            .outcome
+            .failure()
+            .is_some_and(|it| it.reason == Reason::NoLoader);
+        lacks_loader || was_forced && (knobs.several_loaders || ran_another || crashed)
     }
 }

@@ -11,6 +11,7 @@ use crate::checking::Allowance;
 use crate::conclude::{Evidence, conclude};
 use crate::failure::{Caught, ProcessEnd};
 use crate::job::Job;
+use crate::knobs;
 use crate::measure::Meter;
 use crate::model::Setting;
 use crate::observer::{Observer, ObserverState};
@@ -90,6 +91,7 @@ impl<'a> ScoutTrial<'a> {
             return guide.learn(&facts);
         }
         let mut brief = self.brief.clone();
+        brief.workers = knobs::workable(self.meter.knobs.as_deref(), &brief.workers);
         // Half of the rest, as the turns that the answer cannot do without may take longer.
         let for_turns = |left: f64| (left - 2.0 * self.clock - CONFIRMATION_SECONDS).max(0.0) / 2.0;
         brief.log.budget_seconds = self.budget_left.map(for_turns);

@@ -5,6 +5,7 @@ use orchestrate_protocol::status::Cause;
 
 use crate::cell::{Axes, Cell};
 use crate::checks::Walls;
+use crate::knobs;
 use crate::model::Setting;
 use crate::plan::{Mode, Plan};
 use crate::results::{CellResult, Results};
@@ -74,7 +75,7 @@ impl Scouting {
             .extend(ooms.map(|it| Setting::new(it.outcome.batch_size, 0)));
         let mut brief = Brief {
             batches: plan.space.batch.clone(),
-            workers: plan.space.workers.clone(),
+            workers: knobs::workable(knobs::found(results), &plan.space.workers),
             tolerance: plan.tolerance,
             max_vram: plan.max_vram,
             baseline: plan.baseline.as_ref().map(setting_of),

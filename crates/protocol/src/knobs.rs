@@ -103,4 +103,6 @@ pub struct Knobs {
     pub loader: Option<LoaderSite>,
     /// Whether a step takes batches from several loaders, whose sizes may hang together.
     pub several_loaders: bool,
+    /// Whether the loader has options that are an error with 0 workers.
+    pub needs_workers: bool,
 }

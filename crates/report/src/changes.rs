@@ -278,7 +278,7 @@ pub fn has_loader(report: &Report) -> bool {
 /// For the line of progress of a trial that counts for no cell.
 pub fn why_discarded(trial: &Trial) -> String {
     let Some(edit) = &trial.edit else {
-        return "changing the loader alone is not enough, so it runs again through your own setting".into();
+        return "the probe alone cannot give this job that batch, so it runs again through your own setting".into();
     };
     let wrong = edit
         .changed()

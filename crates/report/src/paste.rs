@@ -23,7 +23,7 @@ pub fn lines(means: &Means, best: &Row, report: &Report) -> String {
         settings.iter().partition(|it| job.has_placeholder(it.name));
     let has_loader = changes::has_loader(report);
     // A compiled program does not show which variables it reads, but the cell reached it somehow.
-    let is_opaque = !has_loader && passed.is_empty();
+    let is_opaque = !has_loader && passed.is_empty() && means.edit.is_none();
     let is_read = |name| {
         job.variables.contains(&variable(name)) || is_opaque && matches!(name, "batch" | "workers")
     };

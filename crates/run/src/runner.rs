@@ -218,7 +218,8 @@ impl Runner {
         let mut meter = Meter::new(assignment.rule, assignment.cell.num_workers);
         let supervised = self.observe(prepared, &mut meter, signals, show);
         Ok(supervised.await?.map(|evidence| {
-            let trial = conclude(&self.launcher.job, assignment, &evidence, meter);
+            let job = prepared.attempt.job(&self.launcher.job);
+            let trial = conclude(&job, assignment, &evidence, meter);
             (with_warnings(trial, &evidence), evidence.output)
         }))
     }

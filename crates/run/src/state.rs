@@ -144,16 +144,20 @@ impl RunState {
     /// Worker counts that the user never asked for are not tried on a job that has no use for them.
     fn drop_idle_workers(&mut self) -> Result<()> {
         let Manifest { job, plan, .. } = &mut self.manifest;
+        let discarded = self.results.discarded().iter().map(|trial| &trial.facts);
+        let mut facts = self.results.facts().into_iter().chain(discarded);
         if self.options.workers_given
             || plan.space.workers.len() == 1
             || job.takes("workers")
-            || !self.results.facts().is_some_and(|it| job.lacks_loader(it))
+            || !facts.any(|it| job.lacks_loader(it))
         {
             return Ok(());
         }
         say::note("the script has no DataLoader, so worker counts are not tried");
         plan.space.workers = vec![0];
-        self.set_aside("it had workers", |it| it.outcome.cell().num_workers > 0);
+        self.set_aside("it had workers", |it| {
+            !it.discarded && it.outcome.cell().num_workers > 0
+        });
         self.folder.save_manifest(&self.manifest)
     }
 

@@ -55,7 +55,7 @@ def start() -> None:
             if watched:
                 from .knobs.finder import Finder
 
-                Finder(tracker, *watched, orders["knobs"])
+                Finder(tracker, *watched, orders)
             tracker.switches.forced = orders.get("switches", {})
             if orders.get("scout"):
                 from .diagnosis import gpu_costs, loader_costs

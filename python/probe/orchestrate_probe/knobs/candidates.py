@@ -43,11 +43,10 @@ def best(ran: Ran, trail: Trail, settings: Iterable[Setting]) -> list[dict[str, 
     # A setting with the right name may well be used for something else, but the argument cannot be.
     at = sum(knob["traced"] for knob in knobs) if ran.sets == "workers" else len(knobs)
     knobs[at:at] = [_knob(ran, it, traced=False) for it in trail.last_resorts if it.value == ran.value]
-    firsts = {
-        (knob["name"] if knob["place"]["kind"] == "end" else "", str(knob["place"])): knob
-        for knob in knobs[::-1]
-    }
-    return [knob for knob in knobs if any(knob is first for first in firsts.values())]
+    distinct: dict[str, dict[str, Any]] = {}
+    for knob in knobs:
+        distinct.setdefault(str(knob["place"]) if "start" in knob["place"] else knob["name"], knob)
+    return list(distinct.values())
 
 
 def _steps(way: Way) -> int:
@@ -66,11 +65,8 @@ def _weigh(ran: Ran, trail: Trail, setting: Setting, way: Way | None) -> tuple[A
     knob = _knob(ran, setting, traced=way is not None)
     holds, runs = knob["holds"], knob["runs"]
     is_usual = holds in (runs, runs * ran.ranks)
-    if (
-        ran.sets == "batch"
-        and ran.accumulation > 1
-        and holds in (runs * ran.accumulation, runs * ran.accumulation * ran.ranks)
-    ):
+    per_step = runs * ran.accumulation
+    if ran.sets == "batch" and per_step > runs and holds in (per_step, per_step * ran.ranks):
         divides_by_it = any(map(LIKE["accumulation"].search, trail.keys))
         if divides_by_it or not is_usual:
             knob["times_accumulation"], is_usual = ran.accumulation, True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import atexit
 import os
 from collections.abc import Mapping
@@ -23,8 +24,11 @@ from .trail import Trail
 
 
 class Finder:
-    def __init__(self, tracker: Tracker, parsers: Parsers, configs: Configs, job: Mapping[str, Any]) -> None:
-        self._tracker, self._parsers, self._configs, self._job = tracker, parsers, configs, job
+    def __init__(
+        self, tracker: Tracker, parsers: Parsers, configs: Configs, orders: Mapping[str, Any]
+    ) -> None:
+        self._tracker, self._parsers, self._configs, self._job = tracker, parsers, configs, orders["knobs"]
+        self._sets_accumulation = "accumulate" in orders.get("switches", {})
         # For each loader, the calls that built it and the class that makes its batches.
         self._loaders: dict[Role, tuple[list[Frame], str]] = {}
         self._frameworks: dict[str, Origin] = {}
@@ -33,6 +37,8 @@ class Finder:
         self._accumulation = 1
         self._update: list[Frame] | None = None
         self._delivered: int | None = None
+        # The batch that the model was given, for a job without a loader.
+        self._input_batch: int | None = None
         self._reported_batch: int | None = None
         self._process = os.getpid()
         self._watch_loaders()
@@ -76,6 +82,8 @@ class Finder:
             self._trained_on = list(dict.fromkeys(it.role for it in sources))
             self._accumulation = sum(it is sources[0] for it in sources) or backwards
             self._delivered = feed.used[0][1].samples if feed.used else None
+            self._input_batch = next((shape[0] for shape in self._tracker.facts.model_batch.shapes), None)
+            self._parsers.note_callers()
             self._configs.stop_watching()
         elif self._tracker.facts.model_batch.regrouped == self._reported_batch:
             return
@@ -87,42 +95,62 @@ class Finder:
             self._report()
 
     def _report(self) -> None:
-        regrouped = self._reported_batch = self._tracker.facts.model_batch.regrouped
-        role = next(iter(self._trained_on), None)
-        if role is None or role not in self._loaders or protocol.whole_number("RANK"):
+        self._reported_batch = self._tracker.facts.model_batch.regrouped
+        role = next((role for role in self._trained_on if role in self._loaders), None)
+        if protocol.whole_number("RANK") or (role is None and not self._input_batch):
             return
-        calls, batched_by = self._loaders[role]
-        own_batch = role.own["batch_size"] or self._delivered or 0
-        known = {**origins.of_loader(calls, own_batch, role.own["num_workers"]), **self._frameworks}
-        values: dict[str, int | None] = {sets: origin.value for sets, origin in known.items()}
-        if regrouped:
-            values["batch"] = regrouped
-            del known["batch"]
+        calls, batched_by = self._loaders[role] if role else ([], "")
+        site = next((frame for frame in calls if source.of(frame.path)), None)
+        loader = site and {"path": os.path.realpath(site.path), "line": site.line, "batched_by": batched_by}
+        events.emit(
+            "knobs",
+            candidates=self._candidates(role),
+            loader=loader,
+            several_loaders=len(self._trained_on) > 1,
+            needs_workers=bool(role and _needs_workers(role, site)),
+        )
+
+    def _candidates(self, role: Role | None) -> list[dict[str, Any]]:
+        known = dict(self._frameworks)
+        if role is not None:
+            own_batch = role.own["batch_size"] or self._delivered or 0
+            known = {**origins.of_loader(self._loaders[role][0], own_batch, role.own["num_workers"]), **known}
+        values = {sets: origin.value for sets, origin in known.items()}
+        if models_batch := self._reported_batch if role else self._input_batch:
+            values["batch"] = models_batch
+            known.pop("batch", None)
         # A script may accumulate by itself, beside a framework that does not.
-        if self._update is not None and values.get("accumulation", 1) == 1:
+        if self._update is not None and values.get("accumulation", 1) == 1 and not self._sets_accumulation:
             values["accumulation"] = self._accumulation
-        words, folder = self._job["command"], self._job["cwd"]
-        given = command.settings(words, folder, self._parsers.options.values())
+        words = self._job["command"]
+        given = command.settings(words, self._job["cwd"], self._parsers.options.values())
         settings = [*given, *self._parsers.settings(), *self._configs.settings()]
-        ranks, accumulation = _ranks(), values.get("accumulation") or 1
+        ranks, accumulation = protocol.whole_number("WORLD_SIZE") or 1, values.get("accumulation", 1)
         found = []
         for sets, like in candidates.LIKE.items():
+            if sets == "workers" and role is None:
+                continue
             trail = Trail(like)
             if sets in known:
                 trail.from_origin(known[sets])
+            else:
+                trail.from_names(self._update or [])
             if sets == "accumulation":
                 trail.from_conditions(self._update or [])
             ran = candidates.Ran(sets, values.get(sets), ranks, accumulation, command.passes_words_on(words))
             found += candidates.best(ran, trail, settings)
-        site = next((frame for frame in calls if source.of(frame.path)), None)
-        events.emit(
-            "knobs",
-            candidates=found,
-            loader=site
-            and {"path": os.path.realpath(site.path), "line": site.line, "batched_by": batched_by},
-            several_loaders=len(self._trained_on) > 1,
-        )
+        return found
 
 
-def _ranks() -> int:
-    return protocol.whole_number("WORLD_SIZE") or 1
+def _needs_workers(role: Role, builder: Frame | None) -> bool:
+    """Whether the loader has an option that is an error without workers, and gets it on no condition."""
+    code = source.of(builder.path) if builder else None
+    calls = code.calls_at(builder.line) if code and builder else []
+    for option, harmless in (("persistent_workers", (False,)), ("prefetch_factor", (None, 2))):
+        given = next(filter(None, (source.passed(call, option, None) for call in calls)), None)
+        if isinstance(given, ast.Constant):
+            if given.value:
+                return True
+        elif role.own[option] not in harmless and not isinstance(given, (ast.IfExp, ast.Compare, ast.BoolOp)):
+            return True
+    return False

@@ -67,7 +67,10 @@ class Parsers:
             self._add(Option(it.name, flags, context.params.get(it.name), not getattr(it, "is_flag", False)))
 
     def _note_fire(self, function: Any) -> None:
-        for name, parameter in sys.modules["inspect"].signature(function).parameters.items():
+        # Only here, as it is slow to import and every interpreter of the trial loads this module.
+        from inspect import signature
+
+        for name, parameter in signature(function).parameters.items():
             self._add(Option(name, (f"--{name}",), parameter.default))
 
     def _add(self, option: Option) -> None:

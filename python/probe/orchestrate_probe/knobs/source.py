@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any, Union
@@ -72,6 +73,12 @@ class Source:
                 yield from ((name, keyword.value) for name in names)
             if last_name(node.func).startswith("DEFINE_") and flags and node.args[1:]:
                 yield flags[0], node.args[1]
+
+    def named(self, like: re.Pattern[str]) -> list[tuple[str, ast.expr]]:
+        """What is given to variables and fields of such a name."""
+        assigned = [(last_name(target), value) for node in self.nodes for target, value in _assignments(node)]
+        fields = [field for same_key in self.fields.values() for field in same_key]
+        return [(name, value) for name, value in assigned + fields if like.search(key_of(name))]
 
     def place(self, line: int, start: int, end: int) -> dict[str, Any]:
         return in_file(self.path, line, self._lines[line - 1], (start, end), is_config=False)

@@ -40,7 +40,8 @@ class Trail:
         self.keys: dict[str, Way] = {}
         # The objects that hold those, as `data` does in `config.data.batch_size`.
         self.holders: set[str] = set()
-        self.literals: list[tuple[Setting, Way]] = []
+        # One with no way has only the right name.
+        self.literals: list[tuple[Setting, Way | None]] = []
         # The argument itself, to be written anew or added, if nothing behind it will do.
         self.last_resorts: list[Setting] = []
         self._like = like
@@ -58,6 +59,13 @@ class Trail:
                     self._at_constructor(source, call, origin)
         self._follow()
 
+    def from_names(self, stack: list[Frame]) -> None:
+        """With no call to start from, takes what the running code calls by a name like the value's."""
+        for source in filter(None, map(sources.of, dict.fromkeys(frame.path for frame in stack))):
+            for name, value in source.named(self._like):
+                if isinstance(value, ast.Constant) and isinstance(value.value, int):
+                    self.literals.append((_literal(source, value, name), None))
+
     def from_conditions(self, stack: list[Frame]) -> None:
         """Follows the `n` of each `if i % n == 0` that the running calls stand under."""
         self._stack = stack
@@ -72,6 +80,9 @@ class Trail:
 
     def _at_constructor(self, source: Source, call: ast.Call, origin: Origin) -> None:
         argument = sources.passed(call, origin.parameter, origin.position)
+        if argument is not None:
+            # Where a framework has wrapped the constructor, only this finds a positional argument.
+            self._open.append((source, argument, Way(origin.parameter)))
         if argument is None or (isinstance(argument, ast.Constant) and argument.value is None):
             others = [it for name in origin.alternatives if (it := sources.passed(call, name, None))]
             self._open.extend((source, other, Way(origin.parameter)) for other in others)
@@ -128,7 +139,7 @@ class Trail:
         """Takes one step back from an expression, and returns its parts that the value may come from."""
         if isinstance(node, ast.Constant):
             if isinstance(node.value, int) or text_of(node).isdecimal():
-                self._literal(source, node, way)
+                self.literals.append((_literal(source, node, way.name), way))
         elif isinstance(node, ast.Name):
             self._from_variable(source, node, way)
         elif isinstance(node, (ast.Attribute, ast.Subscript)):
@@ -147,15 +158,6 @@ class Trail:
                 (it, way._replace(is_scaled=way.is_scaled or scales)) for it in ast.iter_child_nodes(node)
             ]
         return []
-
-    def _literal(self, source: Source, node: ast.Constant, way: Way) -> None:
-        value, quote = (int(text_of(node)), 1) if text_of(node) else (node.value, 0)
-        assert isinstance(value, int)
-        place = source.place(node.lineno, node.col_offset + quote, _end(node)[1] - quote)
-        keys = frozenset({key_of(way.name)})
-        self.literals.append(
-            (Setting(way.name, keys, value, Medium.SOURCE, place, spelling_after("", value)), way)
-        )
 
     def _from_entry(self, holder: ast.expr, name: str, way: Way) -> None:
         holders = {last_name(it) for it in ast.walk(holder)}
@@ -208,6 +210,13 @@ class Trail:
                 self._from_field(name, way)
         if not is_given and (default := sources.defaults(function).get(name)):
             self._open.append((source, default, way.on(name)))
+
+
+def _literal(source: Source, node: ast.Constant, name: str) -> Setting:
+    value, quote = (int(text_of(node)), 1) if text_of(node) else (node.value, 0)
+    assert isinstance(value, int)
+    place = source.place(node.lineno, node.col_offset + quote, _end(node)[1] - quote)
+    return Setting(name, frozenset({key_of(name)}), value, Medium.SOURCE, place, spelling_after("", value))
 
 
 def _periods(test: ast.expr) -> Iterator[ast.expr]:

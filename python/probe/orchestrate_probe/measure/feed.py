@@ -65,7 +65,8 @@ class Feed:
             listener.fetch_starts()
         if not source.fetched:
             self._facts.model_loaded()
-            if self._facts.tells_early and not self._timer.steps_ended and source.options["batch_size"]:
+            if self._facts.tells_early and source.options["batch_size"]:
+                self._facts.tells_early = False
                 self._facts.loader(source, source.options["batch_size"])
         return self._timer.wait_starts(), ready
 

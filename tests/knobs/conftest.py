@@ -1,0 +1,1 @@
+from cli.conftest import cache, here  # noqa: F401

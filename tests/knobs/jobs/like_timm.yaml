@@ -1,0 +1,2 @@
+workers: 0
+grad_accum_steps: 8

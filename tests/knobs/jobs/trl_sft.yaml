@@ -1,0 +1,9 @@
+model_name_or_path: model
+dataset_name: texts
+output_dir: sft
+per_device_train_batch_size: 2
+per_device_eval_batch_size: 2
+gradient_accumulation_steps: 8
+num_train_epochs: 1000
+use_cpu: true
+bf16: false
