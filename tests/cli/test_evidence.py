@@ -118,7 +118,11 @@ while True:
 def test_the_scout_sees_a_caught_oom_and_repeated_data(here):
     here.env["OMP_NUM_THREADS"] = "1"
     (here.path / "train.py").write_text(SCRIPT)
-    report = here.json("tune", "--batch=8,32", "--workers=1,2", "--out=out", "--", sys.executable, "train.py")
-    assert (best(report), report["verdict"]) == ((8, 1), "switch") and "workers_repeat" in findings(report)
+    report = here.json(
+        "tune", "--batch=8..32", "--workers=1,2", "--out=out", "--", sys.executable, "train.py"
+    )
+    assert not any(trial.get("discarded") for trial in here.trials())
+    assert best(report) in [(8, 1), (16, 1)]
+    assert report["verdict"] == "switch" and "workers_repeat" in findings(report)
     assert {row["num_workers"] for row in report["scouted"] + report["predictions"]} == {1}
     assert (32, "gpu_oom") in [(trial["batch_size"], trial["cause"]) for trial in here.trials()]

@@ -200,8 +200,10 @@ impl Attempt {
         let Some(value) = knob.and_then(|knob| KnobValue::giving(knob, &self.wanted)) else {
             return false;
         };
-        let ran_another =
-            ran(trial, Sets::Batch).is_some_and(|batch| !self.is_wanted(trial, Sets::Batch, batch));
+        // A scout runs other batches by design.
+        let ran_another = trial.scout.is_none()
+            && ran(trial, Sets::Batch)
+                .is_some_and(|batch| !self.is_wanted(trial, Sets::Batch, batch));
         let crashed = trial.outcome.cause() == Some(Cause::Crash) && value.to != value.knob.holds;
         let lacks_loader = trial
             .outcome
