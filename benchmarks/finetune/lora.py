@@ -4,7 +4,6 @@ and the texts are made up, so that nothing is downloaded. TINY=1 shrinks both fo
 import json
 import os
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy
@@ -16,6 +15,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Con
 from trl import SFTConfig, SFTTrainer, TrlParser
 
 TINY = bool(os.environ.get("TINY"))
+TIMED_SECONDS, WARM_SECONDS = float(os.environ.get("TIMED_SECONDS", 0)), 3
 SHAPE = {
     "vocab_size": 151_936,
     "hidden_size": 896,
@@ -29,17 +29,10 @@ if TINY:
     SHAPE.update(vocab_size=512, hidden_size=56, intermediate_size=128, num_hidden_layers=2)
 
 
-@dataclass
-class Timing:
-    """With `--time_seconds`, the script times itself for so long after `--warm_seconds`, and ends."""
-
-    time_seconds: float = 0
-    warm_seconds: float = 5
-
-
 class Timer(TrainerCallback):
-    def __init__(self, timing: Timing) -> None:
-        self.timing = timing
+    """With TIMED_SECONDS, the script times itself for so long after a warm-up, and ends."""
+
+    def __init__(self) -> None:
         self.samples = self.tokens = self.padded = 0
         self.steps: list[tuple[float, int, int, int]] = []
 
@@ -51,8 +44,8 @@ class Timer(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         finished = int(self.tokens)
         self.steps.append((time.monotonic(), self.samples, finished, self.padded))
-        warm = [step for step in self.steps if step[0] >= self.steps[0][0] + self.timing.warm_seconds]
-        if warm and warm[-1][0] - warm[0][0] >= self.timing.time_seconds:
+        warm = [step for step in self.steps if step[0] >= self.steps[0][0] + WARM_SECONDS]
+        if warm and warm[-1][0] - warm[0][0] >= TIMED_SECONDS:
             seconds, samples, tokens, padded = (last - first for first, last in zip(warm[0], warm[-1]))
             figures = {
                 "effective_batch": samples / (len(warm) - 1),
@@ -72,7 +65,7 @@ def texts(count: int) -> Dataset:
 
 
 def main() -> None:
-    args, timing = TrlParser((SFTConfig, Timing)).parse_args_and_config()
+    (args,) = TrlParser(SFTConfig).parse_args_and_config()
     args.dataset_kwargs = {"skip_prepare_dataset": True}
     words = Tokenizer(models.WordLevel({"<pad>": 0, "<eos>": 1}, unk_token="<eos>"))
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>", eos_token="<eos>")
@@ -87,8 +80,8 @@ def main() -> None:
         processing_class=tokenizer,
         peft_config=LoraConfig(r=16, target_modules="all-linear", task_type="CAUSAL_LM"),
     )
-    if timing.time_seconds:
-        timer = Timer(timing)
+    if TIMED_SECONDS:
+        timer = Timer()
         trainer.model.register_forward_pre_hook(timer.count, with_kwargs=True)
         trainer.add_callback(timer)
     trainer.train()

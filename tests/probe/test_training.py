@@ -67,7 +67,7 @@ def test_texts_that_come_longest_first_are_taken_from_all_over_the_epoch(probe):
 
 def test_a_scout_trains_each_size_on_a_typical_batch(probe):
     script = probe.write(
-        "import orchestrate_probe.scout.texts as t; t._SURVEY_SECONDS = 99" + SORTED.replace("STEPS", "10**9")
+        "import orchestrate_probe.scout.texts as t; t._ENOUGH = ()" + SORTED.replace("STEPS", "10**9")
     )
     with probe.started([script], scout=1) as trial:
         for batch, workers in [(2, None), (2, 1), (32, 0)]:
@@ -159,8 +159,12 @@ def test_checkpointing_is_switched_for_a_trial_and_within_a_scout(framework_serv
     with framework_server.started([framework_server.write(source)], scout=0) as trial:
         batches_of(trial, batch=2, checkpointing=not own)
         batches_of(trial, batch=3)
-        wait_for(lambda: len(trial.steps) > 2)
+        wait_for(lambda: sum(trial.each("batches")) > 80)
     assert [trial.told[f"batch {size}"] for size in (8, 2, 3)] == [own, not own, own]
     assert trial.events("scouting")[0]["checkpointing"] == own
     # The Trainer would else fetch all 20 before it trains on one.
     assert trial.each("batches")[:2] == [20, 2]
+    # No step ends amid the batches that it has fetched, which would then be counted too soon.
+    lines = [line for line in trial.lines if "t" in line and "batches" in line]
+    lines = lines[: max(at for at, line in enumerate(lines) if "event" not in line) + 1]
+    assert sum(line["batches"] * (1 if "event" in line else -1) for line in lines) == 0

@@ -17,7 +17,11 @@ pub fn sentences(report: &Report) -> Vec<String> {
 
 fn effective_batch(report: &Report) -> Option<String> {
     let batch = report.effective_batch?;
-    let to = text::whole(batch.to as f64);
+    let ranks = match report.facts.data_ranks() {
+        1 => String::new(),
+        ranks => format!(" over {ranks} ranks"),
+    };
+    let to = text::whole(batch.to as f64) + &ranks;
     let Some(from) = batch.from else {
         return Some(format!("The effective batch will be {to}."));
     };

@@ -27,7 +27,7 @@ pub enum Motive {
     Contrast,
     /// Another value of a further axis.
     OtherAxis,
-    /// One batch shows neither the step's curve nor the memory line.
+    /// One batch does not show the memory line.
     SecondBatch,
     PredictedFaster,
     /// It is predicted to tie, with fewer workers or a smaller batch.
@@ -117,11 +117,11 @@ impl Plane<'_> {
         }
         let (outlook, measured) = (self.outlook(), self.known.measured.len());
         let best = outlook.safest(0..measured)?;
-        let is_new_batch = |at: &Setting| at.batch != outlook.settings[best].batch;
-        let needs_second_batch = !outlook.settings[..measured].iter().any(is_new_batch)
-            && outlook.settings.iter().any(is_new_batch);
+        let needs_memory_line = self.starts < self.usual_starts && self.needs_memory_line();
         let (index, improvement) = (measured..outlook.settings.len())
-            .filter(|&index| !needs_second_batch || is_new_batch(&outlook.settings[index]))
+            .filter(|&index| {
+                !needs_memory_line || outlook.settings[index].batch != outlook.settings[best].batch
+            })
             .map(|index| {
                 (
                     index,
@@ -130,7 +130,7 @@ impl Plane<'_> {
             })
             .max_by(|a, b| a.1.total_cmp(&b.1))?;
         let (setting, gain) = (outlook.settings[index], outlook.log_ratio(index, best));
-        if needs_second_batch {
+        if needs_memory_line {
             return Some((setting, Motive::SecondBatch));
         }
         let is_worth_it = match self.starts < self.usual_starts {
@@ -147,13 +147,17 @@ impl Plane<'_> {
         is_worth_it.then_some((setting, motive))
     }
 
-    /// The cell to confirm. That is `ahead`, which leads by the rates alone, unless another is expected to lose
-    /// clearly less. One that has not run may hold a surprise, which counts against it.
+    /// The cell to confirm, measured or not. One that needs more than `ahead`, which leads by the rates alone,
+    /// must be clearly safer. A batch or a worker count that has not run may hold a surprise, which counts more.
     pub fn favourite(&self, ahead: Setting) -> Option<Setting> {
         let outlook = self.outlook();
+        let ran = || self.known.measured.iter().map(|cell| cell.setting);
+        let is_familiar = |at: Setting| {
+            ran().any(|it| it.batch == at.batch) && ran().any(|it| it.workers == at.workers)
+        };
         let handicap = |index: usize| match outlook.settings[index] {
-            setting if setting == ahead => 0.0,
-            _ if index < self.known.measured.len() => self.tolerance / 8.0,
+            setting if is_familiar(setting) && setting <= ahead => 0.0,
+            setting if is_familiar(setting) => self.tolerance / 8.0,
             _ => self.tolerance,
         };
         let loss = |&index: &usize| outlook.loss(index) + handicap(index);
@@ -192,5 +196,11 @@ impl Plane<'_> {
         let reach = nearest(above, target).unwrap_or(top);
         open.retain(|setting| (bottom / REACH..=reach).contains(&setting.batch));
         open
+    }
+
+    /// Whether memory is known at one batch only, and by proportion some larger one does not fit.
+    fn needs_memory_line(&self) -> bool {
+        let is_barred = |at: &Setting| !self.model.fits(at.batch, self.limit_mb);
+        self.model.memory.lacks_slope() && self.open.iter().any(is_barred)
     }
 }

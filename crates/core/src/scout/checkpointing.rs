@@ -69,8 +69,9 @@ pub fn next(brief: &Brief, model: &Model, winner: Setting) -> Option<Order> {
         .iter()
         .filter(fits)
         .max_by(|a, b| a.rate().total_cmp(&b.rate()))?;
-    // A single replay may have met a slow moment of the host.
-    if fastest.rate() * (1.0 + DOUBT) < f64::from(winner.batch) / model.step.seconds(winner.batch) {
+    // Replays that lie far apart in time rule out only what loses by more than the host's wander.
+    let to_beat = f64::from(winner.batch) / model.step.seconds(winner.batch);
+    if fastest.setting.batch != winner.batch && fastest.rate() * (1.0 + 2.0 * DOUBT) < to_beat {
         return None;
     }
     let taken = brief.log.switched.len() - replays.len();

@@ -15,6 +15,7 @@ from .. import torch_internals
 from ..measure.passes import Batch, Ordered, Pass
 from ..measure.shield import shielded
 from ..measure.tracker import Tracker
+from ..scout import short_windows
 from .course import END_EPOCH, Course, Give, Moves
 from .evaluation import Evaluation
 from .job import Job
@@ -34,6 +35,8 @@ def install(tracker: Tracker, settings: Mapping[str, Any], is_scout: bool, is_pr
     tracker.checks = checker = Checker(
         Job(tracker, settings["seconds"], is_scout), settings["order"], is_protected
     )
+    if not is_scout:
+        short_windows.install(checker.is_checking)
     atexit.register(shielded(checker.script_ends))
 
 
@@ -52,6 +55,9 @@ class Checker:
         self._last_pass: Pass | None = None
         self._sizes_tried: set[tuple[int, bool]] = set()
         self._lost_state: LostState | None = None
+
+    def is_checking(self) -> bool:
+        return self._job.has_begun
 
     def _is_training(self, source: Pass) -> bool:
         trained_on = self._job.tracker.epochs.source

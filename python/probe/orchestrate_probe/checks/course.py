@@ -38,7 +38,7 @@ _HOLD_SECONDS = 0.3
 class Give(NamedTuple):
     batch: Any
     samples: int
-    # Called once a step has trained on it.
+    # Called once the script has trained on it.
     trained: Callable[[], object]
 
 
@@ -157,7 +157,7 @@ class Course:
         return reading.Reader(loader, self._job.loads_in_worker).batch(keys)
 
     def _train_on(self, check: str, load: Callable[[], Any], size: int, afresh: bool) -> Moves:
-        """Has a whole step taken on a batch. `afresh` starts the memory's peak again."""
+        """Has the script train on a batch. `afresh` starts the memory's peak again."""
         job, records = self._job, self._records
         replay, trained = Replay(load), []
         # All but the first batch of a step meet the gradients too, and one of two in a row is not the first.

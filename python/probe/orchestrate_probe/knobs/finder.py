@@ -124,7 +124,8 @@ class Finder:
             values["accumulation"] = self._accumulation
         words = self._job["command"]
         given = command.settings(words, self._job["cwd"], self._parsers.options.values())
-        settings = [*given, *self._parsers.settings(), *self._configs.settings()]
+        taken = {origin.parameter: origin.value for origin in self._frameworks.values()}
+        settings = [*given, *self._parsers.settings(taken), *self._configs.settings()]
         ranks, accumulation = protocol.whole_number("WORLD_SIZE") or 1, values.get("accumulation", 1)
         found = []
         for sets, like in candidates.LIKE.items():

@@ -78,9 +78,10 @@ class Parsers:
         known = self.options.setdefault(option.name, option)
         self.options[option.name] = known._replace(value=option.value)
 
-    def settings(self) -> Iterator[Setting]:
-        """Those that further words on the command would set."""
-        for name, flags, value, takes_value in self.options.values():
+    def settings(self, taken: Mapping[str, int]) -> Iterator[Setting]:
+        """Those that further words on the command would set. `taken` has what a framework made of a None."""
+        for name, flags, parsed, takes_value in self.options.values():
+            value = taken.get(name) if parsed is None else parsed
             if not flags or not isinstance(value, int) or (value and not takes_value):
                 continue
             flag = next((flag for flag in flags if flag.startswith("--")), flags[0])

@@ -134,7 +134,7 @@ def passed(call: ast.Call, parameter: str, position: int | None) -> ast.expr | N
         if keyword.arg == parameter:
             return keyword.value
     is_plain = not any(isinstance(it, ast.Starred) for it in call.args)
-    return call.args[position] if is_plain and position is not None and position < len(call.args) else None
+    return call.args[position] if is_plain and position in range(len(call.args)) else None
 
 
 def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -134,7 +134,7 @@ class Tracker:
         if self.driver:
             keys.update(self.driver.batch_keys(used))
         self.timer.end_batch(keys)
-        if self.checks and self.driver:
+        if self.checks:
             self.checks.trained_on(used)
         if self.driver:
             self.driver.batch_ended()

@@ -1,5 +1,5 @@
 """The Hugging Face Trainer fetches all the batches of a step before it trains on the first, so a new order
-would wait for a whole step. In a scout it fetches only as many as take a moment."""
+would wait for a whole step. In a scout, and during the checks, it fetches only as many as take a moment."""
 
 from __future__ import annotations
 
@@ -15,15 +15,24 @@ _WINDOW_SECONDS = 0.4
 _FEWEST_BATCHES, _MOST_BATCHES = 2, 16
 
 
-def install(is_scouting: Callable[[], bool]) -> None:
-    began, batches = 0.0, 0
+class Windows:
+    def __init__(self) -> None:
+        self._began, self._batches = 0.0, 0
+        # The epoch's iterator, and the batches since the Trainer's own count last ended a step.
+        self._epoch, self._into_step = 0, 0
 
-    def window(own: int) -> int:
-        nonlocal began, batches
+    def next(self, epoch: int, accumulation: int) -> int:
+        """That count goes on, and a step must not end while batches that were fetched for it are waiting."""
         now = time.monotonic()
-        fit = int(batches * _WINDOW_SECONDS / max(now - began, 1e-6))
-        began, batches = now, min(own, _MOST_BATCHES, max(_FEWEST_BATCHES, fit))
-        return batches
+        fit = int(self._batches * _WINDOW_SECONDS / max(now - self._began, 1e-6))
+        done = self._into_step % accumulation if epoch == self._epoch else 0
+        self._batches = min(accumulation - done, _MOST_BATCHES, max(_FEWEST_BATCHES, fit))
+        self._began, self._epoch, self._into_step = now, epoch, done + self._batches
+        return self._batches
+
+
+def install(is_wanted: Callable[[], bool]) -> None:
+    windows = Windows()
 
     @shielded
     def shorten(module: Any) -> None:
@@ -32,7 +41,7 @@ def install(is_scouting: Callable[[], bool]) -> None:
 
             @replace(module.Trainer, "get_batch_samples")
             def _fetch(self: Any, epoch_iterator: Any, num_batches: int, *args: Any, **kwargs: Any) -> Any:
-                count = window(num_batches) if is_scouting() else num_batches
+                count = windows.next(id(epoch_iterator), num_batches) if is_wanted() else num_batches
                 return fetch(self, epoch_iterator, count, *args, **kwargs)
 
     hooks.when_imported("transformers.trainer", shorten)

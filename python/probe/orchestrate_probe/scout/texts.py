@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from ..measure import tokens
 
-_SURVEY_SECONDS = 0.3
-_FEWEST_BATCHES = 2
+# A survey ends once it has any of these counts of batches, and has taken its seconds.
+_ENOUGH = ((8, 0.3), (2, 1.5))
 
 
 class Typical(NamedTuple):
@@ -31,7 +31,7 @@ def typical(drawn: Iterator[tuple[list[Any] | None, Any]], size: int) -> Typical
         if (counted := tokens.count(batch)) is None:
             return None
         seen.append((indices, batch, counted))
-        if len(seen) >= _FEWEST_BATCHES and time.monotonic() - began > _SURVEY_SECONDS:
+        if any(len(seen) >= count and time.monotonic() - began > seconds for count, seconds in _ENOUGH):
             break
     every = tokens.total([counted for _, _, counted in seen])
     if every is None or not every.real:
