@@ -1,4 +1,4 @@
-"""Tunes lora.py, runs the printed command as it is, and sets what the script then counts beside the answer."""
+"""Tunes lora.py, runs the printed command as it is, and sets what it counts beside the answer."""
 
 import argparse
 import json
