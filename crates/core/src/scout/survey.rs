@@ -38,6 +38,7 @@ pub fn next(brief: &Brief, model: &Model) -> Option<Order> {
         .or_else(|| loader_cost(brief, model, &done))
         .or_else(|| larger(brief, model, &done).map(replay))
         .or_else(|| smaller(brief, model, &done).map(replay))
+        .or_else(|| for_slope(brief, model, &done).map(replay))
         .or_else(|| between(brief, model, &done).map(replay))
 }
 
@@ -158,6 +159,14 @@ fn smaller(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
     let may_tie = hope >= promise(brief, model, done) * (1.0 - brief.tolerance)
         && !loader_is_limit(brief, model, bottom);
     (may_tie && ends_within(CURIOSITY, brief, model, next) || done.len() == 1).then_some(next)
+}
+
+/// Up after all, where no smaller batch can give the memory line its slope. One reading bounds the line as if
+/// nothing were fixed, while a large model or one huge sample may be nearly all of it.
+fn for_slope(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
+    let &[only] = done else { return None };
+    let next = brief.open_batches().into_iter().find(|&batch| batch > only);
+    next.filter(|_| model.memory.lacks_slope() && model.fits(only, brief.limit_mb()))
 }
 
 /// The order itself, or what must come before it. A new batch size is replayed, as its first few steps are slow.

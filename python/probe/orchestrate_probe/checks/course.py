@@ -54,7 +54,7 @@ class Course:
         self.epochs_cut = 0
 
     def whole(self, may_cut: bool) -> Moves:
-        self.signs = Signs()
+        self._read_signs()
         self._host_memory()
         yield from self.worst_batch(self._job.batch, _RUNGS)
         yield from self._last_batch()
@@ -73,12 +73,17 @@ class Course:
 
     def after_scout(self) -> Moves:
         """Finds the batch from which an evaluation that follows it would not fit, and so saves a start."""
-        job, self.signs = self._job, Signs()
+        job, signs = self._job, self._read_signs()
         others = job.other_loaders()
-        follows = any(map(self._evaluation.follows_unasked, others)) if others else self.signs.evaluates
-        if follows and not (self.signs.has_own_batch or job.has_costly_shapes or job.source.role.infers):
+        follows = any(map(self._evaluation.follows_unasked, others)) if others else signs.evaluates
+        if follows and not (signs.has_own_batch or job.has_costly_shapes or job.source.role.infers):
             yield from self._in_step_with_ranks()
             yield from self._evaluate()
+
+    def _read_signs(self) -> Signs:
+        self.signs = Signs()
+        self._job.counts_batches = self.signs.counts_batches
+        return self.signs
 
     def _host_memory(self) -> None:
         job, source = self._job, self._job.source

@@ -13,7 +13,7 @@ from . import reading, worst
 from .job import Job
 from .records import EVALUATION, NOT_CHECKED, PASSED, TRYING, rungs
 
-_RUNGS = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)
+_RUNGS = (1 / 64, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)
 # The script's own batches, after the rungs. Ranks must all stop at the same one.
 _FEWEST_BATCHES = 8
 # Scripts often evaluate at a few times the training batch, as that needs no gradients.
@@ -72,8 +72,9 @@ class Evaluation:
             EVALUATION, TRYING, samples=size, trying=size, of=batches, is_beyond_batch=not follows
         )
         if job.has_begun and size and reading.collates(loader) and not options.sampler_batches(loader):
-            # A framework takes no more batches than the loader's length.
-            draws = self._climb(loader, size, follows)[-(batches or len(_RUNGS) + 1) :]
+            draws = self._climb(loader, size, follows)
+            if job.counts_batches and batches:
+                draws = draws[-batches:]
             source.first_draws, self._rungs = deque(draws), list(map(len, draws))
             self._began = time.monotonic()
 

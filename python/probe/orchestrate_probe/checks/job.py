@@ -25,6 +25,8 @@ class Job:
         # The batch that a scout is to evaluate for.
         self.winner: int | None = None
         self.batches_per_step = 1
+        # Whether it takes no more batches from a loader than that loader's length.
+        self.counts_batches = False
 
     @property
     def batch(self) -> int:

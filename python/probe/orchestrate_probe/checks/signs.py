@@ -56,7 +56,7 @@ class Signs:
     """Must be made inside the script's call for a batch."""
 
     def __init__(self) -> None:
-        self.evaluates = self.by_steps = self.has_own_batch = False
+        self.evaluates = self.by_steps = self.has_own_batch = self.counts_batches = False
         # Has the framework evaluate after its next step, and returns what undoes that.
         self.ask: Callable[[], Callable[[], object]] | None = None
         for frame in _frames():
@@ -92,5 +92,6 @@ class Signs:
             vars(trainer).update(dict.fromkeys(before, 1))
             return lambda: vars(trainer).update(before)
 
+        self.counts_batches = True
         if trainer.enable_validation:
             self.evaluates, self.ask = True, ask
