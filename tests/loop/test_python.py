@@ -37,6 +37,9 @@ class Cuda:
     def get_device_properties(self, device):
         return types.SimpleNamespace(name="Pretend", uuid="aa", major=9, minor=0, total_memory=1000 * MIB)
 
+    def get_per_process_memory_fraction(self, device):
+        return 1.0
+
     def memory_stats_as_nested_dict(self, device):
         peaks = {"reserved_bytes": self.peak, "allocated_bytes": 200}
         return {name: {"all": {"peak": peak * MIB * device}} for name, peak in peaks.items()}
