@@ -3,6 +3,7 @@
 import pytest
 from probe.conftest import serving
 from probe.harness import SCRIPTS
+from probe.test_checks import order, standing
 from probe.test_no_optimizer import run, write
 
 START = "from encoders import *\n"
@@ -40,6 +41,29 @@ def test_both_are_scouted(server, call):
             assert [step["samples"] for step in trial.order(batch, workers)] == [batch] * 4
         trial.ended(None, None)
     assert {"4", "40", "12", "1"} <= set(trial.told)
+
+
+@pytest.mark.parametrize("call", ["encoder().encode(texts, batch_size=2)", "classifier()(texts)"])
+def test_the_worst_batch_of_both_is_checked(server, call):
+    source = f"texts = TEXTS * 2 + ['a ' * 300] + TEXTS * 2\n{call}; tell(shapes=shapes)"
+    trial = run(server, START + source, checks=order(server.folder))
+    assert trial.told["shapes"][1:5] == [[2, 302], [4, 302], [6, 302], [8, 302]]
+    assert standing(trial, "worst_batch") == standing(trial, "last_batch") == ("passed", None)
+    assert standing(trial, "evaluation") == ("not_needed", "inference")
+
+
+@pytest.mark.parametrize("call", ["it = encoder(); it.encode(TEXTS)", "it = classifier(); it(TEXTS)"])
+def test_the_scripts_call_is_where_the_batch_is_set(server, call):
+    script = write(server, START + call)
+    trial = server.run(
+        [script], force={}, knobs={"command": ["python", str(script)], "cwd": str(server.folder)}
+    )
+    knob = next(knob for knob in trial.events("knobs")[-1]["candidates"] if knob["sets"] == "batch")
+    assert (knob["name"], knob["runs"], knob["place"]["line"]) == (
+        "batch_size",
+        32 if "encode" in call else 1,
+        4,
+    )
 
 
 def test_both_are_left_alone_before_training(server):

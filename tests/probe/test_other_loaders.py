@@ -60,6 +60,13 @@ def test_it_is_scouted(torch_server, build):
         obeys(trial)
 
 
+def test_options_that_need_workers_are_dropped_for_a_stateful_loader_too(torch_server):
+    source = STATEFUL.replace("num_workers=2", "num_workers=0") + "learn(train_loader)"
+    trial = torch_server.script(source)
+    assert trial.each("samples") == [8] * 3
+    assert "stop passing persistent_workers" in trial.warnings[0]
+
+
 YOLO_TRAINER = """
 import types, torch
 class BaseTrainer:

@@ -76,7 +76,7 @@ class Measure:
             kind = tuple(round(_BUCKETS_PER_E * math.log1p(n)) for shape in raw.values() for n in shape)
         if kind not in self._known:
             try:
-                self._known[kind] = shapes(self._collate([copy_containers(sample)]))
+                self._known[kind] = shapes(self._collate([copy_containers(sample)])) or shapes(sample)
             except Exception:
                 # It needs more than one sample, as mixing does.
                 self._known[kind] = shapes(sample)

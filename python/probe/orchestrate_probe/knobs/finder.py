@@ -8,12 +8,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from torch.utils.data import DataLoader
-
 from .. import events
-from ..measure import options
-from ..measure.loaders import Role, UnwatchedLoader
-from ..measure.shield import replace, shielded
+from ..measure import options, web_dataset
+from ..measure.loaders import Role
+from ..measure.shield import shielded
 from ..measure.tracker import Tracker
 from ..shared import protocol
 from . import candidates, command, origins, source
@@ -31,6 +29,7 @@ class Finder:
         self._sets_accumulation = "accumulate" in orders.get("switches", {})
         # For each loader, the calls that built it and the class that makes its batches.
         self._loaders: dict[Role, tuple[list[Frame], str]] = {}
+        self._stages: dict[Role, Any] = {}
         self._frameworks: dict[str, Origin] = {}
         # The loaders of the first update, and the batches that it took from the first of them.
         self._trained_on: list[Role] = []
@@ -41,33 +40,21 @@ class Finder:
         self._input_batch: int | None = None
         self._reported_batch: int | None = None
         self._process = os.getpid()
-        self._watch_loaders()
+        tracker.loaders.listeners.append(shielded(self._loader_built))
         origins.watch_frameworks(self._framework_built)
         tracker.before_update.append(shielded(self._before_update))
         atexit.register(shielded(self._at_exit))
 
-    def _watch_loaders(self) -> None:
-        construct = DataLoader.__init__
-
-        @shielded
-        def built(loader: Any) -> None:
-            role = self._tracker.loaders.role(loader)
-            if role not in self._loaders:
-                sampler = options.batch_sampler(loader)
-                is_own = loader.batch_size is not None and not options.sampler_batches(loader)
-                batched_by = "DataLoader" if is_own else type(sampler).__name__
-                self._loaders[role] = origins.stack(type(loader).__name__), batched_by
-                self._parsers.note_callers()
-
-        @replace(DataLoader, "__init__")
-        def _construct(loader: Any, *args: Any, **kwargs: Any) -> None:
-            construct(loader, *args, **kwargs)
-            if (
-                self._update is None
-                and os.getpid() == self._process
-                and not isinstance(loader, UnwatchedLoader)
-            ):
-                built(loader)
+    def _loader_built(self, loader: Any) -> None:
+        role = self._tracker.loaders.role(loader)
+        if self._update is None and os.getpid() == self._process and role not in self._loaders:
+            sampler = options.batch_sampler(loader)
+            is_own = loader.batch_size is not None and not options.sampler_batches(loader)
+            batched_by = "DataLoader" if is_own else type(sampler).__name__
+            if not is_own and (batching := web_dataset.batching_stage(loader.dataset)):
+                batched_by, self._stages[role] = "batched", batching.stage
+            self._loaders[role] = origins.stack(type(loader).__name__), batched_by
+            self._parsers.note_callers()
 
     def _framework_built(self, found: dict[str, Origin]) -> None:
         # The Trainer builds an Accelerator of its own.
@@ -114,7 +101,10 @@ class Finder:
         known = dict(self._frameworks)
         if role is not None:
             own_batch = role.own["batch_size"] or self._delivered or 0
-            known = {**origins.of_loader(self._loaders[role][0], own_batch, role.own["num_workers"]), **known}
+            calls, workers = self._loaders[role][0], role.own["num_workers"]
+            known = {**origins.of_loader(calls, own_batch, workers, role.library_call), **known}
+            if role in self._stages:
+                known["batch"] = origins.of_batching_stage(self._stages[role], own_batch)
         values = {sets: origin.value for sets, origin in known.items()}
         if models_batch := self._reported_batch if role else self._input_batch:
             values["batch"] = models_batch

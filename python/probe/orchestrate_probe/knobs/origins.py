@@ -35,6 +35,7 @@ _FRAMEWORKS = {
         {"accumulation": "gradient_accumulation_steps"},
     ),
 }
+_CALLS = "_orchestrate_calls"
 
 
 class Frame(NamedTuple):
@@ -68,14 +69,34 @@ def stack(callee: str = "") -> list[Frame]:
     return frames
 
 
-def of_loader(calls: list[Frame], batch: int, workers: int) -> dict[str, Origin]:
+def of_loader(calls: list[Frame], batch: int, workers: int, library_call: str | None) -> dict[str, Origin]:
+    if library_call:
+        return {
+            "batch": Origin(calls, library_call, "batch_size", batch),
+            "workers": Origin(calls, library_call, "num_workers", workers),
+        }
     return {
         "batch": Origin(calls, "DataLoader$", "batch_size", batch, 1, ("batch_sampler", "sampler")),
         "workers": Origin(calls, "DataLoader$", "num_workers", workers, 5),
     }
 
 
+def of_batching_stage(stage: Any, batch: int) -> Origin:
+    """WebDataset takes the batch in `.batched(n)`, before there is a loader."""
+    return Origin(getattr(stage, _CALLS, []), "^batched$", "batchsize", batch, 0)
+
+
+def _watch_stages(filters: Any) -> None:
+    construct = filters.FilterFunction.__init__
+
+    @replace(filters.FilterFunction, "__init__")
+    def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        setattr(self, _CALLS, [frame for frame in stack() if "/webdataset/" not in frame.path])
+
+
 def watch_frameworks(found: Callable[[dict[str, Origin]], None]) -> None:
+    hooks.when_imported("webdataset.filters", shielded(_watch_stages))
     for module, framework in _FRAMEWORKS.items():
         hooks.when_imported(module, shielded(lambda it, framework=framework: _watch(it, found, *framework)))
 

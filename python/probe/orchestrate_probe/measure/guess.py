@@ -53,6 +53,15 @@ def callers(loader: Any) -> list[Caller]:
     return found
 
 
+def names_of(thing: object) -> set[str]:
+    """The variables and attributes by which the running code knows `thing`."""
+    names: set[str] = set()
+    for caller in callers(thing):
+        scope = {**getattr(caller.variables.get("self"), "__dict__", {}), **caller.variables}
+        names.update(name for name, value in scope.items() if value is thing)
+    return names
+
+
 def score(loader: Any, stack: list[Caller]) -> int:
     """Above 0 for what looks like a training loader, below 0 for an evaluation loader."""
     named = next(filter(None, (_named(caller, at == 0) for at, caller in enumerate(stack))), 0)

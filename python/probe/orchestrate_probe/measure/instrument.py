@@ -118,7 +118,8 @@ def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
 
         @replace(subclass, "__init__")
         def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
-            construct_subclass(self, *args, **kwargs)
+            legal = legal_arguments((), kwargs) if "num_workers" in kwargs else None
+            construct_subclass(self, *args, **(kwargs if legal is None else legal))
             if _is_the_scripts(self):
                 built(self)
 

@@ -37,6 +37,8 @@ class Role:
         self.passed_over = False
         # The job itself allows it no more.
         self.most_workers: int | None = None
+        # If a library built it: a pattern for the script's call that takes `batch_size`.
+        self.library_call: str | None = None
 
 
 class Loaders:
@@ -46,6 +48,8 @@ class Loaders:
         self.forced = forced
         # Whether a loader that is built or read just now feeds an inference job.
         self.job_infers: Callable[[], bool | None] = bool
+        # Each is called with every loader that the script builds.
+        self.listeners: list[Callable[[Any], None]] = []
         # A framework's limit for all loaders.
         self.most_workers: int | None = None
         self._roles: weakref.WeakKeyDictionary[Any, Role] = weakref.WeakKeyDictionary()
@@ -69,6 +73,8 @@ class Loaders:
         """Takes in a new loader, and sets it up before the script can ask for its length."""
         role = self.role(loader)
         role.infers = self._infers(loader, role)
+        for listener in self.listeners:
+            listener(loader)
         rivals = [(other, its) for other, its in self._roles.items() if its is not role]
         first = not any(its.score == 0 for _, its in rivals)
         trains = self._trains(role) and (role.score != 0 or role.proven or role.infers or first)
@@ -170,7 +176,7 @@ class Loaders:
         return role
 
     def _infers(self, loader: Any, role: Role) -> bool:
-        is_job = is_more_than_a_warm_up(options.length(loader.dataset), role.own["batch_size"])
+        is_job = is_more_than_a_warm_up(options.length(loader.dataset))
         return is_job and not role.passed_over and bool(self.job_infers())
 
     def _trains(self, role: Role) -> bool:
@@ -183,8 +189,8 @@ class Loaders:
         return not self.any_proven and not any(other.score > 0 for other in self._roles.values())
 
 
-def is_more_than_a_warm_up(samples: int | None, batch_size: int | None) -> bool:
-    return samples is None or samples > max(batch_size or 0, _WARM_UP_SAMPLES)
+def is_more_than_a_warm_up(samples: int | None) -> bool:
+    return samples is None or samples > _WARM_UP_SAMPLES
 
 
 def _complaint_if_empty(loader: Any) -> str | None:

@@ -16,7 +16,7 @@ class BatchingStage:
         arguments = inspect.signature(stage.f).bind(None, *stage.args, **stage.kw)
         arguments.apply_defaults()
         stage.args, stage.kw = (), dict(list(arguments.arguments.items())[1:])
-        self._options = stage.kw
+        self.stage, self._options = stage, stage.kw
         self.collate = stage.kw["collation_fn"] or list
 
     @property

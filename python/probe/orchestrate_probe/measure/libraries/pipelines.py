@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ... import hooks
-from .. import options
+from .. import guess, options
 from ..loaders import is_more_than_a_warm_up
 from ..shield import replace, shielded
 from ..tracker import Tracker
@@ -17,7 +17,7 @@ def install(tracker: Tracker) -> None:
     @shielded
     def size_to_build_for(inputs: Any, own: int) -> int | None:
         """None unless this call is the job. A pipeline that is built for one sample pads nothing."""
-        if not is_more_than_a_warm_up(options.length(inputs), own) or not loaders.job_infers():
+        if not is_more_than_a_warm_up(options.length(inputs)) or not loaders.job_infers():
             return None
         size: int = loaders.forced.get("batch_size", own)
         return max(size, 2) if tracker.driver else size
@@ -27,11 +27,12 @@ def install(tracker: Tracker) -> None:
         loaders.pass_over(outputs.loader.loader)
 
     @shielded
-    def follow_the_loader(outputs: Any, own: int) -> None:
+    def follow_the_loader(pipeline: Any, outputs: Any, own: int) -> None:
         unpacker = outputs.loader
         loader, forward = unpacker.loader, unpacker.infer
         # It lets no second worker read a stream.
         loaders.correct(loader, batch_size=own, most_workers=1 if options.streams(loader) else None)
+        loaders.role(loader).library_call = f"^({'|'.join(guess.names_of(pipeline))})$"
 
         def _forward(*args: Any, **kwargs: Any) -> Any:
             source = tracker.feed.latest
@@ -51,7 +52,7 @@ def install(tracker: Tracker) -> None:
             if size is None:
                 leave_alone(outputs)
             else:
-                follow_the_loader(outputs, batch_size)
+                follow_the_loader(self, outputs, batch_size)
             return outputs
 
     @shielded

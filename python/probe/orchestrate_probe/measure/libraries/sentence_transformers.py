@@ -8,12 +8,15 @@ In an inference job a DataLoader takes the place of `trange`, and the rest of th
 
 from __future__ import annotations
 
-import functools
+import sys
+from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from ... import hooks
+from .. import guess
 from ..loaders import Loaders, is_more_than_a_warm_up
 from ..no_optimizer import NoOptimizer
 from ..shield import replace, shielded
@@ -39,22 +42,38 @@ class Start(int):
         return self.end
 
 
-def _start_of(inputs: int, positions: list[int]) -> Start:
-    start = Start(max(0, min(*positions, inputs - len(positions))))
-    start.end = int(start) + len(positions)
-    return start
+class Corpus:
+    """Each sample is a place in the sorted inputs, and the input there, from which its size can be told."""
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self._inputs = inputs
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, place: int) -> tuple[int, Any]:
+        return place, self._inputs[place]
+
+    def batch(self, samples: list[tuple[int, Any]]) -> Start:
+        start = Start(max(0, min(len(self) - len(samples), *(place for place, _ in samples))))
+        start.end = int(start) + len(samples)
+        return start
 
 
 def install(loaders: Loaders, loop: NoOptimizer) -> None:
     @shielded
-    def starts(inputs: int, batch_size: int) -> Any:
-        if not is_more_than_a_warm_up(inputs, batch_size):
+    def starts(caller: FrameType, count: int, batch_size: int) -> Any:
+        variables = guess.variables_of(caller)
+        inputs = variables.get("inputs_sorted", variables.get("sentences_sorted"))
+        if inputs is None or not is_more_than_a_warm_up(count):
             return None
         if not loaders.job_infers():
             loop.model_runs_unmeasured()
             return None
-        loader = DataLoader(range(inputs), batch_size, collate_fn=functools.partial(_start_of, inputs))
+        corpus = Corpus(inputs)
+        loader = DataLoader(corpus, batch_size, collate_fn=corpus.batch)
         loaders.correct(loader, most_workers=0)
+        loaders.role(loader).library_call = r"^(encode\w*|predict)$"
         return loader
 
     @shielded
@@ -64,7 +83,7 @@ def install(loaders: Loaders, loop: NoOptimizer) -> None:
 
         @replace(module, "trange")
         def _trange(*limits: Any, **options: Any) -> Any:
-            loader = starts(*limits[1:]) if len(limits) == 3 and limits[0] == 0 else None
+            loader = starts(sys._getframe(1), *limits[1:]) if len(limits) == 3 and limits[0] == 0 else None
             return trange(*limits, **options) if loader is None else loader
 
     for name in _MODULES:
