@@ -66,6 +66,13 @@ def test_ranks_that_share_a_batch_count_once(here, data, batches):
     assert len(messages(report, "shared_batches")) == (batches < 4)
 
 
+@pytest.mark.parametrize("derives", [False, True])
+def test_an_accumulation_that_the_job_derives_is_not_the_users_to_set(here, derives):
+    code = f"emit(event='facts', accumulate=2, own_accumulate=8, derives_accumulation={derives}); steps()"
+    result = here.run(*GRID, "--batch=32", "--effective-batch=64", *fake(code))
+    assert ("set gradient accumulation" in result.stdout + result.stderr) != derives
+
+
 def test_a_scout_tries_no_more_workers_than_the_job_takes(here):
     (here.path / "train.py").write_text(
         "import time, torch\n"

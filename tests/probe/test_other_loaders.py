@@ -1,6 +1,7 @@
 """Loaders that are not quite torch's, and ranks and optimizers that are not one to a batch."""
 
 import pytest
+from probe.test_checks import order, results, standing
 from probe.test_scout import obeys, scouted
 
 # As Ultralytics' loader does, it keeps one iterator for all epochs.
@@ -60,6 +61,30 @@ def test_it_is_scouted(torch_server, build):
         obeys(trial)
 
 
+@pytest.mark.parametrize("samples", [8, 2400])
+def test_the_checks_end_the_epoch_of_an_endless_loader(torch_server, samples):
+    source = ENDLESS.replace("Numbers(24)", f"Numbers({samples})")
+    source += "tell(steps=[(len(learn(train_loader)), evaluate(val_loader))[0] for _ in range(4)])"
+    trial = torch_server.script(source, checks=order(torch_server.folder), workers=1)
+    assert trial.told["steps"][0] < 100 and all(trial.told["steps"])
+    assert standing(trial, "evaluation") == standing(trial, "next_epoch") == ("passed", None)
+    assert results(trial)["next_epoch"]["persistent_workers"]
+
+
+@pytest.mark.parametrize("loader", ["MultiEpochsDataLoader", "StatefulDataLoader"])
+def test_the_checks_leave_persistent_workers_alive(framework_server, loader):
+    source = f"""
+        from frameworks import *
+        from torchdata.stateful_dataloader import StatefulDataLoader
+        train_loader = {loader}(Numbers(240), 2, shuffle=True, num_workers=1, persistent_workers=True)
+        val_loader = {loader}(Numbers(10), 5, num_workers=1, persistent_workers=True)
+        tell(last=[(learn(train_loader), evaluate(val_loader)) for _ in range(3)][-1])
+    """
+    trial = framework_server.script(source, checks=order(framework_server.folder), workers=1)
+    assert trial.told["last"] == [[8] * 30, [5, 5]]
+    assert standing(trial, "evaluation") == standing(trial, "next_epoch") == ("passed", None)
+
+
 def test_options_that_need_workers_are_dropped_for_a_stateful_loader_too(torch_server):
     source = STATEFUL.replace("num_workers=2", "num_workers=0") + "learn(train_loader)"
     trial = torch_server.script(source)
@@ -70,7 +95,8 @@ def test_options_that_need_workers_are_dropped_for_a_stateful_loader_too(torch_s
 YOLO_TRAINER = """
 import types, torch
 class BaseTrainer:
-    device, world_size, batch_size, args = torch.device("cpu"), 0, 2, types.SimpleNamespace(batch=2)
+    device, world_size, batch_size, args = torch.device("cpu"), 0, 2, types.SimpleNamespace(batch=2, nbs=16)
+    def preprocess_batch(self, batch): return batch
     def add_callback(self, event, callback): setattr(self, event, callback)
 """
 
@@ -83,10 +109,17 @@ def test_ultralytics_is_given_the_batch_and_has_no_workers_on_the_cpu(torch_serv
         from ultralytics.engine.trainer import BaseTrainer
         yolo = BaseTrainer()
         yolo.train_loader = DataLoader(Numbers(16), yolo.batch_size)
-        yolo.on_pretrain_routine_end(yolo), learn(yolo.train_loader), tell(batch=yolo.args.batch)
+        yolo.accumulate = yolo.args.nbs // yolo.batch_size
+        yolo.on_pretrain_routine_end(yolo)
+        for number, batch in enumerate(yolo.train_loader, 1):
+            yolo.accumulate = 1
+            loss_of(yolo.preprocess_batch(batch)).backward()
+            if number % yolo.accumulate == 0: optimizer.step()
+        tell(batch=yolo.args.batch)
     """
     trial = torch_server.script(source, workers=2)
     assert trial.told["batch"] == 8
+    assert (trial.each("samples"), trial.facts["own_accumulate"]) == ([16], 8)
     assert [trial.facts[key] for key in ("own_batch_size", "num_workers", "most_workers")] == [2, 0, 0]
 
 

@@ -30,6 +30,9 @@ pub struct Facts {
     /// The ranks that work on another rank's batches. `orchestrate` counts them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sharing_ranks: Option<u32>,
+    /// The job works out its accumulation from its batch, so the user has none to set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub derives_accumulation: Option<bool>,
     /// The job uses no more, whatever it is given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub most_workers: Option<u32>,
@@ -55,6 +58,11 @@ impl Facts {
     /// The ranks that have batches of their own.
     pub fn data_ranks(&self) -> u32 {
         data_ranks(self.world_size, self.sharing_ranks)
+    }
+
+    /// Whether the job came to this accumulation by itself.
+    pub fn derived(&self, accumulate: u32) -> bool {
+        self.derives_accumulation == Some(true) && self.accumulate == Some(accumulate)
     }
 
     pub fn is_inference(&self) -> bool {

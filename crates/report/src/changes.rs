@@ -110,7 +110,14 @@ impl<'a> Means<'a> {
                 .is_some_and(|(edit, sets)| edit.sets(sets))
         };
         let all = first.into_iter().chain(further);
-        all.filter(|it| !is_edited(it)).collect()
+        let job_decides = |it: &Setting| match it.sets {
+            _ if self.job.has_placeholder(it.name) => false,
+            Some(Sets::Workers) => report.facts.most_workers == Some(0),
+            Some(Sets::Accumulation) => report.facts.derived(best.accumulate),
+            _ => false,
+        };
+        all.filter(|it| !is_edited(it) && !job_decides(it))
+            .collect()
     }
 
     /// Empty if the user is to keep what they have.

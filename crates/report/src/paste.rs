@@ -128,6 +128,7 @@ fn accumulation_to_set(means: &Means, report: &Report) -> Option<String> {
     let is_given =
         means.job.takes("accumulate") || means.edit.is_some_and(|it| it.sets(Sets::Accumulation));
     if is_given
+        || report.facts.derived(best.accumulate)
         || report.own.accumulate == Some(best.accumulate)
         || report.plan.effective_batch.is_none()
     {

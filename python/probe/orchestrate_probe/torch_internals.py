@@ -81,6 +81,12 @@ def drop_persistent_workers(loader: Any) -> None:
     vars(loader)["_iterator"] = None
 
 
+def kept_iterators(loader: Any) -> dict[str, Any]:
+    """Those that a subclass holds, by attribute. torch's own for persistent workers is not among them."""
+    held = vars(loader).items()
+    return {name: it for name, it in held if isinstance(it, LoaderIterator) and name != "_iterator"}
+
+
 def loader_length(loader: Any) -> int:
     """`len(loader)`, without arming the warning that torch ties to it for a streamed dataset."""
     armed = vars(loader).get("_IterableDataset_len_called")

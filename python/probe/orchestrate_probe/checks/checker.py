@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import torch_internals
+from ..measure.kept_iterators import EpochCut
 from ..measure.passes import Batch, Ordered, Pass
 from ..measure.shield import shielded
 from ..measure.tracker import Tracker
@@ -76,7 +77,7 @@ class Checker:
             self._evaluation.ends()
             if self._job.has_begun and not self._records.is_settled(NEXT_EPOCH) and not self._job.is_scout:
                 self._records.tell(NEXT_EPOCH, TRYING, batch=self._job.batch)
-                if loader.num_workers and not loader.persistent_workers:
+                if loader.num_workers and not (loader.persistent_workers or source.role.keeps_iterator):
                     vars(loader)["collate_fn"] = self._lost_state = LostState(loader)
 
     def model_evaluates(self) -> None:
@@ -171,7 +172,7 @@ class Checker:
             torch_internals.stop_workers(iterator)
         feed = self._job.tracker.feed
         feed.pass_ends(source, feed.fetch_starts(source, None))
-        raise StopIteration
+        raise EpochCut(iterator)
 
     def _heed_caught_errors(self) -> None:
         """An OOM that the script gets over ends the trial too, and belongs to the check under way."""
@@ -212,7 +213,7 @@ class Checker:
             # Until there is a second epoch, the start of the first is the best guess at its cost.
             NOT_CHECKED if before is None else PASSED,
             restart_seconds=round(waited, 3),
-            persistent_workers=bool(source.options["persistent_workers"]),
+            persistent_workers=bool(source.options["persistent_workers"]) or source.role.keeps_iterator,
             lost_state=self._lost_state.names() if self._lost_state else [],
         )
         if before is not None:

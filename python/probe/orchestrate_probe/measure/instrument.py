@@ -14,7 +14,19 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from .. import torch_internals
 from ..torch_internals import LoaderIterator
-from . import batches, caught, libraries, model_batch, no_optimizer, options, ranks, repeats, switches, tokens
+from . import (
+    batches,
+    caught,
+    kept_iterators,
+    libraries,
+    model_batch,
+    no_optimizer,
+    options,
+    ranks,
+    repeats,
+    switches,
+    tokens,
+)
 from .feed import Feed
 from .loaders import Loaders, UnwatchedLoader
 from .no_optimizer import NoOptimizer
@@ -110,7 +122,8 @@ def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
         start_pass_in(owner, torch_internals.MAKES_ITERATOR)
 
     def watch_subclass(subclass: Any) -> None:
-        """One with iterators of its own, as torchdata's, may call none of DataLoader's methods."""
+        kept_iterators.watch(subclass, tracker, lambda iterator: vars(iterator).get(_PASS))
+        # One with iterators of its own, as torchdata's, may call none of DataLoader's methods.
         if torch_internals.MAKES_ITERATOR not in vars(subclass):
             return
         start_passes_in(subclass)

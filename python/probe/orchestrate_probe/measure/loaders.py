@@ -35,6 +35,8 @@ class Role:
         # It feeds an inference job, and is treated as a training loader is.
         self.infers = False
         self.passed_over = False
+        # Its workers outlast an epoch, whatever its options say.
+        self.keeps_iterator = False
         # The job itself allows it no more.
         self.most_workers: int | None = None
         # If a library built it: a pattern for the script's call that takes `batch_size`.

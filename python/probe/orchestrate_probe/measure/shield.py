@@ -51,7 +51,11 @@ def replace(owner: Any, name: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 def for_each_subclass(base: Any, callback: Callable[[Any], None]) -> None:
-    """Calls back with each subclass of `base` that is defined from now on."""
+    """Calls back with each subclass of `base`: those that a fork server has imported, and those to come."""
+    known = base.__subclasses__()
+    for subclass in known:
+        known += [further for further in subclass.__subclasses__() if further not in known]
+        shielded(callback)(subclass)
     earlier = vars(base).get("__init_subclass__")
 
     def defined(subclass: Any, /, **keywords: Any) -> None:

@@ -10,4 +10,4 @@ from . import pipelines, sentence_transformers, ultralytics
 def install(tracker: Tracker, loop: NoOptimizer) -> None:
     pipelines.install(tracker)
     sentence_transformers.install(tracker.loaders, loop)
-    ultralytics.install(tracker.loaders)
+    ultralytics.install(tracker)
