@@ -59,7 +59,8 @@ def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
         if table.startswith(f"Best: batch 64, {trial['num_workers']} ")
     )
     words = " ".join(table.split())
-    assert "times your current setting (batch 5, 1 worker)" in words and "diverted: best.pt" in words
+    assert "times your current setting (batch 5, 1 worker)" in words
+    assert re.search(r"diverted: (at_exit.pt, )?best.pt", words)
     assert "\n+++ train.py\n" in table and "batch_size=64" in table.splitlines()[-1]
     assert "Checked: the last batch" in words and "evaluation" not in words
     assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()

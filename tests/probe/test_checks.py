@@ -201,7 +201,7 @@ def test_an_evaluation_at_the_training_batch_follows_it_and_climbs_to_its_worst_
 def test_an_evaluation_with_a_batch_of_its_own_keeps_it_and_is_cut_short(torch_server):
     source = EVALUATES.format(val="torch.ones(5000, 4)", batch=5, collate=None)
     evaluation = results(checked(torch_server, source, seconds=0))["evaluation"]
-    assert (evaluation["samples"], evaluation["seen"], evaluation["of"]) == (5, 8, 1000)
+    assert (evaluation["samples"], evaluation["seen"], evaluation["of"]) == (5, 1, 1000)
     assert evaluation["is_beyond_batch"]
 
 

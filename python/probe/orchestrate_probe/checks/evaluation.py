@@ -14,7 +14,7 @@ from .job import Job
 from .records import EVALUATION, NOT_CHECKED, PASSED, TRYING, rungs
 
 _RUNGS = (1 / 64, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4)
-# The script's own batches, after the rungs. Ranks must all stop at the same one.
+# Of the script's own batches, after the rungs, unless they are slow. Ranks must all stop at the same one.
 _FEWEST_BATCHES = 8
 # Scripts often evaluate at a few times the training batch, as that needs no gradients.
 _MOST_TIMES = 4
@@ -106,8 +106,12 @@ class Evaluation:
                 return True
             done -= len(self._rungs)
             self._held_mb.append(gpu.memory_now().get("allocated_mb", 0.0))
-        is_late = job.ranks > 1 or time.monotonic() - self._began > job.scan_seconds
-        return not (job.has_begun and is_late and done >= _FEWEST_BATCHES)
+        spent = time.monotonic() - self._began
+        if job.ranks > 1 or spent < 2 * job.scan_seconds:
+            has_shown_enough = done >= _FEWEST_BATCHES and (job.ranks > 1 or spent > job.scan_seconds)
+        else:
+            has_shown_enough = done > 0
+        return not (job.has_begun and has_shown_enough)
 
     def ends(self) -> None:
         if not self.is_running:
