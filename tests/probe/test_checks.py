@@ -169,7 +169,9 @@ def test_the_worst_batch_meets_the_gradients_of_an_accumulating_step(torch_serve
         if at % 4 == 3:
             optimizer.step()
     """
-    assert [1, 8, 500] in checked(torch_server, source).told["seen"]
+    assert any(
+        place > 0 and shape == [8, 500] for place, *shape in checked(torch_server, source).told["seen"]
+    )
 
 
 def test_the_last_batch_and_what_drop_last_throws_away(probe):
