@@ -52,6 +52,7 @@ def test_checkpointing_is_turned_on_where_nothing_fits_without_it(here):
     report = here.json("tune", *TUNE, *JOB, "trainer", "--batch=1", "--accumulate=5", "--room=0.5")
     assert (setting(report["best"]), report["best"]["axes"]) == ((5, 1), {"activation_checkpointing": "on"})
     assert report["effective_batch"] == {"from": 5, "to": 5} and "nothing fits without it" in words(here)
+    assert report["paste"].endswith("--batch=5 --accumulate=1 --room=0.5 --gradient-checkpointing")
 
 
 def test_cells_are_ranked_by_real_tokens_in_every_format(here):

@@ -11,7 +11,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("loop", choices=["plain", "accelerate", "lightning", "trainer"])
 parser.add_argument("--batch", type=int, default=2)
 parser.add_argument("--accumulate", type=int, default=4)
-parser.add_argument("--checkpointing", type=int, default=0)
+parser.add_argument("--gradient-checkpointing", action="store_true")
 parser.add_argument("--seconds", type=float, default=0.05, help="for a batch")
 parser.add_argument("--room", type=float, default=1e9, help="the samples that fit without checkpointing")
 args = parser.parse_args()
@@ -95,7 +95,7 @@ def trainer():
         "checkpoints",
         per_device_train_batch_size=args.batch,
         gradient_accumulation_steps=args.accumulate,
-        gradient_checkpointing=bool(args.checkpointing),
+        gradient_checkpointing=args.gradient_checkpointing,
         use_cpu=True,
         disable_tqdm=True,
         report_to=[],

@@ -241,10 +241,14 @@ impl Report {
                 .map(scouted_row)
                 .or_else(|| training.measured_same_batch().map(row))
         });
+        // A batch that was too large in another plane, as without checkpointing, rules out nothing here.
+        let mut setbacks = checks::setbacks(results, plan);
+        let best_batch = best.map_or(0, |best| best.cell.batch_size);
+        setbacks.retain(|it| it.wall.is_none_or(|wall| wall > best_batch));
         let mut report = Self {
             best: best.map(row),
             checks: best.map_or_else(Vec::new, |best| checks::of_best(best, results, plan)),
-            setbacks: checks::setbacks(results, plan),
+            setbacks,
             rationale: Rationale::of(choice.as_ref(), &cells, plan),
             soak: best.and_then(|best| Soak::of(best, plan)),
             diagnosis: best.filter(|_| plan.mode == Mode::Tune).and_then(|best| {

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::choice::{Choice, eligible};
 use super::gain::Verdict;
+use crate::checks::Walls;
 use crate::outcome::{Outcome, Speed, VramSource};
 use crate::plan::Plan;
 use crate::results::{CellResult, Results};
@@ -165,6 +166,9 @@ impl<'a> Training<'a> {
         let switched = Switched::of(brief).filter(|_| !best.axes.is_empty());
         let winner = switched.map_or(setting_of(&self.best.cell), |it| it.winner);
         let setting = same_batch::best(brief, &model, winner)?;
+        if Walls::of(self.results, self.plan).rule_out(&cell_of(setting)) {
+            return None;
+        }
         let mut ratio = compare(&brief.log, &model, setting, winner)?;
         if let Some(switched) = switched {
             ratio = ratio.over(switched.ratio);

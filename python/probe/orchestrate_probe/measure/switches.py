@@ -76,6 +76,7 @@ class Switches:
         own, checkpointing = bool(getattr(args, names[0])), Checkpointing(trainer.model)
         if checkpointing.layers_on() and not own:
             # The script turned it on by itself, so the Trainer's option is not the switch.
+            self._tell(checkpointing=True)
             return
         on = bool(self.forced.get("checkpointing", own))
         for name in names:
