@@ -60,8 +60,8 @@ def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
     )
     words = " ".join(table.split())
     assert "times your current setting (batch 5, 1 worker)" in words
-    assert re.search(r"diverted: (at_exit.pt, )?best.pt", words)
-    assert "\n+++ train.py\n" in table and "batch_size=64" in table.splitlines()[-1]
+    assert "best.pt" in words.partition("were diverted: ")[2].partition(" note: ")[0]
+    assert "\n+++ train.py\n" in table and "batch_size=64" in table.partition("\n+for ")[2]
     assert "Checked: the last batch" in words and "evaluation" not in words
     assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()
 

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 from cli.driver import OLDEST_PYTHON, best, by_cell, fake
 from knobs.answer import apply
+from protection.machines import LANDLOCK
 
 START = """
 import argparse, sys, time, torch
@@ -64,11 +65,11 @@ def test_a_second_loader_keeps_its_ratio(here, train):
     assert "Use:" not in here.run("report", "out").stdout
 
 
-@pytest.mark.parametrize("protection", [[], ["--no-protect"]], ids=["by a mount", "through the probe"])
-def test_a_shape_follows_its_constant_and_the_file_stays_as_it_is(here, train, protection):
+@pytest.mark.parametrize("machine", [[], LANDLOCK], ids=["by a mount", "through the probe"])
+def test_a_shape_follows_its_constant_and_the_file_stays_as_it_is(here, train, machine):
     command = train("SIZE = 2\t# of a batch\nfit(x.view(SIZE, 4) for x in DataLoader(data, SIZE))")
     before = (here.path / "train.py").read_text()
-    table = here.run(*GRID, "--no-fork", *protection, *command).stdout
+    table = here.run(*GRID, "--no-fork", *command, wrapper=machine).stdout
     report = here.json("report", "out")
     assert report["changes"] == [{"where": f"train.py:{FIRST_LINE}", "name": "SIZE", "from": 2, "to": 32}]
     assert [trial["cause"] for trial in discarded(here)] == ["crash"] and report["diverted"] == []
@@ -127,6 +128,31 @@ def test_a_scout_leaves_out_no_workers_where_that_is_an_error(here, train):
     command = train("fit(DataLoader(data, 2, num_workers=2, persistent_workers=True))")
     report = here.json("tune", "--batch=4,32", "--workers=0,1", "--no-checks", "--out=out", *command)
     assert best(report)[1] == 1
+
+
+def test_no_workers_is_never_printed_as_an_edit_that_would_be_an_error(here, train):
+    command = train("fit(DataLoader(data, 2, num_workers=2, persistent_workers=True))")
+    *diff, loader = here.json(*GRID, *command)["paste"].splitlines()
+    assert "+fit(DataLoader(data, 32, num_workers=2, persistent_workers=True))" in diff
+    assert loader.startswith("DataLoader(..., num_workers=0, persistent_workers=False, prefetch_factor=None)")
+
+
+def test_an_accumulation_without_a_knob_stays_and_the_effective_batch_is_true(here, train):
+    command = train("""
+        for number, batch in enumerate(DataLoader(data, 2)):
+            time.sleep(0.05)
+            model(batch).mean().backward()
+            if number % 2 == 1:
+                optimizer.step()
+    """)
+    report = here.json("tune", "--batch=4,32", "--workers=0", "--no-checks", *command)
+    assert (best(report), report["effective_batch"]) == ((32, 0), {"from": 4, "to": 64})
+
+
+def test_a_knob_that_stays_as_it_is_is_no_change(here, train):
+    report = here.json(*GRID, *train("fit(DataLoader(data, int(sys.argv[1])))"), "{batch}")
+    assert [change["name"] for change in report["changes"]] == ["{batch}"]
+    assert report["paste"] == f"{OLDEST_PYTHON} train.py 32"
 
 
 def test_a_placeholder_is_a_change_of_the_command(here):

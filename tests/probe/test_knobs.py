@@ -222,6 +222,11 @@ def test_a_period_that_cannot_be_changed_alone_is_no_knob(probe):
     assert candidates(run(probe, source), "accumulation") == []
 
 
+def test_batches_left_over_from_an_epoch_do_not_raise_the_accumulation(torch_server):
+    trial = run(torch_server, "loader = DataLoader(data, 43)\nfit(loader, 4)\nfit(loader, 4)")
+    assert 7 in trial.each("batches") and trial.facts["accumulate"] == 4
+
+
 def test_without_a_loader_the_knobs_go_by_their_names_and_numbers(probe):
     source = """
         batch_size = 12

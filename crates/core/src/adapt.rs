@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::knobs;
 use crate::plan::{Mode, Plan};
 use crate::results::Results;
 use crate::scouting::Scouting;
@@ -14,7 +15,9 @@ pub fn plan_for<'a>(asked: &'a Plan, results: &Results) -> Cow<'a, Plan> {
     if asked.mode != Mode::Tune {
         return plan;
     }
-    let keeping = Keeping::of(asked).for_script(Own::of(results, asked));
+    let keeping = Keeping::of(asked)
+        .given(knobs::found(results))
+        .for_script(Own::of(results, asked));
     if keeping.effective != asked.effective_batch {
         let plan = plan.to_mut();
         plan.effective_batch = keeping.effective;

@@ -101,7 +101,11 @@ impl Attempt {
         if !plan.mode.ranks_cells() {
             return Self::default();
         }
-        let wanted = wanted(job, cell, plan);
+        let mut wanted = wanted(job, cell, plan);
+        // The knob alone would make it an error, so the probe sets it, along with the options that must go.
+        if cell.num_workers == 0 && found(results).is_some_and(|it| it.needs_workers) {
+            wanted.remove(&Sets::Workers);
+        }
         let mut edit = Edit::default();
         for knob in wanted.keys().filter_map(|&sets| find(results, sets)) {
             let is_taken =

@@ -91,6 +91,7 @@ impl<'a> ScoutTrial<'a> {
             return guide.learn(&facts);
         }
         let mut brief = self.brief.clone();
+        brief.keeping = brief.keeping.given(self.meter.knobs.as_deref());
         brief.workers = knobs::workable(self.meter.knobs.as_deref(), &brief.workers);
         // Half of the rest, as the turns that the answer cannot do without may take longer.
         let for_turns = |left: f64| (left - 2.0 * self.clock - CONFIRMATION_SECONDS).max(0.0) / 2.0;

@@ -80,7 +80,7 @@ impl Scouting {
             max_vram: plan.max_vram,
             baseline: plan.baseline.as_ref().map(setting_of),
             patience: plan.confirm.max(1),
-            keeping: Keeping::of(plan),
+            keeping: Keeping::of(plan).given(knobs::found(results)),
             log,
         };
         let mut stage = stage(&brief, &scouts, &axes, results, plan);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use orchestrate_protocol::knobs::{Knobs, Sets};
 use orchestrate_protocol::status::Cause;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +63,9 @@ pub struct Keeping {
     pub is_free: bool,
     /// Whether the user left the choice of batches to us.
     pub any_batch: bool,
+    /// Whether the script's accumulation has no knob, so that no answer could change it.
+    #[serde(default)]
+    pub is_fixed: bool,
 }
 
 impl Keeping {
@@ -70,12 +74,27 @@ impl Keeping {
             effective: plan.effective_batch,
             is_free: plan.free_batch,
             any_batch: plan.any_batch,
+            is_fixed: false,
+        }
+    }
+
+    pub fn given(self, knobs: Option<&Knobs>) -> Self {
+        let lacks_knob = |it: &Knobs| {
+            it.candidates
+                .iter()
+                .all(|knob| knob.sets != Sets::Accumulation)
+        };
+        Self {
+            is_fixed: knobs.is_some_and(lacks_knob),
+            ..self
         }
     }
 
     /// A script that accumulates has chosen its effective batch.
     pub fn for_script(self, own: Own) -> Self {
-        let chosen = own.effective().filter(|_| own.accumulate > Some(1));
+        let chosen = own
+            .effective()
+            .filter(|_| own.accumulate > Some(1) && !self.is_fixed);
         Self {
             effective: self.effective.or(chosen),
             ..self

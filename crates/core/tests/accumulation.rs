@@ -65,6 +65,7 @@ impl Job {
             baseline: None,
             patience: 1,
             keeping: Keeping {
+                is_fixed: false,
                 is_free,
                 any_batch: true,
                 effective: None,

@@ -33,9 +33,11 @@ pub struct Change {
 /// How the best cell got its values when it ran.
 pub struct Means<'a> {
     pub job: &'a Job,
-    /// `None` unless it changes something.
+    /// `None` where it leaves nothing to paste.
     pub edit: Option<&'a Edit>,
     pub loader: Option<&'a LoaderSite>,
+    /// Whether that loader has options that are an error with 0 workers.
+    pub needs_workers: bool,
 }
 
 /// One value of the best cell.
@@ -55,8 +57,9 @@ impl<'a> Means<'a> {
         let edit = best.and_then(|cell| knobs::proven_edit(results, &cell));
         Self {
             job,
-            edit: edit.filter(|edit| edit.changed().next().is_some()),
+            edit: edit.filter(|edit| edit.changed().next().is_some() || job.takes("batch")),
             loader: knobs::found(results).and_then(|found| found.loader.as_ref()),
+            needs_workers: knobs::found(results).is_some_and(|found| found.needs_workers),
         }
     }
 
@@ -80,7 +83,8 @@ impl<'a> Means<'a> {
                 Some("num_workers"),
                 Sets::Workers,
                 cell.num_workers,
-                own.map(|it| it.num_workers),
+                own.map(|it| it.num_workers)
+                    .or(report.facts.own_num_workers),
             ),
             (
                 "accumulate",

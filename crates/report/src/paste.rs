@@ -97,7 +97,7 @@ fn loader(settings: &[&Setting], best: &Row, means: &Means) -> Option<String> {
             .replace("true", "True")
             .replace("false", "False")
     };
-    let arguments: Vec<String> = settings
+    let mut arguments: Vec<String> = settings
         .iter()
         .filter_map(|it| {
             Some(format!(
@@ -107,6 +107,9 @@ fn loader(settings: &[&Setting], best: &Row, means: &Means) -> Option<String> {
             ))
         })
         .collect();
+    if means.needs_workers && !has_workers {
+        arguments.push("persistent_workers=False, prefetch_factor=None".into());
+    }
     let batched_by = means.loader.map_or("DataLoader", |site| &site.batched_by);
     let class_of = |argument: &&String| match argument.starts_with("batch_size") {
         true => batched_by,

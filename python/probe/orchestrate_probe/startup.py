@@ -52,6 +52,7 @@ def start() -> None:
             saving_seconds = guard.saving_seconds if protect else float
             tracker = install(orders.get("set", {}), origin, saving_seconds, orders.get("kind"))
             tracker.facts.tells_early = "edited" in orders
+            tracker.loaders.mends_arguments = not orders.get("edits_workers")
             if watched:
                 from .knobs.finder import Finder
 

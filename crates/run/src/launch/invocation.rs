@@ -150,6 +150,7 @@ impl Launcher {
                 command = edit.command(&command);
                 env.extend(edit.variables());
                 probe["edited"] = json!(copies);
+                probe["edits_workers"] = json!(edit.sets(Sets::Workers));
             }
             None => probe["knobs"] = json!({"command": command, "cwd": text(&self.job.cwd)}),
         }

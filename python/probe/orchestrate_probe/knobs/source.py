@@ -15,7 +15,8 @@ from .settings import in_file, is_users, key_of, read_lines
 Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # Parsing all of a large project would take seconds.
-_MOST_MENTIONING = 12
+_MOST_MENTIONING, _MOST_BYTES = 12, 600_000
+_searched: dict[str, int] = {}
 
 
 class Source:
@@ -96,7 +97,10 @@ def of(path: str) -> Source | None:
 def mentioning(name: str) -> list[Source]:
     """The user's loaded modules in which the name stands. The script and the shortest paths come first."""
     paths = [path for path, text in _loaded().items() if name.lower().encode() in text]
-    return [source for source in map(of, paths[:_MOST_MENTIONING]) if source]
+    for path in paths[:_MOST_MENTIONING]:
+        if sum(_searched.values()) < _MOST_BYTES:
+            _searched[path] = len(_loaded()[path])
+    return [source for path in paths if path in _searched and (source := of(path))]
 
 
 @functools.cache
@@ -134,7 +138,9 @@ def passed(call: ast.Call, parameter: str, position: int | None) -> ast.expr | N
         if keyword.arg == parameter:
             return keyword.value
     is_plain = not any(isinstance(it, ast.Starred) for it in call.args)
-    return call.args[position] if is_plain and position in range(len(call.args)) else None
+    if is_plain and position is not None and 0 <= position < len(call.args):
+        return call.args[position]
+    return None
 
 
 def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -95,7 +95,7 @@ def _watch_loaders(tracker: Tracker, loop: NoOptimizer) -> None:
 
     @replace(DataLoader, "__init__")
     def _construct(self: Any, *args: Any, **kwargs: Any) -> None:
-        legal = legal_arguments(args, kwargs)
+        legal = legal_arguments(args, kwargs) if tracker.loaders.mends_arguments else None
         construct(self, *args, **(kwargs if legal is None else legal))
         if _is_the_scripts(self):
             built(self)

@@ -46,6 +46,9 @@ class Role:
 class Loaders:
     """All the loaders of this process."""
 
+    # Off where an edit gives the workers, as that has to be legal by itself.
+    mends_arguments = True
+
     def __init__(self, forced: Mapping[str, Any]) -> None:
         self.forced = forced
         # Whether a loader that is built or read just now feeds an inference job.

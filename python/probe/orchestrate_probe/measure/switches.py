@@ -46,6 +46,7 @@ class Switches:
         # What the script gave its framework, and the most that a step has accumulated.
         self._declared: int | None = None
         self._observed = 0
+        self._steps = self._previous = 0
 
     @property
     def own_accumulation(self) -> int:
@@ -55,8 +56,13 @@ class Switches:
         return 1 if is_forced else self._observed
 
     def step_accumulated(self, batches: int) -> None:
-        """The first step, or an epoch's last, may have fewer batches than the rest."""
-        if batches > self._observed:
+        """The first step, or an epoch's last, may have fewer batches than the rest.
+
+        An epoch's first may have more, left over from the one before. So later on, a count must repeat.
+        """
+        is_usual = self._steps < 2 or batches == self._previous
+        self._steps, self._previous = self._steps + 1, batches
+        if is_usual and batches > self._observed:
             self._observed = batches
             self._tell(accumulate=batches, own_accumulate=self.own_accumulation)
 
