@@ -66,6 +66,12 @@ def test_a_grid_goes_from_a_failed_check_straight_to_the_batch_that_fits(here):
     assert here.json("report", "out")["checks"] == report["checks"]
 
 
+def test_with_no_batch_that_passes_there_is_no_recommendation(here):
+    report = here.json("grid", "--batch=64", "--workers=0", *USUAL, *TRAPPED, "text", code=1)
+    assert report["best"] is None and "passed the checks" in report["reason"]
+    assert finding(report, "check_failed")["level"] == "warning"
+
+
 def test_an_evaluation_that_no_training_batch_would_mend_is_a_warning(here):
     flags = ["--batch=16", "--workers=0", *USUAL]
     report = here.json("grid", *flags, *TRAPPED, "evaluation", "--val-batch=100", "--batch-size={batch}")

@@ -7,6 +7,9 @@ use orchestrate_core::text::{count, duration, figure};
 pub fn words(report: &Report) -> String {
     match &report.rationale {
         Rationale::Best(why) => why_best(why, report),
+        _ if !report.setbacks.is_empty() => {
+            "No setting in these ranges has passed the checks. Try smaller batches.".into()
+        }
         Rationale::AllRanTheSame => {
             "The job ignored the values that it was given, so every cell ran the same thing.".into()
         }
