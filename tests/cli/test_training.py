@@ -29,6 +29,7 @@ def test_a_script_that_accumulates_keeps_its_effective_batch(here):
     assert report["effective_batch"] == {"from": 5, "to": 5}
     assert [trial["purpose"] for trial in here.trials()] == ["scout", "confirmation"]
     assert "The effective batch stays 5." in words(here)
+    assert report["paste"].endswith("--batch=5 --accumulate=1")
 
 
 def test_a_free_effective_batch_gives_two_answers(here):

@@ -88,6 +88,7 @@ impl<'a> ScoutTrial<'a> {
             facts.own_accumulate = None;
         }
         if let Some(guide) = &mut self.guide {
+            guide.learn_knobs(self.meter.knobs.as_deref());
             return guide.learn(&facts);
         }
         let mut brief = self.brief.clone();

@@ -55,7 +55,7 @@ def plain():
     model, optimizer, train_loader = parts()
     for number, batch in enumerate(train_loader):
         model(**batch)["loss"].backward()
-        if (number + 1) % args.accumulate == 0:
+        if number % args.accumulate == 0:
             optimizer.step()
             optimizer.zero_grad()
 

@@ -1,6 +1,7 @@
 //! Leads one running job through its turns: events in, orders out.
 
 use orchestrate_protocol::events::Line;
+use orchestrate_protocol::knobs::Knobs;
 use orchestrate_protocol::scout::{OrderLine, ScoutFacts};
 
 use super::brief::Brief;
@@ -84,6 +85,11 @@ impl Guide {
                 .filter(|_| order.is_switched())
                 .map(|on| !on),
         });
+    }
+
+    /// The accumulation's knob may show only at the second step.
+    pub fn learn_knobs(&mut self, knobs: Option<&Knobs>) {
+        self.brief.keeping = self.brief.keeping.given(knobs);
     }
 
     pub fn learn(&mut self, facts: &ScoutFacts) {

@@ -72,6 +72,9 @@ class Finder:
             self._input_batch = next((shape[0] for shape in self._tracker.facts.model_batch.shapes), None)
             self._parsers.note_callers()
             self._configs.stop_watching()
+        elif self._tracker.timer.steps_ended == 1 and self._accumulation < len(feed.used) == backwards:
+            # A loop that updates where `step % accumulation == 0` does so after its very first batch.
+            self._accumulation = backwards
         elif self._tracker.facts.model_batch.regrouped == self._reported_batch:
             return
         self._report()
