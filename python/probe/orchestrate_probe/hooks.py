@@ -21,12 +21,29 @@ def when_imported(module_name: str, callback: Callable[[ModuleType], object]) ->
     in the callback fails the import.
     """
     module = sys.modules.get(module_name)
-    if module is not None:
+    if module is None:
+        _waiting.setdefault(module_name, []).append(callback)
+        if _FINDER not in sys.meta_path:
+            sys.meta_path.insert(0, _FINDER)
+    elif getattr(module.__spec__, "_initializing", False):
+        _when_initialized(module.__spec__, lambda: callback(sys.modules[module_name]))
+    else:
         callback(module)
-        return
-    _waiting.setdefault(module_name, []).append(callback)
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
+
+
+def _when_initialized(spec: Any, callback: Callable[[], object]) -> None:
+    """For a module that is still running, as one that imports torch is. importlib clears a flag at its end."""
+    plain = type(spec)
+
+    def set_attribute(self: Any, name: str, value: object) -> None:
+        is_end = name == "_initializing" and not value
+        if is_end:
+            self.__class__ = plain
+        plain.__setattr__(self, name, value)
+        if is_end and self.name in sys.modules:
+            callback()
+
+    spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
 
 
 class _Finder:
