@@ -80,7 +80,7 @@ def test_the_probe_sets_the_loader_and_each_step_is_reported_once(here):
     assert set(by_cell(report)) == {(8, 1)}
     for trial in here.trials():
         lines = map(json.loads, here.lines(f"out/trials/{trial['id']}.events.jsonl"))
-        steps, batch = [line for line in lines if "t" in line], trial["batch_size"]
+        steps, batch = [line for line in lines if "event" not in line], trial["batch_size"]
         assert {step["samples"] for step in steps} == {100 * batch}
         assert sum(step["epoch"] == 0 for step in steps) == 320 // batch
         assert (trial["facts"]["own_batch_size"], trial["facts"]["num_workers"]) == (5, 1)

@@ -149,6 +149,14 @@ fn other_plane(view: &View, fastest: &Cell) -> Option<Cell> {
         })
 }
 
+/// The starts that count against the search. Failed cells say nothing of rates, so only two of them do.
+fn starts(view: &View, axes: &Axes) -> usize {
+    let succeeded = in_plane(view, axes)
+        .filter(|it| it.outcome.succeeded())
+        .count();
+    in_plane(view, axes).count().min(succeeded + 2) + view.results.scouts().len()
+}
+
 fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
     // The model knows nothing of what made these fail, and would go on picking their like.
     let unexplained = in_plane(view, axes).filter(|it| {
@@ -157,9 +165,9 @@ fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
             .is_some_and(|cause| cause != Cause::GpuOom)
     });
     // The sixth start is the confirmation, which may itself go to a new cell.
-    let starts = in_plane(view, axes).count() + view.results.scouts().len();
+
     let is_time_to_confirm =
-        view.plan.confirm == 1 && starts >= USUAL_CELLS && view.none_is_confirmed();
+        view.plan.confirm == 1 && starts(view, axes) >= USUAL_CELLS && view.none_is_confirmed();
     if is_time_to_confirm || unexplained.count() >= USUAL_CELLS {
         return None;
     }
@@ -213,7 +221,7 @@ fn ask<T>(view: &View, axes: &Axes, question: impl Fn(&Plane) -> Option<T>) -> O
             .min(),
         limit_mb: fitted.limit_mb,
         tolerance: view.plan.tolerance,
-        starts: in_plane(view, axes).count() + in_flight.count() + view.results.scouts().len(),
+        starts: starts(view, axes) + in_flight.count(),
         usual_starts: USUAL_CELLS * view.plan.confirm.max(1) as usize,
     };
     question(&plane)
