@@ -147,17 +147,13 @@ impl Plane<'_> {
         is_worth_it.then_some((setting, motive))
     }
 
-    /// The cell to confirm, measured or not. One that needs more than `ahead`, which leads by the rates alone,
-    /// must be clearly safer. A batch or a worker count that has not run may hold a surprise, which counts more.
+    /// The cell to confirm. That is `ahead`, which leads by the rates alone, unless another is expected to lose
+    /// clearly less. One that has not run may hold a surprise, which counts against it.
     pub fn favourite(&self, ahead: Setting) -> Option<Setting> {
         let outlook = self.outlook();
-        let ran = || self.known.measured.iter().map(|cell| cell.setting);
-        let is_familiar = |at: Setting| {
-            ran().any(|it| it.batch == at.batch) && ran().any(|it| it.workers == at.workers)
-        };
         let handicap = |index: usize| match outlook.settings[index] {
-            setting if is_familiar(setting) && setting <= ahead => 0.0,
-            setting if is_familiar(setting) => self.tolerance / 8.0,
+            setting if setting == ahead => 0.0,
+            _ if index < self.known.measured.len() => self.tolerance / 8.0,
             _ => self.tolerance,
         };
         let loss = |&index: &usize| outlook.loss(index) + handicap(index);

@@ -1,6 +1,6 @@
 //! `tune` from its first trial to its report, on simulated jobs.
 //!
-//! The method was shaped on seeds below 300,000, and is judged on others. `JOBS=500` runs more of each kind.
+//! The method was shaped on seeds below 400,000, and is judged on others. `JOBS=500` runs more of each kind.
 
 mod job;
 mod process;
@@ -89,7 +89,7 @@ fn score(kind: Kind, can_scout: bool) -> Score {
         |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (jobs, first_seed) = (
         number("JOBS", 40),
-        number("FIRST_SEED", 300_000) + 1000 * kind as u64,
+        number("FIRST_SEED", 400_000) + 1000 * kind as u64,
     );
     let (mut score, mut seconds, mut shares) = (Score::default(), Vec::new(), Vec::new());
     for seed in first_seed..first_seed + jobs {
