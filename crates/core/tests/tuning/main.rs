@@ -88,7 +88,7 @@ fn score(kind: Kind, can_scout: bool) -> Score {
     let number =
         |name: &str, usual: u64| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (jobs, first_seed) = (
-        number("JOBS", 40),
+        number("JOBS", if can_scout { 400 } else { 40 }),
         number("FIRST_SEED", 400_000) + 1000 * kind as u64,
     );
     let (mut score, mut seconds, mut shares) = (Score::default(), Vec::new(), Vec::new());
@@ -125,7 +125,7 @@ fn score(kind: Kind, can_scout: bool) -> Score {
         shares.iter().sum::<f64>() / jobs as f64,
     );
     println!(
-        "{kind:?}, scouted {can_scout}: {score:.2?}, median {seconds:.0} s, share of the best {mean:.3}, at worst {worst:.2}"
+        "{kind:?}, scouted {can_scout}: {score:.3?}, median {seconds:.0} s, share of the best {mean:.3}, at worst {worst:.2}"
     );
     score
 }
@@ -138,22 +138,25 @@ fn assert_scouted_well(kind: Kind) -> Score {
 
 #[test]
 fn a_scout_picks_within_3_percent_of_the_best() {
-    for kind in [Kind::GpuBound, Kind::LoaderBound, Kind::LaunchBound] {
+    for kind in [
+        Kind::GpuBound,
+        Kind::LoaderBound,
+        Kind::LaunchBound,
+        Kind::Crowded,
+    ] {
         assert!(assert_scouted_well(kind).right >= 0.95);
     }
 }
 
 #[test]
-fn with_cliffs_or_crowded_cores_its_gains_and_verdicts_still_hold() {
+fn with_cliffs_its_gains_and_verdicts_still_hold() {
     assert_scouted_well(Kind::Cliffs);
-    assert_scouted_well(Kind::Crowded);
 }
 
 #[test]
 #[ignore = "MISSES ITS TARGET: see docs/benchmarks.md"]
-fn a_scout_picks_within_3_percent_of_the_best_with_cliffs_or_crowded_cores_too() {
-    let scores = [Kind::Cliffs, Kind::Crowded].map(|kind| score(kind, true));
-    assert!(scores.iter().all(|score| score.right >= 0.95));
+fn a_scout_picks_within_3_percent_of_the_best_with_cliffs_too() {
+    assert!(score(Kind::Cliffs, true).right >= 0.95);
 }
 
 #[test]
