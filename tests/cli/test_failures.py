@@ -97,7 +97,7 @@ def test_a_command_that_is_no_program_gets_its_own_hint(here, command, hint):
 
 
 def test_a_timeout_before_any_step_names_both_causes(here):
-    report = here.json(*ONE, "--timeout=1", *fake("while True: pass"), code=1)
+    report = here.json(*ONE, "--timeout=4", *fake("while True: pass"), code=1)
     assert (
         "still starting" in report["trials"][0]["advice"]
         and "ORCHESTRATE_EVENTS" in report["trials"][0]["advice"]
