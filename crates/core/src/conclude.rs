@@ -12,7 +12,7 @@ use crate::measure::Meter;
 use crate::outcome::{Outcome, Speed, VramSource};
 use crate::sampled::Sampled;
 use crate::search::Assignment;
-use crate::soak::SoakLength;
+use crate::trial::SoakLength;
 use crate::trial::{FORMAT_VERSION, Trial};
 
 /// All that the supervisor learnt of a process, apart from its events.

@@ -2,9 +2,8 @@
 
 use orchestrate_protocol::status::Cause;
 
-use crate::measure::left_of_wander;
+use crate::measure::{HOST_WANDER, left_of_wander};
 use crate::outcome::{Outcome, Speed};
-use crate::soak;
 use crate::stats::{mean, scatter};
 use crate::trial::{Purpose, Trial};
 
@@ -49,7 +48,7 @@ pub fn outcome(trials: &[Trial]) -> Outcome {
 pub fn spread(trials: &[Trial]) -> Option<f64> {
     let mut runs = full_runs(trials);
     // What a long run meets is no noise of the short ones.
-    if soak::much_slower(trials, &average(&rated(runs.clone()))).is_some() {
+    if much_slower_soak(trials, &average(&rated(runs.clone()))).is_some() {
         runs.retain(|run| run.purpose != Purpose::Soak);
     }
     let logs: Vec<f64> = runs
@@ -141,4 +140,21 @@ fn average(runs: &[&Trial]) -> Outcome {
     out.usage.avg_gpu_util = average(|run| run.usage.avg_gpu_util);
     out.usage.avg_cpu_pct = average(|run| run.usage.avg_cpu_pct);
     out
+}
+
+/// The cell's latest soak.
+pub fn latest_soak(trials: &[Trial]) -> Option<&Trial> {
+    trials.iter().rfind(|trial| trial.purpose == Purpose::Soak)
+}
+
+pub fn measured_seconds(outcome: &Outcome) -> Option<f64> {
+    Some(outcome.measure_steps? as f64 * outcome.speed()?.avg_batch_cost?)
+}
+
+/// A soak that ran slower than the short runs did, by more than a host's speed wanders.
+pub fn much_slower_soak<'a>(trials: &'a [Trial], short_runs: &Outcome) -> Option<&'a Trial> {
+    let soak = latest_soak(trials)?;
+    let is_shorter = measured_seconds(&soak.outcome) < measured_seconds(short_runs);
+    let is_slower = soak.outcome.ips()? < (1.0 - HOST_WANDER) * short_runs.ips()?;
+    (is_slower && !is_shorter).then_some(soak)
 }

@@ -8,7 +8,6 @@ use orchestrate_protocol::status::Cause;
 use crate::cell::{Axes, Cell};
 use crate::outcome::{Caveat, Outcome};
 use crate::pool;
-use crate::soak;
 use crate::stats::mean;
 use crate::trial::{Purpose, Trial, useful_workers};
 
@@ -239,7 +238,7 @@ impl CellResult {
     /// soak's rate. Cells are still ranked by their short runs, as only those compare.
     pub fn reported(&self, wander: f64) -> Outcome {
         let mut out = self.outcome.clone();
-        if let Some(soak) = soak::much_slower(&self.trials, &self.outcome) {
+        if let Some(soak) = pool::much_slower_soak(&self.trials, &self.outcome) {
             out.result = soak.outcome.result.clone();
             return out;
         }

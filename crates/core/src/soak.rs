@@ -1,29 +1,11 @@
 //! What a soak showed, and no more than that.
 
 use orchestrate_protocol::status::Cause;
-use serde::{Deserialize, Serialize};
 
-use crate::measure::HOST_WANDER;
-use crate::outcome::Outcome;
 use crate::plan::Plan;
+use crate::pool::{latest_soak, measured_seconds};
 use crate::results::CellResult;
-use crate::trial::{Purpose, Trial};
-
-/// A job that ends by itself this close to the end has had its soak.
-const NEARLY_ALL: f64 = 0.95;
-
-/// Seconds from the first step to the last.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SoakLength {
-    pub asked: f64,
-    pub seconds: f64,
-}
-
-impl SoakLength {
-    pub fn ended_early(self) -> bool {
-        self.seconds < NEARLY_ALL * self.asked
-    }
-}
+use crate::trial::{NEARLY_ALL, SoakLength, Trial};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Soak {
@@ -31,15 +13,6 @@ pub enum Soak {
     EndedEarly { seconds: f64, asked: f64 },
     Failed(Cause),
     OverLimit,
-}
-
-/// The cell's latest soak.
-pub fn latest(trials: &[Trial]) -> Option<&Trial> {
-    trials.iter().rfind(|trial| trial.purpose == Purpose::Soak)
-}
-
-fn measured_seconds(outcome: &Outcome) -> Option<f64> {
-    Some(outcome.measure_steps? as f64 * outcome.speed()?.avg_batch_cost?)
 }
 
 /// The first release stored no length. What it had to end had lasted.
@@ -57,7 +30,7 @@ fn length(soak: &Trial, plan: &Plan) -> SoakLength {
 impl Soak {
     /// `None` if the cell has had none.
     pub fn of(result: &CellResult, plan: &Plan) -> Option<Self> {
-        let soak = latest(&result.trials)?;
+        let soak = latest_soak(&result.trials)?;
         let length @ SoakLength { asked, seconds } = length(soak, plan);
         Some(match soak.outcome.cause() {
             Some(cause) => Self::Failed(cause),
@@ -82,13 +55,7 @@ pub fn saw_all_data(trials: &[Trial]) -> bool {
         let samples = soak.outcome.ips()? * measured_seconds(&soak.outcome)?;
         Some(samples / soak.facts.dataset_size? as f64)
     };
-    latest(trials).and_then(share).is_some_and(|it| it >= 1.0)
-}
-
-/// A soak that ran slower than the short runs did, by more than a host's speed wanders.
-pub fn much_slower<'a>(trials: &'a [Trial], short_runs: &Outcome) -> Option<&'a Trial> {
-    let soak = latest(trials)?;
-    let is_shorter = measured_seconds(&soak.outcome) < measured_seconds(short_runs);
-    let is_slower = soak.outcome.ips()? < (1.0 - HOST_WANDER) * short_runs.ips()?;
-    (is_slower && !is_shorter).then_some(soak)
+    latest_soak(trials)
+        .and_then(share)
+        .is_some_and(|it| it >= 1.0)
 }

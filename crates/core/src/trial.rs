@@ -17,7 +17,6 @@ use crate::model::Motive;
 use crate::outcome::Outcome;
 use crate::rise::Rise;
 use crate::scout::Log;
-use crate::soak::SoakLength;
 
 /// The version of the run folder's format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -191,4 +190,20 @@ pub fn useful_workers(facts: &Facts, costs: Option<&Costs>) -> Option<u32> {
 pub fn warnings_of<'a>(trials: impl Iterator<Item = &'a Trial>) -> impl Iterator<Item = String> {
     let distinct: BTreeSet<&String> = trials.flat_map(|trial| &trial.warnings).collect();
     distinct.into_iter().take(5).cloned()
+}
+
+/// A job that ends by itself this close to the end has had its soak.
+pub(crate) const NEARLY_ALL: f64 = 0.95;
+
+/// A soak's seconds from the first step to the last.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SoakLength {
+    pub asked: f64,
+    pub seconds: f64,
+}
+
+impl SoakLength {
+    pub fn ended_early(self) -> bool {
+        self.seconds < NEARLY_ALL * self.asked
+    }
 }

@@ -9,39 +9,14 @@ use orchestrate_core::hardware::Hardware;
 
 use crate::cgroup::Cgroup;
 use crate::gpu::Gpus;
+pub use crate::ram::{free_ram_mb, total_ram_mb};
 use crate::{MIB, allocation, field, read};
-
-/// The least of the machine's figure, the cgroup's and a Slurm allocation's.
-fn ram_mb(meminfo_key: &str, of_cgroup: fn(&Cgroup) -> Option<f64>) -> Option<f64> {
-    let machine_kb = field(&read("/proc/meminfo").unwrap_or_default(), meminfo_key);
-    let cgroup = Cgroup::own().as_ref().and_then(of_cgroup);
-    let figures = [
-        machine_kb.map(|kb| kb / 1024.0),
-        cgroup,
-        allocation::ram_mb(),
-    ];
-    figures.into_iter().flatten().reduce(f64::min)
-}
-
-/// What can still be taken before the machine swaps or the cgroup's limit is met.
-pub fn free_ram_mb() -> Option<f64> {
-    ram_mb("MemAvailable", Cgroup::free_mb)
-}
-
-pub fn total_ram_mb() -> Option<f64> {
-    ram_mb("MemTotal", Cgroup::limit_mb)
-}
 
 /// A running count of the OOM killer's victims: in our cgroup, or else on the whole machine.
 pub fn oom_kills() -> Option<f64> {
     Cgroup::own()
         .and_then(|cgroup| cgroup.oom_kills())
         .or_else(|| field(&read("/proc/vmstat")?, "oom_kill"))
-}
-
-/// Whether this is Linux under Windows, whose driver then manages the GPU. A container there has only the device.
-pub fn is_wsl() -> bool {
-    std::env::var_os("WSL_DISTRO_NAME").is_some() || std::path::Path::new("/dev/dxg").exists()
 }
 
 /// What affinity, the cgroup's quota and a Slurm allocation leave.

@@ -5,8 +5,9 @@ use orchestrate_protocol::status::Cause;
 use super::{Report, Row};
 use crate::cell::Cell;
 use crate::outcome::Outcome;
+use crate::pool::much_slower_soak;
 use crate::results::Results;
-use crate::soak::{self, Soak};
+use crate::soak::Soak;
 
 /// An allocator that keeps this share of the GPU beyond its tensors is worth a word.
 const NOTABLE_SLACK: f64 = 0.1;
@@ -64,7 +65,7 @@ fn slower_soak(best: &Row, results: &Results) -> Option<Evidence> {
     let result = results.get(&best.outcome.cell())?;
     Some(Evidence::SoakSlower {
         short_ips: result.outcome.ips()?,
-        ips: soak::much_slower(&result.trials, &result.outcome)?
+        ips: much_slower_soak(&result.trials, &result.outcome)?
             .outcome
             .ips()?,
     })

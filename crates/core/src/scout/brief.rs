@@ -2,10 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpointing::Switched;
 use super::log::Log;
 use super::pairs::{Ratio, belief, compare};
-use crate::cell::Cell;
 use crate::model::{Model, Setting};
 use crate::parse::Amount;
 use crate::stats::median;
@@ -142,15 +140,6 @@ impl Brief {
             margin: ratio.margin.hypot(predicted / 2.0),
             ..ratio
         })
-    }
-
-    /// The same for a cell, whose checkpointing may not be the script's own.
-    pub fn gain_of(&self, cell: &Cell) -> Option<Ratio> {
-        if cell.axes.is_empty() {
-            return self.gain(Setting::new(cell.batch_size, cell.num_workers));
-        }
-        let switched = Switched::of(self)?;
-        Some(self.gain(switched.winner)?.times(switched.ratio))
     }
 
     /// The rate over this setting's of each other safe one that took turns.

@@ -4,6 +4,7 @@
 use super::brief::Brief;
 use super::log::{Aim, Order, Turn};
 use super::pairs::{Ratio, paired};
+use crate::cell::Cell;
 use crate::model::{DOUBT, Model, Reading, STARVED, Setting};
 
 /// The turns that each side takes, and the most where those leave it open.
@@ -135,4 +136,15 @@ fn next_batch(brief: &Brief, model: &Model, replays: &[Reading], winners: u32) -
         .filter(|&batch| top.setting.batch < batch && batch <= most)
         .filter(|&batch| model.filled(batch) == batch && fits(batch))
         .max()
+}
+
+impl Brief {
+    /// [`Brief::gain`] for a cell, whose checkpointing may not be the script's own.
+    pub fn gain_of(&self, cell: &Cell) -> Option<Ratio> {
+        if cell.axes.is_empty() {
+            return self.gain(Setting::new(cell.batch_size, cell.num_workers));
+        }
+        let switched = Switched::of(self)?;
+        Some(self.gain(switched.winner)?.times(switched.ratio))
+    }
 }

@@ -8,7 +8,7 @@ use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use orchestrate_core::hardware::Gpu;
 use orchestrate_core::text;
 
-use crate::{MIB, host};
+use crate::{MIB, ram};
 
 /// What draws and takes more of the GPU than this is no desktop, but a game or a renderer.
 const DESKTOP_SHARE: f64 = 1.0 / 3.0;
@@ -49,7 +49,7 @@ fn size_mb(process: &ProcessInfo) -> Option<f64> {
 /// `drawing` are the GPU's graphics processes. Windows shows none of its own, and gives no sizes.
 fn desktop_mb(device: &Device, drawing: &[ProcessInfo], used_mb: f64) -> f64 {
     let listed = drawing.iter().filter_map(size_mb).reduce(|a, b| a + b);
-    let has_display = || host::is_wsl() || device.is_display_active().unwrap_or(false);
+    let has_display = || is_wsl() || device.is_display_active().unwrap_or(false);
     listed.unwrap_or_else(|| if has_display() { used_mb } else { 0.0 })
 }
 
@@ -63,7 +63,7 @@ impl Reading {
         let uses_host_memory = matches!(memory, Err(NvmlError::NotSupported));
         let [used_mb, free_mb, total_mb] = match memory {
             Ok(it) => [it.used, it.free, it.total].map(|bytes| Some(bytes as f64 / MIB)),
-            Err(_) if uses_host_memory => [None, host::free_ram_mb(), host::total_ram_mb()],
+            Err(_) if uses_host_memory => [None, ram::free_ram_mb(), ram::total_ram_mb()],
             Err(_) => [None; 3],
         };
         let drawing = device.running_graphics_processes().unwrap_or_default();
@@ -84,7 +84,7 @@ impl Reading {
             throttled: device
                 .current_throttle_reasons()
                 .is_ok_and(|reasons| reasons.intersects(slowed)),
-            can_spill: uses_host_memory || host::is_wsl(),
+            can_spill: uses_host_memory || is_wsl(),
             is_full: (free_mb.zip(total_mb)).is_some_and(|(free, all)| free < LAST_SHARE * all),
         }
     }
@@ -126,4 +126,9 @@ impl Reading {
     pub fn is_busy(&self) -> bool {
         self.utilization.is_some_and(|percent| percent >= 10.0)
     }
+}
+
+/// Whether this is Linux under Windows, whose driver then manages the GPU. A container there has only the device.
+fn is_wsl() -> bool {
+    std::env::var_os("WSL_DISTRO_NAME").is_some() || std::path::Path::new("/dev/dxg").exists()
 }
