@@ -32,7 +32,7 @@ def when_imported(module_name: str, callback: Callable[[ModuleType], object]) ->
 
 
 def _when_initialized(spec: Any, callback: Callable[[], object]) -> None:
-    """For a module that is still running, as one that imports torch is. importlib clears a flag at its end."""
+    """For a module that is still running, as when it imports torch. importlib clears a flag at its end."""
     plain = type(spec)
 
     def set_attribute(self: Any, name: str, value: object) -> None:
