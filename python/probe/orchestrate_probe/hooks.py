@@ -39,7 +39,7 @@ def _when_initialized(spec: Any, callback: Callable[[], object]) -> None:
         is_end = name == "_initializing" and not value
         if is_end:
             self.__class__ = plain
-        plain.__setattr__(self, name, value)
+        object.__setattr__(self, name, value)
         if is_end and self.name in sys.modules:
             callback()
 
