@@ -27,7 +27,7 @@ pub enum Motive {
     Contrast,
     /// Another value of a further axis.
     OtherAxis,
-    /// One batch does not show the memory line.
+    /// One batch shows neither the step's curve nor the memory line.
     SecondBatch,
     PredictedFaster,
     /// It is predicted to tie, with fewer workers or a smaller batch.
@@ -117,11 +117,11 @@ impl Plane<'_> {
         }
         let (outlook, measured) = (self.outlook(), self.known.measured.len());
         let best = outlook.safest(0..measured)?;
-        let needs_memory_line = self.starts < self.usual_starts && self.needs_memory_line();
+        let is_new_batch = |at: &Setting| at.batch != outlook.settings[best].batch;
+        let needs_second_batch = !outlook.settings[..measured].iter().any(is_new_batch)
+            && outlook.settings.iter().any(is_new_batch);
         let (index, improvement) = (measured..outlook.settings.len())
-            .filter(|&index| {
-                !needs_memory_line || outlook.settings[index].batch != outlook.settings[best].batch
-            })
+            .filter(|&index| !needs_second_batch || is_new_batch(&outlook.settings[index]))
             .map(|index| {
                 (
                     index,
@@ -130,7 +130,7 @@ impl Plane<'_> {
             })
             .max_by(|a, b| a.1.total_cmp(&b.1))?;
         let (setting, gain) = (outlook.settings[index], outlook.log_ratio(index, best));
-        if needs_memory_line {
+        if needs_second_batch {
             return Some((setting, Motive::SecondBatch));
         }
         let is_worth_it = match self.starts < self.usual_starts {
@@ -192,11 +192,5 @@ impl Plane<'_> {
         let reach = nearest(above, target).unwrap_or(top);
         open.retain(|setting| (bottom / REACH..=reach).contains(&setting.batch));
         open
-    }
-
-    /// Whether memory is known at one batch only, and by proportion some larger one does not fit.
-    fn needs_memory_line(&self) -> bool {
-        let is_barred = |at: &Setting| !self.model.fits(at.batch, self.limit_mb);
-        self.model.memory.lacks_slope() && self.open.iter().any(is_barred)
     }
 }
