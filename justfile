@@ -16,7 +16,7 @@ test *arguments:
 quick:
     scripts/test --quick
 
-# Rewrite the snapshots of what the user sees, and docs/options.md; then read `git diff`
+# Rewrite the snapshots of what the user sees, and docs/reference/options.md; then read `git diff`
 snapshots:
     scripts/test tests/snapshots --update-snapshots
 

@@ -1,10 +1,10 @@
-"""docs/options.md is what the command line's definition says."""
+"""docs/reference/options.md is what the command line's definition says."""
 
 import re
 
 from cli.driver import ROOT
 
-PAGE = ROOT / "docs/options.md"
+PAGE = ROOT / "docs/reference/options.md"
 
 
 def test_the_options_page_has_not_drifted(here, request):

@@ -1,4 +1,4 @@
-//! What a trial file holds. `docs/reference.md` explains each key.
+//! What a trial file holds. `docs/reference/json.md` explains each key.
 
 use std::collections::BTreeSet;
 

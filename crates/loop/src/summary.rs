@@ -13,7 +13,7 @@ pub struct Epoch {
     pub samples: u64,
 }
 
-/// What could not be measured is `None`. `docs/loop.md` explains each key.
+/// What could not be measured is `None`. `docs/reference/loop.md` explains each key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
     pub name: String,

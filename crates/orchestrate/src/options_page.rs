@@ -1,4 +1,4 @@
-//! Writes `docs/options.md` from the command line's definition. `just snapshots` runs it.
+//! Writes `docs/reference/options.md` from the command line's definition. `just snapshots` runs it.
 
 use clap::{Arg, Command};
 
@@ -9,7 +9,7 @@ const INTRODUCTION: &str = "\
 <!-- Generated from the command line's definition by `just snapshots`. -->
 # Options
 
-Every command takes `-v`, which shows each decision and its reason, and `--help`. The [reference](reference.md#options)
+Every command takes `-v`, which shows each decision and its reason, and `--help`. The [reference](usage.md#options)
 says how values are written, and where each option is explained.
 ";
 

@@ -1,4 +1,4 @@
-//! The checks that bring a long run's bad moments forward. `docs/checks.md` describes them.
+//! The checks that bring a long run's bad moments forward. `docs/reference/checks.md` describes them.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! The lines of a trial's events file. `docs/protocol.md` is their specification.
+//! The lines of a trial's events file. `docs/reference/protocol.md` is their specification.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};

@@ -1,4 +1,4 @@
-//! What a trial and `orchestrate` say to each other. `docs/protocol.md` is the specification.
+//! What a trial and `orchestrate` say to each other. `docs/reference/protocol.md` is the specification.
 
 pub mod checks;
 pub mod costs;

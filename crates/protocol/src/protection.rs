@@ -1,4 +1,4 @@
-//! What keeps a trial from the user's files. `docs/protection.md` says what each level covers.
+//! What keeps a trial from the user's files. `docs/reference/protection.md` says what each level covers.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! Keeps every program in a trial from changing the user's files. `docs/protection.md` says what is covered.
+//! Keeps every program in a trial from changing the user's files. `docs/reference/protection.md` has the details.
 //!
 //! A [`Protector`] finds, once for a run, the best that this machine allows. It opens a [`Sandbox`] for each
 //! trial, which processes enter, and which ends with the trial's [`Changes`].

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 use crate::failure::Failure;
 
-/// Every setting. `docs/worker.md` gives their meanings and defaults.
+/// Every setting. `docs/reference/worker.md` gives their meanings and defaults.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

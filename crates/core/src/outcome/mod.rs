@@ -1,5 +1,5 @@
 //! What a trial found out about its cell. A trial file and a cell of a report share these keys, which
-//! `docs/reference.md` explains. What was not measured is `None`.
+//! `docs/reference/json.md` explains. What was not measured is `None`.
 
 use orchestrate_protocol::status::{Cause, Status};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! The command line and the variables of one trial. `docs/protocol.md` is their specification.
+//! The command line and the variables of one trial. `docs/reference/protocol.md` is their specification.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Runs a run's trials as Slurm jobs. `docs/clusters.md` describes it from outside.
+//! Runs a run's trials as Slurm jobs. `docs/reference/clusters.md` describes it from outside.
 //!
 //! The submitter holds the folder's lock, and hands out work in rounds. A round is one job array, with an
 //! order in the folder that says what each job is to do. Jobs need nothing more from the submitter, and

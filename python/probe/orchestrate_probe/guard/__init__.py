@@ -1,4 +1,4 @@
-"""Keeps a trial from damaging the user's work. docs/protection.md says what is covered.
+"""Keeps a trial from damaging the user's work. docs/reference/protection.md says what is covered.
 
 Where it can, the parent has the kernel divert changes to files (crates/sandbox). This package does the rest:
 
