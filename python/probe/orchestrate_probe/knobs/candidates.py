@@ -34,7 +34,7 @@ class Ran(NamedTuple):
 
 
 def best(ran: Ran, trail: Trail, settings: Iterable[Setting]) -> list[dict[str, Any]]:
-    """The likeliest knobs, as `docs/reference/protocol.md` gives them."""
+    """The likeliest knobs, as `crates/protocol/src/knobs.rs` gives them."""
     ways = [
         (it, min(filter(None, map(trail.keys.get, it.keys)), key=_steps, default=None)) for it in settings
     ]

@@ -32,7 +32,7 @@ class Setting(NamedTuple):
     keys: frozenset[str]
     value: int | bool
     medium: Medium
-    # These two are as `docs/reference/protocol.md` gives them.
+    # These two are as `crates/protocol/src/knobs.rs` gives them.
     place: dict[str, Any]
     spelling: dict[str, str]
 

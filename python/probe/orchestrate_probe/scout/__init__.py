@@ -1,6 +1,6 @@
 """Tries many settings in one running job, as the parent orders.
 
-docs/reference/protocol.md has the orders and events.
+docs/reference/probe.md has the orders and events.
 
 scout        takes over the training loader after the first step, and marks each step with its order
 obstacles    says why a job cannot be scouted, and `watch` finds the reasons that show only later
