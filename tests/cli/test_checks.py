@@ -89,7 +89,7 @@ def test_a_batch_that_leaves_one_sample_over_gives_way(here):
 def test_no_checks_says_so(here):
     command = script(here, "train_loader = DataLoader(torch.rand(96_001, 4), batch_size=64)")
     table = here.run("grid", "--batch=64", "--workers=0", "--no-checks", *USUAL, *command).stdout
-    assert "is not checked: --no-checks was given" in table
+    assert "Not checked: Whether it lasts a long run (--no-checks was given)" in table
 
 
 def test_an_epochs_time_counts_the_workers_start(here):

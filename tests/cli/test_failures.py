@@ -79,7 +79,7 @@ def test_stall_timeout_sets_the_patience(here):
 def test_a_mistake_stops_the_run_within_three_trials_and_mending_it_is_enough(here):
     command = [*FULL, *fake("open('data.txt'); steps()")]
     said = here.run(*command, code=1).stderr
-    assert "every cell would fail alike: FileNotFoundError" in said and len(here.calls()) == 3
+    assert "every setting would fail alike: FileNotFoundError" in said and len(here.calls()) == 3
     (here.path / "data.txt").touch()
     assert [cell["status"] for cell in here.json(*command)["trials"]] == ["SUCCESS"] * 16
 

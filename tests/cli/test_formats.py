@@ -71,7 +71,7 @@ def test_a_run_with_no_trial_yet_renders(here, form):
     here.start(*GRID, *fake("hang()"))
     wait_for(lambda: here.lines("hanging"))
     text = here.run("report", "out", "--format", form, code=1).stdout
-    assert ("batch_size" if form == "csv" else "No trial has finished yet") in text
+    assert ("batch_size" if form == "csv" else "Nothing has been measured yet") in text
     assert not (here.path / "out/report.html").exists()
 
 
@@ -88,3 +88,9 @@ def test_the_json_of_every_command_has_a_version_and_findings(here):
         printed = here.json(*command)
         assert printed["format_version"] == 1, command
         assert all(set(finding) == {"level", "code", "message"} for finding in printed["findings"])
+
+
+def test_csv_gives_each_settings_effective_batch(here):
+    job = fake("emit(event='facts', accumulate=3); steps()")
+    lines = rows(here.run("grid", "--batch=8,16", "--workers=0", "--confirm=0", "--format=csv", *job).stdout)
+    assert {line["batch_size"]: line["effective_batch"] for line in lines} == {"8": "24", "16": "48"}

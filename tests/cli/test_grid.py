@@ -112,7 +112,7 @@ def test_the_table_fits_a_screen_and_says_what_matters(here):
     assert lines[0].startswith("Best: batch 256, 8 workers: 2,304 samples/s") and len(lines) <= 30
     assert re.search(r"^ +256 +2\.5 GiB +256~ .* 2,304\*$", done.stdout, re.M)
     assert "waits on the loader" in done.stdout and "--batch 8..1024 --workers 0..16" in done.stdout
-    assert "what a model learns" in done.stdout and lines[-1].startswith("Use: ")
+    assert "what a model learns" in done.stdout and lines[1].startswith("Use: ")
     assert len(re.findall(r"^\[\d+/\d+\] batch", done.stderr, re.M)) == len(here.calls())
     assert done.stderr.count("no GPU") == 1 and "\x1b" not in done.stdout + done.stderr
 
@@ -134,7 +134,7 @@ def on_a_terminal(here, **env):
 def test_a_terminal_shows_the_live_rate_the_best_and_the_time_left(here):
     shown = on_a_terminal(here)
     assert "batch 16, 0 workers: 200 samples/s, measuring" in shown
-    assert re.search(r"best 8×0 at 200/s +about [\d.]+ s left", shown) and "\x1b[32m" in shown
+    assert re.search(r"about \d+ s left; best so far: batch 8, 0 workers", shown) and "\x1b[32m" in shown
 
 
 def test_no_color_is_honoured(here):

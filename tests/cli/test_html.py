@@ -68,8 +68,8 @@ def saved(tmp_path_factory, cache):
 
 def test_the_page_has_every_part(show, saved):
     page = show(saved)
-    assert page.inner_text("h1") == "Use batch 64, 8 workers"
-    assert "It is the fastest cell" in page.inner_text("#recommendation")
+    assert page.inner_text("h1") == "Best: batch 64, 8 workers"
+    assert "It is the fastest setting" in page.inner_text("#recommendation")
     tiles = [page.locator(f".tile{kind}").count() for kind in ("", ".best", ".failed", ".skipped")]
     assert tiles == [30, 1, 1, 9]
     assert "1,600" in page.text_content(".tile.best")

@@ -62,7 +62,7 @@ def test_a_bad_config_is_told_its_place_and_cause(here, config, said):
     [
         (["grid", "--batch", "0..8"], "at least 1"),
         (["grid", "--workers", "-1"], "whole number"),
-        (["grid", "--batch=1..5000:1", "--workers=0..99"], "500,000 cells"),
+        (["grid", "--batch=1..5000:1", "--workers=0..99"], "500,000 settings"),
         (["grid", "--timeout=soon"], "90s"),
         (["grid", "--config=/dev/zero"], "1 MiB"),
         (["grid", "--config=none.toml"], "none.toml"),

@@ -51,7 +51,7 @@ def test_a_busy_job_with_no_step_stops_the_run_after_three_trials(here):
     busy = ["--", "sh", "-c", "while :; do echo busy; sleep 0.01; done"]
     result = here.run(*GRID, "--batch=8..256", "--timeout=1", *busy, code=1)
     assert len(here.trials()) == 3
-    assert "every cell would fail alike" in " ".join(result.stderr.split())
+    assert "every setting would fail alike" in " ".join(result.stderr.split())
 
 
 @pytest.mark.parametrize(

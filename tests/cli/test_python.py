@@ -56,13 +56,14 @@ def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
     assert any(
         not trial["forked"]
         for trial in trials
-        if table.startswith(f"Best: batch 64, {trial['num_workers']} ")
+        if table.startswith(f"Switch to batch 64, {trial['num_workers']} ")
     )
     words = " ".join(table.split())
-    assert "times your current setting (batch 5, 1 worker)" in words
+    assert "times as fast as your batch 5, 1 worker" in words
     assert "best.pt" in words.partition("were diverted: ")[2].partition(" note: ")[0]
     assert "\n+++ train.py\n" in table and "batch_size=64" in table.partition("\n+for ")[2]
-    assert "Checked: the last batch" in words and "evaluation" not in words
+    assert "the last batch" in words.partition("Checked: It came through")[2].partition(".")[0]
+    assert "evaluation" not in words
     assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()
 
 
@@ -78,7 +79,7 @@ def test_with_placeholders_the_command_is_what_to_paste(here, train):
 def test_a_grid_whose_cells_all_run_the_same_thing_is_stopped_and_not_ranked(here, train):
     command = [*train(), "--ignored={batch}", "--also={workers}"]
     report = here.json("grid", *FIXED, *command, code=1)
-    assert report["best"] is None and "every cell ran the same thing" in report["reason"]
+    assert report["best"] is None and "every setting ran the same thing" in report["reason"]
     assert [cell["batch_size"] for cell in report["trials"]] == [5, 5, 5]
 
 

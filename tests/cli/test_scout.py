@@ -52,7 +52,9 @@ def test_a_script_starts_twice_and_the_datasets_size_ends_the_range(here, train)
     assert not {"edge", "batch_changed", "not_scouted"} & set(codes(report))
     assert report["gain"]["baseline"] == {"batch_size": 8, "num_workers": 0}
     for form in ["table", "md", "html"]:
-        assert "Scouted in alternating turns" in here.run("report", "out", f"--format={form}").stdout
+        assert (
+            "took turns inside one start" in here.run("report", "out", "--details", f"--format={form}").stdout
+        )
     assert here.json("resume", "out") == report and len(here.trials()) == 2
 
 

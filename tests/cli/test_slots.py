@@ -87,7 +87,7 @@ def test_a_failure_that_neighbours_may_have_caused_is_tried_again_alone(here, nv
     code = "b == 16 and attempt == 1 and os.kill(os.getpid(), 9); steps(b)"
     report = here.json(*GRID, "--gpus=all", "--batch=8,16", "--workers=0", "--confirm=0", *fake(code))
     first, second = (trial for trial in here.trials() if trial["batch_size"] == 16)
-    assert "other trials" in first["disturbed"] and "side_by_side" not in second and best(report) == (16, 0)
+    assert "other settings" in first["disturbed"] and "side_by_side" not in second and best(report) == (16, 0)
 
 
 def test_ranks_get_groups_of_the_gpus_that_are_visible(here, four):

@@ -37,7 +37,7 @@ def test_a_free_effective_batch_gives_two_answers(here):
     assert (setting(report["best"]), setting(report["same_batch"])) == ((32, 1), (4, 1))
     assert report["effective_batch"] == {"from": 4, "to": 32} and not report["same_batch"]["confirmed"]
     assert "from 4 to 32, so retune the learning rate" in words(here)
-    assert "To keep it at 4 and leave the learning alone, use batch 4" in words(here)
+    assert "To keep it at 4, use batch 4" in words(here)
 
 
 def test_an_effective_batch_is_scouted_and_set_with_no_placeholder(here):

@@ -89,7 +89,7 @@ def test_an_effective_batch_is_kept_by_accumulation(here):
 def test_an_accumulation_that_the_command_cannot_take_is_left_to_the_user(here):
     grid = ["grid", "--effective-batch=24", "--batch=4,8", "--workers=0"]
     told = "set gradient accumulation to 3 steps, for an effective batch of 24"
-    assert here.run(*grid, *fake("steps(b)")).stdout.endswith(f"# and {told}\n")
+    assert here.run(*grid, *fake("steps(b)")).stdout.partition("\n\n")[0].endswith(f"# and {told}")
     warning = here.json("report")["findings"][0]
     assert warning["code"] == "accumulation_unmeasured" and told in warning["message"]
 
@@ -123,7 +123,7 @@ def test_the_gain_over_a_baseline_outside_the_grid(here):
     code = "emit(event='facts', dataset_size=360_000); steps()"
     options = ["--batch=16,32", "--workers=2", "--baseline=8,0", "--price-per-hour=2"]
     table = " ".join(here.run("grid", *options, *fake(code)).stdout.split())
-    assert "4.0 times your current setting (batch 8, 0 workers)" in table
+    assert "4.0 times as fast as your batch 8, 0 workers" in table
     assert "15 min 0 s instead of 1 h 0 min, and costs 0.50 instead of 2.00" in table
     assert len(here.json("report")["trials"]) == 2
 
@@ -140,5 +140,6 @@ def test_a_faster_baseline_outside_the_grid_is_to_be_kept(here):
 def test_a_baseline_that_is_as_fast_is_to_be_kept(here):
     code = "emit(event='facts', dataset_size=3000); steps(100)"
     table = here.run("grid", "--batch=16,32", "--workers=0", "--baseline=32,0", *fake(code)).stdout
-    said = "Keep your current setting (batch 32, 0 workers): the best cell is 1.00 times as fast"
-    assert said in " ".join(table.split())
+    assert table.startswith("Keep your batch 32, 0 workers: 100 samples/s") and "Use:" not in table
+    assert "batch 16, 0 workers is 1.00 times as fast" in " ".join(table.split())
+    assert "what a model learns" not in " ".join(table.split())

@@ -10,7 +10,7 @@ WATCHER = Path(__file__).with_name("watcher")
 
 def apply(table, command, folder):
     """Gives `patch` all that was printed, if it holds a diff. Returns the shell command to run then."""
-    used = table.partition("\nUse: ")[2].splitlines()
+    used = table.partition("\nUse: ")[2].partition("\n\n")[0].splitlines()
     if used and "`patch -p0`" in used[0]:
         subprocess.run(["patch", "-p0"], input=table, text=True, cwd=folder, check=True, capture_output=True)
         used = [line for line in used[1:] if line[:1] not in "+-@\\"]

@@ -7,6 +7,9 @@ import textwrap
 
 from cli.driver import BINARY
 
+# What a run says only if it happens to take long.
+BY_THE_CLOCK = re.compile(r"  after \d|note: your script took")
+
 
 def compact(document):
     """JSON with a paragraph for each key, and for each object in a list."""
@@ -49,7 +52,8 @@ class Screen:
 
     def show(self, line, done, only=(), hide=()):
         self.parts.append(f"$ orchestrate {line}")
-        self.parts += [f"! {said}".rstrip() for said in self.scrub(done.stderr).splitlines()]
+        said = self.scrub(done.stderr).splitlines()
+        self.parts += [f"! {words}".rstrip() for words in said if not BY_THE_CLOCK.match(words)]
         if done.stdout.startswith("{"):
             self.json(done.stdout, only, hide)
         else:

@@ -14,6 +14,7 @@ pub mod edit;
 pub mod estimate;
 pub mod failure;
 pub mod fitted;
+pub mod forecast;
 pub mod hardware;
 pub mod identity;
 pub mod job;

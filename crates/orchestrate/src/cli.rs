@@ -61,14 +61,14 @@ impl Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Measure every cell: each batch size with each worker count
+    /// Measure every setting: each batch size with each worker count
     #[command(
         mut_args = commands::help_for(Mode::Grid),
         after_help = "Example:\n  orchestrate grid --batch 8..256 --workers 0..8 -- python train.py"
     )]
     Grid(RunArgs),
     /// Find the best batch size and worker count, measuring only what that takes
-    #[command(mut_args = commands::help_for(Mode::Tune), after_help = "Example:\n  orchestrate tune -- python train.py")]
+    #[command(mut_args = commands::help_for(Mode::Tune), after_help = "Examples:\n  orchestrate tune -- python train.py\n  orchestrate tune --effective-batch 256 --max-vram 80% -- python train.py")]
     Tune(RunArgs),
     /// Go on with a run, from any working directory
     #[command(after_help = "Example:\n  orchestrate resume runs/train-3fa9c1 --retry-failed")]

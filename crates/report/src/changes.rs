@@ -168,7 +168,7 @@ impl<'a> Means<'a> {
             .loader_line()
             .filter(|_| others.iter().any(is_forced))?;
         let words = format!(
-            "No trial of this cell ran through a flag, key or line of yours. Only the loader built at {line} was changed, so whatever else hangs on its batch size is untested."
+            "This setting was not tested through a flag, key or line of yours. Only the loader built at {line} was changed, so whatever else hangs on its batch size is untested."
         );
         Some(note("knob_not_proved", words))
     }
@@ -289,7 +289,7 @@ pub fn has_loader(report: &Report) -> bool {
 /// For the line of progress of a trial that counts for no cell.
 pub fn why_discarded(trial: &Trial) -> String {
     let Some(edit) = &trial.edit else {
-        return "the probe alone cannot give this job that batch, so it runs again through your own setting".into();
+        return "changing the loader alone cannot give this job that batch, so it runs again through your own setting".into();
     };
     let wrong = edit
         .changed()

@@ -1,14 +1,17 @@
-//! The checks in words: a line for the answer, an entry for each in JSON, and what follows from them.
+//! The checks in words: two lines for the answer, an entry for each in a table and in JSON, and what follows from them.
 
 use itertools::Itertools;
 use orchestrate_core::checks::Setback;
 use orchestrate_core::rank::Report;
+use orchestrate_core::soak::Soak;
 use orchestrate_core::text::{count, duration, memory, whole};
 use orchestrate_protocol::checks::{Check, Kind, Standing, Why};
 use orchestrate_protocol::status::Cause;
 use serde::Serialize;
 
 use crate::message::{Message, note, warning};
+use crate::table::{self, Table};
+use crate::verdict;
 
 /// A smaller share of an epoch's time or samples, or of the parameters, is not worth a note.
 const WORTH_A_NOTE: f64 = 0.05;
@@ -39,7 +42,7 @@ fn why_words(why: Why) -> &'static str {
         Why::NoEvaluation => "the script has no evaluation",
         Why::OneEpoch => "the script has no second epoch",
         Why::Inference => "the job does not train",
-        Why::WholeEpoch => "a trial got there by itself",
+        Why::WholeEpoch => "the job got there by itself",
         Why::Outlasted => "it ran beyond the step at which memory rose",
         Why::VariesAtRandom => "its size is drawn at random, and not from the samples",
         Why::UnknownLength => "the data's length is unknown",
@@ -54,7 +57,7 @@ fn why_words(why: Why) -> &'static str {
         Why::ReportsItself => "the program reports its own steps",
         Why::SwitchedOff => "--no-checks was given",
         Why::NotAsked => "no --soak was asked for",
-        Why::NotRun => "no trial has tried yet",
+        Why::NotRun => "the run has not got that far",
     }
 }
 
@@ -169,37 +172,68 @@ fn listed(mut words: Vec<String>) -> Option<String> {
     })
 }
 
-/// What was tried, and what was not. The soak has a sentence of its own.
-pub fn line(report: &Report) -> Option<String> {
-    let with = |result: Standing| {
-        let checks = report.checks.iter();
-        checks.filter(move |it| it.result == result && it.check != Kind::Soak)
-    };
+/// The checks with this result. A soak is only spoken of once it has passed.
+fn with(report: &Report, result: Standing) -> impl Iterator<Item = &Check> {
+    let checks = report.checks.iter();
+    checks.filter(move |it| it.result == result && it.check != Kind::Soak)
+}
+
+/// What the best setting came through.
+pub fn passed(report: &Report) -> Option<String> {
     let with_figures = |check: &Check| match in_brief(check).join(", ") {
         figures if figures.is_empty() => name(check.check).to_owned(),
         figures => format!("{} ({figures})", name(check.check)),
     };
+    let confirmed = report.best.as_ref()?.confirmed;
+    let again = confirmed.then(|| "a second measurement".to_owned());
+    let soak = match report.soak {
+        Some(Soak::Passed { seconds }) => Some(format!("a soak of {}", duration(seconds))),
+        _ => None,
+    };
+    let made = with(report, Standing::Passed).map(with_figures);
+    let all = listed(again.into_iter().chain(made).chain(soak).collect())?;
+    let subject =
+        verdict::passed_over(report).map_or("It".into(), |best| format!("The other ({best})"));
+    Some(format!("{subject} came through {all}."))
+}
+
+/// What was not tried, and why.
+pub fn open(report: &Report) -> Option<String> {
     let kinds = report.checks.iter().filter(|it| it.check != Kind::Soak);
     if let Ok((Standing::NotChecked, Some(why))) =
         kinds.map(|it| (it.result, it.why)).all_equal_value()
     {
-        return Some(format!(
-            "What a long run meets is not checked: {}.",
-            why_words(why)
-        ));
+        return Some(format!("Whether it lasts a long run ({}).", why_words(why)));
     }
-    let passed = listed(with(Standing::Passed).map(with_figures).collect());
-    let by_reason = with(Standing::NotChecked).chunk_by(|check| check.why);
+    let by_reason = with(report, Standing::NotChecked).chunk_by(|check| check.why);
     let open = by_reason.into_iter().filter_map(|(why, checks)| {
         let names = listed(checks.map(|it| name(it.check).to_owned()).collect())?;
         Some(format!("{names} ({})", why_words(why?)))
     });
-    let open = Some(open.collect_vec().join("; ")).filter(|words| !words.is_empty());
-    let sentences = [
-        passed.map(|words| format!("Checked: {words}.")),
-        open.map(|words| format!("Not checked: {words}.")),
-    ];
-    Some(sentences.into_iter().flatten().join(" ")).filter(|words| !words.is_empty())
+    let words = open.collect_vec().join("; ");
+    (!words.is_empty()).then(|| capitalised(&words) + ".")
+}
+
+/// For our own words, which start with an ASCII letter or a dash.
+fn capitalised(words: &str) -> String {
+    words[..1].to_uppercase() + &words[1..]
+}
+
+/// Each check with its result. `None` if none was made, which `open` says in a line.
+pub fn table(report: &Report) -> Option<Table> {
+    let row = |check: &Check| {
+        let result = match check.result {
+            Standing::Passed => "passed",
+            Standing::Failed => "failed",
+            Standing::NotChecked | Standing::Trying => "not checked",
+            Standing::NotNeeded => "not needed",
+        };
+        let words = [capitalised(name(check.check)), result.into(), detail(check)];
+        (false, Vec::from(words.map(table::Entry::words)))
+    };
+    let (checks, titles) = (&report.checks, ["Check", "Result", "Detail"]);
+    let any = checks.iter().any(|it| it.result != Standing::NotChecked);
+    any.then(|| Table::new(&titles, checks.iter().map(row).collect(), checks.len()))
 }
 
 fn fate(cause: Cause) -> &'static str {
@@ -246,7 +280,7 @@ fn failure(check: &Check) -> Message {
             "It keeps each batch's output on the GPU: move that to the CPU, or set the Trainer's eval_accumulation_steps."
         }
         (Kind::Evaluation, _) => "Lower the evaluation's own batch size.",
-        _ => "Look at the trial's log, and truncate or drop the largest samples.",
+        _ => "Look at the job's log, and truncate or drop the largest samples.",
     };
     let (name, detail) = (name(check.check), detail(check));
     warning(

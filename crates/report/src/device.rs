@@ -2,7 +2,7 @@
 
 use orchestrate_core::hardware::{Hardware, Misfit};
 
-pub const ALWAYS_THROTTLED: &str = "The GPU was slowed by heat or its power supply in several trials, as a laptop's is. That counts as its normal state, and their rates stand.";
+pub const ALWAYS_THROTTLED: &str = "The GPU was slowed by heat or its power supply again and again, as a laptop's is. That counts as its normal state, and the rates stand.";
 
 /// Why this torch cannot use the GPU, and the way out.
 pub fn misfit(misfit: Misfit, torch: &str, hardware: &Hardware) -> String {

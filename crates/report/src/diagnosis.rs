@@ -3,26 +3,28 @@
 use itertools::Itertools;
 use orchestrate_common::secrets;
 use orchestrate_core::diagnosis::{Cap, Diagnosis, LoaderLimit, Share, StepSplit};
-use orchestrate_core::rank::Report;
+use orchestrate_core::rank::{Bottleneck, Report};
 use orchestrate_core::text::{count, figure};
 
+use crate::figures;
 use crate::message::{Message, note};
 
 /// A smaller part of a step or of the loader's time gets no words.
 const NOTABLE: f64 = 0.1;
 /// Of a job's own warning, so many characters are quoted.
 const QUOTED: usize = 160;
+/// A job that waits on its GPU keeps it at least this busy.
+const BUSY_GPU_PCT: f64 = 75.0;
 
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
 /// The parts of a step that are known, in the order in which they come.
-pub fn parts(step: &StepSplit, on_gpu: bool) -> [(&'static str, Option<f64>); 4] {
-    let rest = match (step.gpu, on_gpu) {
-        (Some(_), _) => "the host's own work",
-        (None, true) => "the work of the GPU and the host",
-        (None, false) => "computing",
+pub fn parts(step: &StepSplit) -> [(&'static str, Option<f64>); 4] {
+    let rest = match step.gpu {
+        Some(_) => "work on the CPU",
+        None => "computing",
     };
     [
         ("waiting for data", Some(step.data)),
@@ -30,6 +32,42 @@ pub fn parts(step: &StepSplit, on_gpu: bool) -> [(&'static str, Option<f64>); 4]
         ("the GPU's work", step.gpu),
         (rest, Some(step.host)),
     ]
+}
+
+/// From the share of a step that waits for data, where no more is known.
+fn by_waits(report: &Report) -> Option<String> {
+    let best = &report.best.as_ref()?.outcome;
+    let share = figures::share(best.reader_ratio());
+    let busy = best.usage.avg_gpu_util.filter(|_| report.on_gpu());
+    let device = match report.on_gpu() {
+        true => "the GPU",
+        false => "the model's computation",
+    };
+    Some(match report.bottleneck? {
+        Bottleneck::Loader => format!(
+            "It waits on the loader for {share} of each step, so faster loading would speed it up."
+        ),
+        Bottleneck::Compute if busy.is_some_and(|percent| percent < BUSY_GPU_PCT) => format!(
+            "The loader keeps up ({share} of each step), but the GPU is busy only {} of the time, so the training loop's own work on the CPU holds it back.",
+            figures::percent(busy)
+        ),
+        Bottleneck::Compute => {
+            format!("It waits on {device}; the loader keeps up ({share} of each step).")
+        }
+    })
+}
+
+/// The part that holds the job back.
+fn culprit(diagnosis: &Diagnosis, step: &StepSplit) -> &'static str {
+    let (data, copy) = (step.data, step.copy.unwrap_or(0.0));
+    match step.gpu {
+        Some(gpu) if 100.0 * gpu >= BUSY_GPU_PCT && data < NOTABLE => "The GPU",
+        _ if diagnosis.loader_limit.is_some() && data >= NOTABLE => "Loading data",
+        _ if diagnosis.loader_limit.is_some() => "Loading data, which slows the loop beside it",
+        Some(_) if copy > step.host => "Copying batches to the GPU",
+        Some(_) => "The loop's work on the CPU, which leaves the GPU idle",
+        None => "The model",
+    }
 }
 
 /// Empty if nothing is known of a step's time.
@@ -40,9 +78,9 @@ pub fn lines(report: &Report) -> Vec<String> {
         },
     ) = &report.diagnosis
     else {
-        return Vec::new();
+        return Vec::from_iter(by_waits(report));
     };
-    let known = parts(step, report.on_gpu())
+    let known = parts(step)
         .into_iter()
         .filter_map(|(name, share)| Some((name, share?)));
     let split = known
@@ -50,10 +88,18 @@ pub fn lines(report: &Report) -> Vec<String> {
         .sorted_by(|a, b| b.1.total_cmp(&a.1))
         .map(|(name, share)| format!("{} {name}", percent(share)))
         .join(", ");
-    let ceiling = it.ceiling_ips.map_or(String::new(), |ips| {
-        format!(" With a free loader: {} samples/s.", figure(ips))
-    });
-    let mut lines = vec![format!("A step is {split}.{ceiling}")];
+    let ips = report.best.as_ref().and_then(|best| best.outcome.ips());
+    let is_notable = |ceiling: &f64| ips.is_some_and(|ips| *ceiling > (1.0 + NOTABLE) * ips);
+    let ceiling = it
+        .ceiling_ips
+        .filter(is_notable)
+        .map_or(String::new(), |ips| {
+            format!(" If loading took no time: {} samples/s.", figure(ips))
+        });
+    let mut lines = vec![format!(
+        "{}. A step is {split}.{ceiling}",
+        culprit(it, step)
+    )];
     match &it.loader_limit {
         Some(limit) => lines.extend(slowest(&it.costs, limit).into_iter().chain([needed(limit)])),
         // Where the GPU is always busy, the host loses nothing by waiting for it.
@@ -134,7 +180,7 @@ fn stalls(stalls: &[Share]) -> Option<String> {
     let all: f64 = stalls.iter().map(|it| it.share).sum();
     (all >= NOTABLE / 2.0).then(|| {
         format!(
-            "The host stops to wait for the GPU, which then runs dry: {}. Read values less often, and copy with non_blocking=True.",
+            "The loop stops to wait for the GPU, which then runs dry: {}. Read values less often, and copy with non_blocking=True.",
             named(stalls)
         )
     })

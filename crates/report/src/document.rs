@@ -10,8 +10,11 @@ use orchestrate_store::{Folder, Manifest, StoredRun};
 use serde::Serialize;
 
 use crate::changes::{Change, Means};
-use crate::message::Message;
-use crate::{checks, diagnosis, failure, findings, paste, rationale};
+use crate::message::{Message, note};
+use crate::{checks, diagnosis, failure, findings, paste, protection, rationale};
+
+const AS_INFERENCE: &str =
+    "The job was measured as inference. If it goes on to train, pass --kind training.";
 
 #[derive(Serialize)]
 pub struct Document<'a> {
@@ -121,6 +124,20 @@ impl<'a> Document<'a> {
     /// What to paste, unless there is nothing to change.
     pub fn to_use(&self) -> Option<&str> {
         self.paste.as_deref().filter(|_| !self.changes.is_empty())
+    }
+
+    /// The findings, and the notes that JSON gives as facts.
+    pub fn notes(&self) -> Vec<Message> {
+        let report = &self.report;
+        let is_inference = report.best.is_some() && report.facts.is_inference();
+        let kind = is_inference.then(|| note("inference", AS_INFERENCE));
+        let diverted = protection::diverted(report).map(|words| note("diverted", words));
+        self.findings
+            .iter()
+            .cloned()
+            .chain(kind)
+            .chain(diverted)
+            .collect()
     }
 
     pub fn with_cells(&self) -> WithCells<'_> {

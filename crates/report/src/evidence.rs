@@ -21,7 +21,7 @@ pub fn message(evidence: &Evidence) -> Message {
             warning(
                 "printed_oom",
                 format!(
-                    "At {cell} the job said that it ran out of memory, and went on, so its rate may count samples that it dropped. Such a cell is recommended only if there is no other. It printed: {line}"
+                    "At {cell} the job said that it ran out of memory, and went on, so its rate may count samples that it dropped. Such a setting is recommended only if there is no other. It printed: {line}"
                 ),
             )
         }
@@ -39,7 +39,7 @@ pub fn message(evidence: &Evidence) -> Message {
             warning(
                 "soak_slower",
                 format!(
-                    "The soak ran {percent:.0}% slower than the short runs ({short} samples/s), so the rate is the soak's. The other cells have only short runs, and were ranked by those."
+                    "The soak ran {percent:.0}% slower than the short runs ({short} samples/s), so the rate is the soak's. The other settings have only short runs, and were ranked by those."
                 ),
             )
         }

@@ -14,7 +14,7 @@ use orchestrate_protocol::status::Cause;
 use orchestrate_store::Folder;
 
 pub const VRAM_STILL_HELD: &str =
-    "The GPU's memory was not back 10 s after a trial ended. Look for its holder with nvidia-smi.";
+    "The GPU's memory was not back 10 s after the job ended. Look for its holder with nvidia-smi.";
 
 pub const RERUN_AS_INFERENCE: &str = "the job ran a model over its data and never trained, so it runs again as an inference job. --kind inference saves this first run";
 pub const BUSY_WITH_NO_STEP: &str = "the job is busy, but no step has been seen yet. That is as it should be if it is still loading, compiling or evaluating. If it never trains, stop it and pass --kind inference. A loop that is not PyTorch's must append its steps to $ORCHESTRATE_EVENTS";
@@ -37,13 +37,13 @@ pub fn line(failure: &Failure) -> String {
             secrets::mask(&format!("could not start `{program}`: {error}"))
         }
         Reason::NotRunnable(code) => format!("exit code {code}: the command could not be run"),
-        Reason::ExitCode(code) => format!("the trial exited with code {code}"),
-        Reason::DiedOf(number) => format!("the trial died of {}", signal(*number)),
+        Reason::ExitCode(code) => format!("the job exited with code {code}"),
+        Reason::DiedOf(number) => format!("the job died of {}", signal(*number)),
         Reason::KilledBy(number) => killed_by(*number),
         Reason::KilledUnderShell(code) => format!("exit code {code}: {}", killed_by(code - 128)),
-        Reason::KernelOomKill => "the kernel's out-of-memory killer ended the trial".into(),
+        Reason::KernelOomKill => "the kernel's out-of-memory killer ended the job".into(),
         Reason::Spilled => {
-            "the trial filled the GPU's memory, which on this machine slows a job down and raises no error".into()
+            "the job filled the GPU's memory, which on this machine slows a job down and raises no error".into()
         }
         Reason::OverRamLimit { used_mb, limit } => {
             let source = match limit {
@@ -52,7 +52,7 @@ pub fn line(failure: &Failure) -> String {
                 RamLimit::Free(_) => "what the machine had free",
             };
             let (used, limit) = (memory(*used_mb), memory(limit.mb()));
-            format!("the trial took {used} of host memory, over the limit of {limit} ({source})")
+            format!("the job took {used} of host memory, over the limit of {limit} ({source})")
         }
         Reason::RamForeseen { mb, limit } => format!(
             "by the end of an epoch the workers will have copied the dataset's objects, and the job will take about {} of host memory, over the limit of {}",
@@ -61,7 +61,7 @@ pub fn line(failure: &Failure) -> String {
         ),
         Reason::TimedOut { seconds, steps } => {
             let (time, steps) = (duration(*seconds), count(steps, "step"));
-            format!("--timeout ended the trial after {time} and {steps}")
+            format!("--timeout ended the job after {time} and {steps}")
         }
         Reason::Stalled {
             seconds,
@@ -71,16 +71,16 @@ pub fn line(failure: &Failure) -> String {
             format!("no {which} step came for {}", duration(*seconds))
         }
         Reason::EventFlood => {
-            "the trial wrote over 1 GiB to its events file that holds no event".into()
+            "the job wrote over 1 GiB to its events file that holds no event".into()
         }
         Reason::NonFiniteSince(step) => format!("the loss has not been finite since step {step}"),
         Reason::WorkerOutOfMemory => "the worker ran out of memory".into(),
         Reason::WorkerNonFinite => "the worker's loss was not finite".into(),
-        Reason::RecordSays(status) => format!("the trial's record says {status}"),
-        Reason::RecordFailed => "the trial's record says that it failed".into(),
+        Reason::RecordSays(status) => format!("the job's record says {status}"),
+        Reason::RecordFailed => "the job's record says that it failed".into(),
         Reason::BadRecord(fault) => secrets::mask(&bad_record(fault)),
         Reason::UnreadableStep(line) => secrets::mask(&format!(
-            "a step needs numbers under `t` and `samples`, but the trial wrote: {line}"
+            "a step needs numbers under `t` and `samples`, but the job wrote: {line}"
         )),
         Reason::NoSteps => {
             "the command exited with 0, but no training step was seen and it wrote no record".into()
@@ -91,7 +91,7 @@ pub fn line(failure: &Failure) -> String {
         }
         Reason::TooFewSteps(steps) => {
             let steps = count(steps, "step");
-            format!("the trial ended after {steps}, too few to give a rate after the warm-up")
+            format!("the job ended after {steps}, too few to give a rate after the warm-up")
         }
         Reason::NoLoader => {
             "no DataLoader fed the training steps, so the batch size could not be set".into()
@@ -127,7 +127,7 @@ fn signal(number: i32) -> String {
 }
 
 fn killed_by(number: i32) -> String {
-    format!("something else ended the trial with {}", signal(number))
+    format!("something else ended the job with {}", signal(number))
 }
 
 pub fn advice(failure: &Failure) -> &'static str {
@@ -161,7 +161,7 @@ fn general_advice(cause: Cause) -> &'static str {
             "see whether a scheduler, a memory watchdog or a person ended it, then use --retry-failed"
         }
         Cause::Crash => {
-            "read the log; once the fault is mended, --retry-failed runs the cell again"
+            "read the log; once the fault is mended, --retry-failed runs the setting again"
         }
         Cause::Pruned => "--no-prune runs it all the same",
         Cause::Budget => "`orchestrate resume` goes on with it",
@@ -196,10 +196,10 @@ fn remedy(remedy: Remedy) -> &'static str {
             "write a small JSON object with plain numbers, such as {\"ips\": 1234.5} for a record, or {\"t\": 1.5, \"samples\": 32} for a step"
         }
         Remedy::GiveTerminal => {
-            "the script asks for a terminal, and a trial has one only if orchestrate does: start it from one, or under `script -qec`"
+            "the script asks for a terminal, and has one only if orchestrate does: start it from one, or under `script -qec`"
         }
         Remedy::GiveInput => {
-            "the script asks for input, and trials get none: answer with its options, or as in -- sh -c 'yes | python train.py'"
+            "the script asks for input, and gets none: answer with its options, or as in -- sh -c 'yes | python train.py'"
         }
         Remedy::NewerDriver => {
             "this torch is built for a newer CUDA than the driver supports: upgrade the driver, or install a torch for the CUDA that nvidia-smi shows"
@@ -221,7 +221,7 @@ pub fn hopeless(result: &CellResult, folder: &Folder) -> Error {
         );
     };
     let (error, log) = (line(failure), shorten(&folder.path.join(log)));
-    let message = format!("stopped, since every cell would fail alike: {error}\n  log: {log}");
+    let message = format!("stopped, since every setting would fail alike: {error}\n  log: {log}");
     // A run with no success tries its crashes again without --retry-failed.
     Error::stopped(
         message,
@@ -236,8 +236,8 @@ pub fn hopeless(result: &CellResult, folder: &Folder) -> Error {
 
 pub fn crowding(crowding: Crowding) -> &'static str {
     match crowding {
-        Crowding::SharedMemory => "it shared host memory with other trials",
-        Crowding::SharedCores => "it shared the cores with other trials",
+        Crowding::SharedMemory => "it shared host memory with other settings at work",
+        Crowding::SharedCores => "it shared the cores with other settings at work",
         Crowding::UsedAllItsCores => "it used up its share of the cores",
     }
 }

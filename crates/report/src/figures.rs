@@ -29,6 +29,13 @@ pub fn rate(outcome: &Outcome) -> String {
     }
 }
 
+pub fn rate_and_memory(outcome: &Outcome) -> String {
+    [rate(outcome)]
+        .into_iter()
+        .chain(memory(outcome))
+        .join(", ")
+}
+
 pub fn share(part: Option<f64>) -> String {
     percent(part.map(|part| 100.0 * part))
 }

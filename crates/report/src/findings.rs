@@ -9,7 +9,7 @@ use orchestrate_core::text::{count, memory};
 use orchestrate_protocol::scout::Obstacle;
 
 use crate::evidence;
-use crate::message::{Message, note, warning};
+use crate::message::{Message, background, note, warning};
 
 pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
     let soaked = report.best.as_ref().is_some_and(|best| best.soaked);
@@ -20,7 +20,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
     };
     match finding {
         Finding::Unfinished { cells } => {
-            let cells = count(cells, "cell");
+            let cells = count(cells, "setting");
             warning(
                 "unfinished",
                 format!("The grid is unfinished, with {cells} still to run."),
@@ -55,7 +55,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
                 0 => "no loader workers".into(),
                 _ => format!("at most {}", count(most, "loader worker")),
             };
-            note(
+            background(
                 "workers_limited",
                 format!("The job uses {limit} here, whatever it is asked for."),
             )
@@ -75,7 +75,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
             "disturbed",
             format!(
                 "{} could only be measured while disturbed ({first}). Resume on a quiet GPU to measure again.",
-                count(cells, "cell")
+                count(cells, "setting")
             ),
         ),
         Finding::Drift(change) => {
@@ -84,7 +84,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
             warning(
                 "drift",
                 format!(
-                    "The finalists ran about {percent:.0}% {way} when they were confirmed, so the machine's speed changed during the run. Their rates do not compare with the other cells'. For a steady grid, run it with --fresh on a quiet machine."
+                    "The leading settings ran about {percent:.0}% {way} when they were confirmed, so the machine's speed changed during the run. Their rates do not compare with the others'. For a steady grid, run it with --fresh on a quiet machine."
                 ),
             )
         }
@@ -95,10 +95,10 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
         Finding::Evidence(evidence) => evidence::message(evidence),
         Finding::NotScouted(obstacle) => {
             let why = obstacle_words(*obstacle);
-            note(
+            background(
                 "not_scouted",
                 format!(
-                    "Each cell took a start of the job, which is slower than scouting in one process: {why}."
+                    "Each setting took a start of the job, which is slower than trying many inside one start: {why}."
                 ),
             )
         }
@@ -109,28 +109,28 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
             note(
                 "edge",
                 format!(
-                    "The best cell is on the edge of the grid. Widen it with {flags}; finished cells are reused."
+                    "The best setting is on the edge of the range. Widen it with {flags}; what was measured is reused."
                 ),
             )
         }
         Finding::Noisy { margin } => {
             let (percent, more) = (100.0 * margin, report.plan.confirm + 3);
-            note(
+            background(
                 "noisy",
                 format!(
-                    "The rate is noisy (±{percent:.0}%), so close cells may swap places. --confirm {more} measures the finalists more often."
+                    "The rate is noisy (±{percent:.0}%), so close settings may swap places. --confirm {more} measures the leaders more often."
                 ),
             )
         }
         Finding::Caveat(Caveat::TooShort) => warning(
             "too_short",
-            "The job ended before it had warmed up and run steps enough, so its trials are too short to trust. Let it train for longer.",
+            "The job ended before it had warmed up and run steps enough, so its measurements are too short to trust. Let it train for longer.",
         ),
         Finding::Caveat(Caveat::Unsettled) => warning(
             "unsettled",
-            "The job was still speeding up when its trial ended, so a long run will be faster. Set --warmup-steps to wait for longer.",
+            "The job was still speeding up when the measuring ended, so a long run will be faster. Set --warmup-steps to wait for longer.",
         ),
-        Finding::Caveat(Caveat::SlowWarmUp) => note(
+        Finding::Caveat(Caveat::SlowWarmUp) => background(
             "slow_warm_up",
             "The job speeds up for a long time. The rate is that of its later steps.",
         ),
@@ -144,9 +144,9 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
         ),
         Finding::VramUnknown => warning(
             "vram_unknown",
-            "The best cell's GPU memory is unknown, so the memory limit could not be checked.",
+            "The best setting's GPU memory is unknown, so the memory limit could not be checked.",
         ),
-        Finding::VramDeviceWide => note(
+        Finding::VramDeviceWide => background(
             "vram_device_wide",
             "GPU memory is device-wide: NVML cannot tell processes apart here.",
         ),
@@ -155,7 +155,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
         Finding::AllocRetries(retries) => warning(
             "alloc_retries",
             format!(
-                "The allocator had to free its cache and retry {}: the best cell is close to running out of memory.",
+                "The allocator had to free its cache and retry {}: the best setting is close to running out of memory.",
                 count(retries, "time")
             ),
         ),
@@ -165,10 +165,10 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
             } else {
                 ""
             };
-            note(
+            background(
                 "eval_unmeasured",
                 format!(
-                    "No trial of this batch size reached an evaluation, so its memory is unmeasured{also}. {soak}"
+                    "No run at this batch size reached an evaluation, so its memory is unmeasured{also}. {soak}"
                 ),
             )
         }
@@ -199,7 +199,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
         Finding::BaselineFaster(cell) => warning(
             "baseline_faster",
             format!(
-                "Your current setting ({cell}) was faster than the best cell of these ranges. Keep it, or widen the ranges to take it in."
+                "Your current setting ({cell}) was faster than the best of these ranges. Keep it, or widen the ranges to take it in."
             ),
         ),
         Finding::FromTrial(words) => warning("trial", words),
@@ -218,9 +218,9 @@ fn obstacle_words(obstacle: Obstacle) -> &'static str {
         Obstacle::FixedShapes => "its shapes are fixed when it starts",
         Obstacle::ReportsItself => "the program reports its own steps",
         Obstacle::Axes => "the values of --axis are fixed when it starts",
-        Obstacle::Died => "it died while it was scouted",
-        Obstacle::EndsEarly => "it kept ending before the scout had seen enough",
-        Obstacle::Disagrees => "the scout's winner ran differently in a process of its own",
+        Obstacle::Died => "it died while settings were changed inside it",
+        Obstacle::EndsEarly => "it kept ending before enough had been compared",
+        Obstacle::Disagrees => "the first winner ran differently in a start of its own",
         Obstacle::Unsupported => "its loader cannot be changed while it runs",
     }
 }
@@ -235,7 +235,7 @@ fn rising(kind: &str, mb: f64, soaked: bool) -> Message {
     warning(
         "memory_rising",
         format!(
-            "{kind} memory was still rising when the trial ended, by {growth} a minute. {next}"
+            "{kind} memory was still rising when the measuring ended, by {growth} a minute. {next}"
         ),
     )
 }

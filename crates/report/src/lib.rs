@@ -2,9 +2,11 @@
 //!
 //! `grid` and `tune` share one report, the [`document::Document`]. Every other command has a module of its name.
 
+mod answer;
 mod changes;
 mod checks;
 pub mod compare;
+mod compared;
 mod csv;
 pub mod device;
 mod diagnosis;
@@ -15,6 +17,7 @@ mod evidence;
 pub mod failure;
 mod figures;
 mod findings;
+mod gain;
 mod html;
 pub mod identity;
 mod ladder;
@@ -27,7 +30,6 @@ pub mod page;
 mod paste;
 pub mod print;
 pub mod progress;
-mod prose;
 pub mod protection;
 mod rationale;
 mod sanitize;
@@ -36,8 +38,10 @@ mod stdout;
 mod table;
 mod terminal;
 mod training;
+mod troubles;
 pub mod validate;
 mod verdict;
 pub mod vram;
 
+pub use answer::Extent;
 pub use stdout::Format;

@@ -5,11 +5,13 @@ use orchestrate_core::cell::describe_axes;
 use orchestrate_core::rank::Row;
 use orchestrate_core::text;
 
+use crate::answer::{Answer, Extent, Part};
+use crate::compared::Compared;
 use crate::document::Document;
 use crate::matrix::{Matrix, label};
-use crate::message::Level;
+use crate::message::{Level, Message};
 use crate::table::{self, Table};
-use crate::{outlook, prose, protection, sanitize};
+use crate::{checks, outlook, sanitize, troubles};
 
 pub const MOST_ROWS: usize = 200;
 const MOST_BATCHES: usize = 16;
@@ -70,7 +72,7 @@ pub fn table(table: &Table) -> String {
 
 fn grid(matrix: &mut Matrix) -> String {
     let part = if matrix.crop(MOST_BATCHES, MOST_WORKERS) {
-        ", around the best cell"
+        ", around the best"
     } else {
         ""
     };
@@ -104,55 +106,84 @@ fn grid(matrix: &mut Matrix) -> String {
             .map(|&workers| matrix.get(batch, workers).map_or("·".into(), cell));
         lines.push(line([batch.to_string()].into_iter().chain(cells)));
     }
-    let signs: Vec<String> = matrix
-        .marks()
-        .iter()
-        .map(|(sign, meaning)| format!("`{sign}` {meaning}"))
-        .collect();
-    lines.extend((!signs.is_empty()).then(|| format!("\n{}", signs.join(", "))));
+    lines.extend(legend(matrix.marks()));
     lines.join("\n")
 }
 
-fn notes(document: &Document) -> String {
-    let report = &document.report;
-    let findings = document.findings.iter().map(|finding| {
-        let level = if finding.level == Level::Warning {
-            "**Warning:**"
-        } else {
-            "Note:"
-        };
-        format!("- {level} {}", escape(&finding.message))
-    });
-    let notes = protection::diverted(report)
+fn legend(signs: impl IntoIterator<Item = (char, &'static str)>) -> Option<String> {
+    let mut signs = signs
         .into_iter()
-        .chain(report.best.as_ref().map(|_| prose::scope(report).into()));
-    findings
-        .chain(notes.map(|words| format!("- Note: {}", escape(&words))))
-        .join("\n")
+        .map(|(sign, meaning)| format!("`{sign}` {meaning}"));
+    Some(format!("\n{}", signs.join(", "))).filter(|line| line.len() > 1)
+}
+
+fn shares(mut compared: Compared) -> String {
+    compared.crop(MOST_BATCHES, MOST_WORKERS);
+    let mut header = vec!["Batch".to_owned()];
+    header.extend(compared.shows_vram().then(|| "VRAM".into()));
+    header.extend(compared.workers.iter().map(|n| text::count(n, "worker")));
+    let rule = line(header.iter().map(|_| "--:".into()));
+    let mut lines = vec![format!("## {}\n", compared.title()), line(header), rule];
+    for &batch in &compared.batches {
+        let spot = |&workers: &u32| match compared.get(batch, workers) {
+            Some(spot) => escape(&format!("{} {}", spot.words, spot.sign())),
+            None => "·".into(),
+        };
+        let mut row = vec![batch.to_string()];
+        row.extend(compared.shows_vram().then(|| compared.vram(batch)));
+        row.extend(compared.workers.iter().map(spot));
+        lines.push(line(row));
+    }
+    lines.extend(legend(compared.legend()));
+    lines.join("\n")
+}
+
+fn part(part: &Part) -> String {
+    format!(
+        "- **{}:** {}",
+        part.label,
+        part.lines.iter().map(|it| escape(it)).join(" ")
+    )
+}
+
+fn finding(finding: &Message) -> String {
+    let level = match finding.level {
+        Level::Warning => "**Warning:**",
+        Level::Note => "Note:",
+    };
+    format!("- {level} {}", escape(&finding.message))
 }
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
-    let mut parts = vec![
-        format!("# {}", escape(&prose::title(report))),
-        prose::reasons(document)
+    let answer = Answer::of(document, Extent::Details);
+    let mut parts = vec![format!("# {}", escape(&answer.headline.to_string()))];
+    parts.extend(answer.edit.map(code));
+    let notes = document.notes();
+    parts.push(
+        answer
+            .parts
             .iter()
-            .map(|words| escape(words))
-            .join(" "),
-    ];
-    parts.extend(document.to_use().map(code));
-    parts.push(notes(document));
-    if let Some(mut matrix) = Matrix::of(report) {
-        parts.extend([
-            grid(&mut matrix),
-            "## Ranking".into(),
-            table(&Table::ranking(&matrix, report, MOST_ROWS)),
-        ]);
+            .map(part)
+            .chain(notes.iter().map(finding))
+            .join("\n"),
+    );
+    let mut matrix = Matrix::of(report);
+    parts.extend(match Compared::of(report) {
+        Some(compared) => Some(shares(compared)),
+        None => matrix.as_mut().map(grid),
+    });
+    if let Some(checks) = checks::table(report) {
+        parts.extend(["## Checks".into(), table(&checks)]);
+    }
+    if let Some(matrix) = &matrix {
+        let ranking = Table::ranking(matrix, report, MOST_ROWS);
+        parts.extend(["## Ranking".into(), table(&ranking)]);
     }
     for it in outlook::tables(report, MOST_BATCHES, MOST_WORKERS) {
         parts.extend([format!("## {}", escape(&it.title)), table(&it.table)]);
     }
-    let troubles = prose::troubles(report);
+    let troubles = troubles::of(report);
     parts.extend((!troubles.is_empty()).then(|| "## Failures".into()));
     for trouble in troubles {
         let log = trouble

@@ -17,6 +17,9 @@ pub struct Message {
     /// A fixed name for programs to test.
     pub code: &'static str,
     pub message: String,
+    /// Whether the user has nothing to do about it, so that one screen can do without it.
+    #[serde(skip)]
+    pub is_background: bool,
 }
 
 pub fn warning(code: &'static str, message: impl Into<String>) -> Message {
@@ -24,6 +27,7 @@ pub fn warning(code: &'static str, message: impl Into<String>) -> Message {
         level: Level::Warning,
         code,
         message: secrets::mask(&message.into()),
+        is_background: false,
     }
 }
 
@@ -31,6 +35,13 @@ pub fn note(code: &'static str, message: impl Into<String>) -> Message {
     Message {
         level: Level::Note,
         ..warning(code, message)
+    }
+}
+
+pub fn background(code: &'static str, message: impl Into<String>) -> Message {
+    Message {
+        is_background: true,
+        ..note(code, message)
     }
 }
 

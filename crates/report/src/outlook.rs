@@ -18,11 +18,7 @@ pub struct Titled {
 
 /// Those that the report has, with at most so many rows, and worker counts side by side.
 pub fn tables(report: &Report, rows: usize, columns: usize) -> Vec<Titled> {
-    let best = report
-        .best
-        .as_ref()
-        .filter(|_| !is_switched(report))
-        .map(|best| setting_of(&best.outcome.cell()));
+    let best = scouted_best(report);
     let predicted = best.and_then(|best| predicted(report, best, rows + 2, columns));
     scouted(report, best, rows)
         .into_iter()
@@ -30,7 +26,21 @@ pub fn tables(report: &Report, rows: usize, columns: usize) -> Vec<Titled> {
         .collect()
 }
 
-fn is_switched(report: &Report) -> bool {
+/// The best setting, unless it has other checkpointing than the scout's turns.
+pub fn scouted_best(report: &Report) -> Option<Setting> {
+    let best = report.best.as_ref().filter(|_| !is_switched(report))?;
+    Some(setting_of(&best.outcome.cell()))
+}
+
+/// What a title adds, where the scout's turns were not as the best setting is.
+pub fn plane(report: &Report) -> &'static str {
+    match is_switched(report) {
+        true => ", with your own checkpointing",
+        false => "",
+    }
+}
+
+pub fn is_switched(report: &Report) -> bool {
     matches!(report.checkpointing, Some(Checkpointing::Switched { .. }))
 }
 
@@ -90,12 +100,8 @@ fn scouted(report: &Report, best: Option<Setting>, most: usize) -> Option<Titled
     let all = rows.len();
     (all > 0).then(|| Titled {
         title: format!(
-            "Scouted in alternating turns of one process{}",
-            if is_switched(report) {
-                ", with your own checkpointing"
-            } else {
-                ""
-            }
+            "Settings that took turns inside one start of the script{}",
+            plane(report)
         ),
         table: Table::new(&titles, rows, all),
     })

@@ -19,11 +19,22 @@ pub fn width() -> usize {
         .clamp(60, 120)
 }
 
+pub fn height() -> usize {
+    Term::stdout()
+        .size_checked()
+        .map_or(30, |(rows, _)| usize::from(rows))
+}
+
 /// A paragraph whose first line starts with `first`.
 pub fn wrap(words: &str, first: &str) -> String {
+    hang(words, first, "  ")
+}
+
+/// The same, with `indent` before each further line.
+pub fn hang(words: &str, first: &str, indent: &str) -> String {
     let options = textwrap::Options::new(width())
         .initial_indent(first)
-        .subsequent_indent("  ");
+        .subsequent_indent(indent);
     textwrap::fill(
         &sanitize::line(words),
         options

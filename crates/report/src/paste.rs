@@ -155,7 +155,7 @@ pub fn unmeasured_accumulation(means: &Means, report: &Report) -> Option<Message
         .as_ref()
         .filter(|best| best.accumulated != Some(best.accumulate))?;
     let message = format!(
-        "The command has no {{accumulate}}, and no flag, key or line was found for it, so trials could not set the accumulation, and the rates leave out its effect. In the real run, {}.",
+        "The command has no {{accumulate}}, and no flag, key or line was found for it, so the accumulation could not be set, and the rates leave out its effect. In the real run, {}.",
         accumulation_to_set(means, report)?
     );
     Some(warning("accumulation_unmeasured", message))

@@ -10,12 +10,12 @@ use crate::document::Document;
 use crate::message::Message;
 use crate::sanitize::SecretAxes;
 use crate::stdout::to_stdout;
-use crate::{Format, csv, html, markdown, terminal};
+use crate::{Extent, Format, csv, html, markdown, terminal};
 
-pub fn print(document: &Document, format: Format) -> Result<()> {
+pub fn print(document: &Document, format: Format, extent: Extent) -> Result<()> {
     let axes = SecretAxes::of(&[&document.report.plan]);
     let printed = to_stdout(|out| match format {
-        Format::Table => out.write_all(axes.mask(terminal::render(document)).as_bytes()),
+        Format::Table => out.write_all(axes.mask(terminal::render(document, extent)).as_bytes()),
         Format::Json => axes.write_json(out, &document.with_cells()),
         Format::Csv => csv::write(out, &document.report),
         Format::Md => out.write_all(markdown::render(document).as_bytes()),

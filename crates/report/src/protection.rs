@@ -25,7 +25,7 @@ pub fn diverted(report: &Report) -> Option<String> {
     let paths = some_of(paths.map(|it| shorten(Path::new(&it.path))).collect());
     (!paths.is_empty()).then(|| match report.protection {
         Some(Protection::Overlay) => {
-            format!("Your files are untouched. Trials' changes to these were diverted: {paths}.")
+            format!("Your files are untouched. The job's changes to these were diverted: {paths}.")
         }
         Some(Protection::Landlock) => format!(
             "Python's changes to these were diverted: {paths}. Other programs' writes were refused, except in caches, /dev/shm and temporary folders."
@@ -80,13 +80,13 @@ pub fn obstacle(level: Protection, output: &str) -> Option<String> {
     };
     let error = errors.iter().find(|error| output.contains(**error))?;
     Some(format!(
-        "the trial's \"{error}\" may come from the protection of your files. Have the command write to {{scratch}} ($ORCHESTRATE_SCRATCH), or pass --no-protect to let it change real files."
+        "the job's \"{error}\" may come from the protection of your files. Have the command write to {{scratch}} ($ORCHESTRATE_SCRATCH), or pass --no-protect to let it change real files."
     ))
 }
 
 pub fn slow_start(seconds: f64, built: &[&Path]) -> String {
     format!(
-        "the script ran for {} before any step, and in that time wrote {}. Every trial writes that anew. If it is a cache, run the script once by itself, and trials will find it.",
+        "the script ran for {} before any step, and in that time wrote {}. Your files are protected, so each start writes that anew. If it is a cache, run the script once by itself first.",
         text::duration(seconds),
         some_of(built.iter().map(|path| shorten(path)).collect())
     )
@@ -94,7 +94,7 @@ pub fn slow_start(seconds: f64, built: &[&Path]) -> String {
 
 pub fn copied_in_vain(path: &Path) -> String {
     format!(
-        "the script opens {} for writing, which each trial must copy first; open it read-only if you can",
+        "the script opens {} for writing, which must be copied for each start; open it read-only if you can",
         path.display()
     )
 }

@@ -11,26 +11,27 @@ pub fn words(report: &Report) -> String {
             "No setting in these ranges has passed the checks. Try smaller batches.".into()
         }
         Rationale::AllRanTheSame => {
-            "The job ignored the values that it was given, so every cell ran the same thing.".into()
+            "The job ignored the values that it was given, so every setting ran the same thing."
+                .into()
         }
         Rationale::AllOverLimits => format!(
-            "No cell keeps within the memory limits (--max-vram {}). Try smaller batches, or raise the limit.",
+            "No setting keeps within the memory limits (--max-vram {}). Try smaller batches, or raise the limit.",
             report.plan.max_vram
         ),
         Rationale::NoRate => {
-            "No trial reported a rate. A record needs `ips` or `avg_batch_cost`.".into()
+            "The job reported no rate. A record needs `ips` or `avg_batch_cost`.".into()
         }
-        Rationale::NoTrials => "No trial has finished yet.".into(),
-        Rationale::AllFailed => "No trial succeeded.".into(),
+        Rationale::NoTrials => "Nothing has been measured yet.".into(),
+        Rationale::AllFailed => "The job failed at every setting that was tried.".into(),
     }
 }
 
 fn why_best(why: &WhyBest, report: &Report) -> String {
     let tolerance = (report.plan.tolerance * 1e4).round() / 100.0;
     let mut fastest = String::from(if why.faster_unconfirmed && why.fastest_is_confirmed {
-        "the fastest confirmed cell"
+        "the fastest confirmed setting"
     } else {
-        "the fastest cell"
+        "the fastest setting"
     });
     if !report.setbacks.is_empty() {
         fastest += " that passes the checks";
@@ -46,7 +47,7 @@ fn why_best(why: &WhyBest, report: &Report) -> String {
                 " that passes the checks"
             };
             format!(
-                "Of {settings} scouted settings, it is the leanest within {tolerance}% of the fastest{safe}."
+                "Of {settings} settings compared, it has the fewest workers and the smallest batch within {tolerance}% of the fastest{safe}."
             )
         }
         Some(tie) if why.never_waits => {

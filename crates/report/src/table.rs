@@ -83,7 +83,7 @@ impl Table {
     }
 
     pub fn omission(&self) -> Option<String> {
-        let rows = text::count(text::whole(self.left_out as f64), "more cell");
+        let rows = text::count(text::whole(self.left_out as f64), "more setting");
         (self.left_out > 0).then(|| format!("Not shown: {rows}. --format csv has them all."))
     }
 
@@ -203,9 +203,9 @@ pub fn surroundings(report: &Report) -> Vec<(String, String)> {
 /// How much was measured.
 pub fn effort(report: &Report) -> String {
     format!(
-        "{} in {}, {} in all",
-        text::count(text::whole(report.trials.len() as f64), "cell"),
-        text::count(text::whole(report.trials_run as f64), "trial"),
+        "{} in {} of the job, {} in all",
+        text::count(text::whole(report.trials.len() as f64), "setting"),
+        text::count(text::whole(report.trials_run as f64), "start"),
         text::duration(report.trial_seconds)
     )
 }

@@ -1,47 +1,67 @@
-//! The report for a terminal. It fits one screen, whatever the size of the grid.
+//! The report for a terminal: the answer, what to know before acting on it, and the grid.
 
 use console::style;
+use itertools::Itertools;
 use orchestrate_core::cell::describe_axes;
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
+use orchestrate_protocol::status::{Cause, Status};
 
+use crate::answer::{Answer, Extent, Part, shows_search};
+use crate::compared::{Compared, Mark};
 use crate::document::Document;
 use crate::matrix::{Matrix, label};
+use crate::message::{Level, Message, note};
 use crate::outlook::{self, Titled};
-use crate::page::{self, columns, wrap};
-use crate::{figures, prose, protection, sanitize};
+use crate::page::{self, columns, hang, wrap};
+use crate::table::Entry;
+use crate::troubles::{self, Trouble};
+use crate::{checks, figures, sanitize};
 
+/// A grid of `tune` shrinks to fit the screen, but not below so many batches.
+const FEWEST_BATCHES: usize = 3;
 const MOST_BATCHES: usize = 12;
+/// A grid's title, header and legend, the line after it, the gaps around them and the prompt.
+const LINES_AROUND_GRID: usize = 7;
 const TOP: usize = 5;
+/// Notes on one screen. Warnings are always shown.
+const MOST_NOTES: usize = 3;
+/// Rows of a table of `--details`. `--format csv` has any number.
+const MOST_ROWS: usize = 200;
 
-pub fn render(document: &Document) -> String {
+pub fn render(document: &Document, extent: Extent) -> String {
     let report = &document.report;
-    let width = page::width();
-    let mut lead = vec![style(text::plain(&prose::title(report))).bold().to_string()];
-    lead.extend(
-        prose::reasons(document)
-            .iter()
-            .map(|words| wrap(words, "  ")),
-    );
+    let answer = Answer::of(document, extent);
+    let (notes, unshown) = notes(document, extent);
+    let mut blocks = vec![lead(&answer), parts(&answer), notes];
 
-    let mut troubles = Vec::new();
-    for trouble in prose::troubles(report) {
-        troubles.push(style(text::plain(&trouble.title)).red().to_string());
-        troubles.push(wrap(
-            &console::truncate_str(&trouble.error, 2 * width - 20, "…"),
-            "  ",
-        ));
-        troubles.extend(
-            trouble
-                .log
-                .map(|log| format!("  log: {}", text::plain(&log))),
-        );
-        troubles.push(wrap(trouble.advice, "  hint: "));
+    let (batches, ranks) = match extent {
+        Extent::Details => (MOST_ROWS, MOST_ROWS),
+        Extent::OneScreen if shows_search(report, extent) => (MOST_BATCHES, TOP),
+        Extent::OneScreen => {
+            let used = page::join(&blocks).lines().count() + LINES_AROUND_GRID;
+            let room = page::height().saturating_sub(used);
+            (room.clamp(FEWEST_BATCHES, MOST_BATCHES), 0)
+        }
+    };
+    let mut matrix = Matrix::of(report);
+    blocks.extend(match Compared::of(report) {
+        Some(compared) => Some(shares(compared, batches)),
+        None => matrix.as_mut().map(|matrix| grid(matrix, report, batches)),
+    });
+    if shows_search(report, extent) {
+        blocks.extend(matrix.map(|matrix| top(&matrix, report, ranks)));
+        blocks.push(troubles::of(report).iter().flat_map(trouble).collect());
     }
-    let mut notes: Vec<String> = document.findings.iter().map(page::finding).collect();
-    notes.extend(protection::diverted(report).map(|words| wrap(&words, "note: ")));
-    if let Some(paste) = document.to_use() {
-        notes.push(wrap(prose::scope(report), "note: "));
+    match extent {
+        Extent::Details => blocks.extend(details(report)),
+        Extent::OneScreen => blocks.push(Vec::from_iter(more(document, unshown))),
+    }
+    page::join(&blocks)
+}
+
+fn lead(answer: &Answer) -> Vec<String> {
+    let edit = answer.edit.map(|paste| {
         // A diff is copied as it stands.
         let indent = if paste.contains("\n@@ ") {
             "\n"
@@ -49,36 +69,143 @@ pub fn render(document: &Document) -> String {
             "\n     "
         };
         let lines = sanitize::whole(&paste.replace("\r\n", "\n")).replace('\n', indent);
-        notes.push(format!("Use: {}", style(lines).bold()));
-    }
+        format!("Use: {}", style(lines).green().bold())
+    });
+    let headline = page::title(&answer.headline.to_string());
+    [headline].into_iter().chain(edit).collect()
+}
 
-    let (grid, top) = Matrix::of(report)
-        .map(|mut matrix| (grid(&mut matrix, report, width), top(&matrix, report)))
-        .unwrap_or_default();
-    // One measured cell makes no grid, where the scout's table says more.
-    let has_grid = report.scouted.is_empty()
-        || report
-            .trials
+fn parts(answer: &Answer) -> Vec<String> {
+    let widest = answer.parts.iter().map(|part| part.label.len()).max();
+    let indent = " ".repeat(widest.unwrap_or(0) + 2);
+    let lines = |part: &Part| {
+        let label = format!("{}:", part.label);
+        let text = part
+            .lines
             .iter()
-            .filter(|row| row.outcome.ips().is_some())
-            .count()
-            > 1;
-    let mut parts = vec![lead];
-    parts.extend(has_grid.then_some(grid));
-    parts.push(top);
-    let widest = report
-        .predictions
-        .iter()
-        .map(|it| text::figure(it.ips).len())
-        .max();
-    let side_by_side = (width - 17) / (widest.unwrap_or(0) + 3);
-    parts.extend(
-        outlook::tables(report, TOP, side_by_side)
-            .iter()
-            .map(titled),
-    );
-    parts.extend([troubles, notes]);
-    page::join(&parts)
+            .map(|it| hang(it, &indent, &indent))
+            .join("\n");
+        format!("{}{}", style(&label).bold(), &text[label.len()..])
+    };
+    answer.parts.iter().map(lines).collect()
+}
+
+/// A failure in one line. The grid shows where memory ran out, and a search skips by design.
+fn in_brief(trouble: &Trouble) -> Option<Message> {
+    let is_expected = trouble.cause == Cause::GpuOom || trouble.cause.status() == Status::Skipped;
+    let words = format!("{}: {}.", trouble.title, trouble.advice);
+    (!is_expected).then(|| note("failed", words))
+}
+
+/// Those that are shown, and how many are not.
+fn notes(document: &Document, extent: Extent) -> (Vec<String>, usize) {
+    let (report, mut all) = (&document.report, document.notes());
+    if !shows_search(report, extent) {
+        let warnings = all.partition_point(|it| it.level == Level::Warning);
+        all.splice(
+            warnings..warnings,
+            troubles::of(report).iter().filter_map(in_brief),
+        );
+    }
+    let count = all.len();
+    if !shows_search(report, extent) {
+        all.retain(|it| !it.is_background);
+        all.truncate(all.partition_point(|it| it.level == Level::Warning) + MOST_NOTES);
+    }
+    (all.iter().map(page::finding).collect(), count - all.len())
+}
+
+fn trouble(trouble: &Trouble) -> Vec<String> {
+    let error = console::truncate_str(&trouble.error, 2 * page::width() - 20, "…");
+    let log = trouble.log.as_ref();
+    let lines = [
+        Some(style(text::plain(&trouble.title)).red().to_string()),
+        Some(wrap(&error, "  ")),
+        log.map(|log| format!("  log: {}", text::plain(log))),
+        Some(wrap(trouble.advice, "  hint: ")),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// Where the rest is, if there is any.
+fn more(document: &Document, unshown: usize) -> Option<String> {
+    let report = &document.report;
+    let ranked = report.trials.iter().filter_map(|row| row.outcome.ips());
+    let has_more = !shows_search(report, Extent::OneScreen) || ranked.count() > TOP;
+    let notes = match unshown {
+        0 => String::new(),
+        notes => format!(", with {}", text::count(notes, "more note")),
+    };
+    let words = [
+        "orchestrate",
+        "report",
+        &document.folder.shown(),
+        "--details",
+    ];
+    let command = sanitize::line(&text::shell_line(&words.map(str::to_owned)));
+    has_more.then(|| {
+        style(format!("The rest{notes}: {command}"))
+            .dim()
+            .to_string()
+    })
+}
+
+fn details(report: &Report) -> Vec<Vec<String>> {
+    let rates = report.predictions.iter().map(|it| text::figure(it.ips));
+    let widest = rates.map(|rate| rate.len()).max().unwrap_or(0);
+    let tables = outlook::tables(report, MOST_ROWS, (page::width() - 17) / (widest + 3));
+    let checks = checks::table(report).map(|table| {
+        let line = |(_, row): &(bool, Vec<Entry>)| {
+            let first = format!("{:17}{:13}", row[0].words, row[1].words);
+            hang(&row[2].words, &first, &" ".repeat(first.len()))
+        };
+        table.rows.iter().map(line).collect()
+    });
+    checks
+        .into_iter()
+        .chain(tables.iter().map(titled))
+        .collect()
+}
+
+fn legend(signs: impl IntoIterator<Item = (char, &'static str)>) -> Option<String> {
+    let words = signs
+        .into_iter()
+        .map(|(sign, meaning)| format!("{sign} {meaning}"))
+        .join("  ");
+    (!words.is_empty()).then(|| style(hang(&words, "", "")).dim().to_string())
+}
+
+fn shares(mut compared: Compared, batches: usize) -> Vec<String> {
+    compared.crop(batches, (page::width() - 16) / 7);
+    let spot = |batch: u32, workers: u32| {
+        let Some(spot) = compared.get(batch, workers) else {
+            return style("· ").dim().to_string();
+        };
+        let words = style(format!("{:>5}{}", spot.words, spot.sign()));
+        let words = match spot.mark {
+            Some(Mark::Best) => words.green().bold(),
+            Some(Mark::Yours) => words.bold(),
+            Some(Mark::RuledOut) => words.yellow(),
+            None if spot.share.is_none() => words.red(),
+            None => words,
+        };
+        words.to_string()
+    };
+    let mut header = vec!["batch".to_owned()];
+    header.extend(compared.shows_vram().then(|| "VRAM".into()));
+    header.extend(compared.workers.iter().map(|workers| format!("{workers} ")));
+    let mut rows = vec![header];
+    for &batch in &compared.batches {
+        let mut row = vec![batch.to_string()];
+        row.extend(compared.shows_vram().then(|| compared.vram(batch)));
+        row.extend(compared.workers.iter().map(|&workers| spot(batch, workers)));
+        rows.push(row);
+    }
+    let mut lines = columns(&rows, " ");
+    lines[0] += " workers";
+    lines.insert(0, compared.title());
+    lines.extend(legend(compared.legend()));
+    lines
 }
 
 fn titled(Titled { title, table }: &Titled) -> Vec<String> {
@@ -111,7 +238,7 @@ fn memory_title(matrix: &Matrix) -> String {
     }
 }
 
-fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
+fn grid(matrix: &mut Matrix, report: &Report, batches: usize) -> Vec<String> {
     let widest = report
         .trials
         .iter()
@@ -119,7 +246,7 @@ fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
         .max()
         .unwrap_or(0)
         .max(4);
-    let cropped = matrix.crop(MOST_BATCHES, (width - 15) / (widest + 2));
+    let cropped = matrix.crop(batches, (page::width() - 15) / (widest + 2));
     let cell = |row: Option<&Row>| {
         let Some(row) = row else {
             return style("· ".to_owned()).dim().to_string();
@@ -163,30 +290,21 @@ fn grid(matrix: &mut Matrix, report: &Report, width: usize) -> Vec<String> {
     } else {
         text::plain(&format!(", at {}", describe_axes(matrix.axes)))
     };
-    let part = if cropped {
-        ", around the best cell"
-    } else {
-        ""
-    };
-    let mut signs: Vec<String> = matrix
-        .marks()
-        .into_iter()
-        .map(|(sign, meaning)| format!("{sign} {meaning}"))
-        .collect();
+    let part = if cropped { ", around the best" } else { "" };
     let has_gaps = matrix.batches.iter().any(|&batch| {
         matrix
             .workers
             .iter()
             .any(|&workers| matrix.get(batch, workers).is_none())
     });
-    signs.extend(has_gaps.then(|| "· not measured".into()));
+    let gaps = has_gaps.then_some(('·', "not tried"));
     let mut lines = vec![format!("Samples/s by batch and workers{plane}{part}")];
     lines.extend(columns(&rows, " "));
-    lines.extend((!signs.is_empty()).then(|| style(signs.join("  ")).dim().to_string()));
+    lines.extend(legend(matrix.marks().into_iter().chain(gaps)));
     lines
 }
 
-fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
+fn top(matrix: &Matrix, report: &Report, most: usize) -> Vec<String> {
     if report.best.is_none() {
         return Vec::new();
     }
@@ -217,7 +335,7 @@ fn top(matrix: &Matrix, report: &Report) -> Vec<String> {
         .filter(|row| row.outcome.ips().is_some())
         .enumerate();
     let mut rows = vec![header];
-    for (place, row) in ranked.filter(|(place, row)| *place < TOP || matrix.is_best(row)) {
+    for (place, row) in ranked.filter(|(place, row)| *place < most || matrix.is_best(row)) {
         let outcome = &row.outcome;
         let mut cells = vec![
             format!(

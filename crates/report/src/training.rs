@@ -1,13 +1,18 @@
 //! What the recommendation does to the training, in words.
 
-use orchestrate_core::rank::{Checkpointing, Report, Row};
+use orchestrate_core::rank::{Checkpointing, Report, Row, Verdict};
 use orchestrate_core::text;
 
 use crate::figures;
 
-pub fn sentences(report: &Report) -> Vec<String> {
+const SCOPE: &str =
+    "Only speed and memory were measured. Batch size also changes what a model learns.";
+
+/// Empty where the user is to change nothing.
+pub fn lines(report: &Report) -> Vec<String> {
+    let keeps = report.verdict == Some(Verdict::Keep);
     let first = [
-        effective_batch(report),
+        effective_batch(report).filter(|_| !keeps),
         report.checkpointing.map(checkpointing),
     ];
     let first = Vec::from_iter(first.into_iter().flatten()).join(" ");
@@ -23,14 +28,18 @@ fn effective_batch(report: &Report) -> Option<String> {
     };
     let to = text::whole(batch.to as f64) + &ranks;
     let Some(from) = batch.from else {
-        return Some(format!("The effective batch will be {to}."));
+        let is_the_batch = batch.to == u64::from(report.best.as_ref()?.outcome.batch_size);
+        return Some(match is_the_batch {
+            true => SCOPE.into(),
+            false => format!("The effective batch will be {to}. {SCOPE}"),
+        });
     };
     if !batch.changes() {
         return Some(format!("The effective batch stays {to}."));
     }
     let factor = batch.to as f64 / from as f64;
     Some(format!(
-        "The effective batch goes from {} to {to}, so retune the learning rate: start from {} times yours with SGD, or {} with Adam.",
+        "Batch size changes what a model learns. The effective batch goes from {} to {to}, so retune the learning rate: try {} times yours with SGD, or {} with Adam.",
         text::whole(from as f64),
         times(factor),
         times(factor.sqrt()),
@@ -55,7 +64,7 @@ fn same_batch(report: &Report) -> Option<String> {
         batches => format!(", accumulating {batches}"),
     };
     Some(format!(
-        "To keep it at {from} and leave the learning alone, use {}{accumulate}: {}, {} of the best.",
+        "To keep it at {from}, use {}{accumulate}: {}, {} of the best.",
         same.outcome.ran(),
         figures::rate(&same.outcome),
         figures::percent(Some(100.0 * rate(same)? / rate(best)?)),

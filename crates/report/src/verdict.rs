@@ -1,49 +1,82 @@
-//! Whether to switch, and what that gains, in words.
+//! What to do, in one line.
 
-use orchestrate_core::rank::{Gain, Report, Verdict};
+use std::fmt;
 
-fn times(ratio: f64) -> String {
-    format!("{ratio:.*}", if ratio < 1.5 { 2 } else { 1 })
+use orchestrate_core::cell::Cell;
+use orchestrate_core::rank::{Report, Row, Verdict};
+use orchestrate_core::text;
+
+use crate::figures;
+
+pub struct Headline {
+    pub action: String,
+    /// The rate and the memory of the setting that it names.
+    pub figures: Option<String>,
 }
 
-/// The speedup over `what`, with its interval where that shows in the digits.
-fn speedup(gain: &Gain, what: &str) -> Option<String> {
-    let figure = format!("{} times {what}", times(gain.speedup?));
-    Some(
-        match (gain.speedup_low.map(times), gain.speedup_high.map(times)) {
-            (Some(low), Some(high)) if low != high => {
-                format!("{figure}, with a 95% interval of {low} to {high}")
-            }
-            _ => figure,
-        },
-    )
+impl fmt::Display for Headline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.figures {
+            Some(figures) => write!(f, "{}: {figures}", self.action),
+            None => f.write_str(&self.action),
+        }
+    }
 }
 
-/// `None` where the user's setting is unknown, or a finding tells how it failed.
-pub fn words(report: &Report) -> Option<String> {
-    let gain = report.gain.as_ref()?;
-    let yours = format!("your current setting ({})", gain.baseline.as_ref()?);
-    let is_best = gain.baseline == Some(report.best.as_ref()?.outcome.cell());
-    let tolerance = (report.plan.tolerance * 1e4).round() / 100.0;
-    let longer = format!(
-        "To measure for longer, run it again with --confirm {}.",
-        report.plan.confirm + 2
-    );
-    Some(match (report.verdict?, speedup(gain, &yours)) {
-        (Verdict::Switch, speedup) => format!("Switch: that is {}.", speedup?),
-        (Verdict::Keep, Some(_)) if !is_best => {
-            format!(
-                "Keep {yours}: the best cell is {}.",
-                speedup(gain, "as fast")?
-            )
+/// The values to use.
+fn setting(best: &Row) -> String {
+    let accumulate = if best.accumulate > 1 {
+        format!(", accumulating {}", best.accumulate)
+    } else {
+        String::new()
+    };
+    let given = match best.outcome.cell().batch_size {
+        given if given == best.outcome.batch_size => String::new(),
+        given => format!(" (given a batch of {given})"),
+    };
+    format!("{}{given}{accumulate}", best.outcome.ran())
+}
+
+/// A setting with its figures.
+pub fn summary(best: &Row) -> String {
+    let figures = figures::rate_and_memory(&best.outcome);
+    format!("{}: {figures}", setting(best))
+}
+
+/// The user's current setting, if it is known.
+pub fn yours(report: &Report) -> Option<&Cell> {
+    report.gain.as_ref()?.baseline.as_ref()
+}
+
+/// The best setting, where the user is to keep another that is as good.
+pub fn passed_over(report: &Report) -> Option<Cell> {
+    let best = report.best.as_ref()?.outcome.cell();
+    (report.verdict == Some(Verdict::Keep) && yours(report)? != &best).then_some(best)
+}
+
+pub fn headline(report: &Report) -> Headline {
+    let Some((best, verdict)) = report.best.as_ref().zip(report.verdict) else {
+        return Headline {
+            action: "No recommendation".into(),
+            figures: None,
+        };
+    };
+    let setting = setting(best);
+    let action = match (verdict, yours(report)) {
+        (_, None) => format!("Best: {setting}"),
+        (Verdict::Switch, _) => format!("Switch to {setting}"),
+        (Verdict::Keep, Some(yours)) => format!("Keep your {yours}"),
+        (Verdict::Inconclusive, Some(yours)) if *yours == best.outcome.cell() => {
+            format!("Keep your {yours} for now")
         }
-        (Verdict::Keep, _) => format!("Keep {yours}: nothing beat it by more than {tolerance}%."),
-        (Verdict::Inconclusive, Some(_)) if is_best => {
-            format!("Nothing beat {yours}, but it was too noisy to rule that out. {longer}")
+        (Verdict::Inconclusive, _) => format!("Not sure yet, but try {setting}"),
+    };
+    let figures = match passed_over(report) {
+        Some(_) => {
+            let ips = report.gain.as_ref().and_then(|gain| gain.baseline_ips);
+            ips.map(|ips| format!("{} samples/s", text::figure(ips)))
         }
-        (Verdict::Inconclusive, Some(speedup)) => {
-            format!("Too noisy to tell: that is {speedup}. {longer}")
-        }
-        (Verdict::Inconclusive, None) => format!("It has yet to be compared with {yours}."),
-    })
+        None => Some(figures::rate_and_memory(&best.outcome)),
+    };
+    Headline { action, figures }
 }

@@ -40,13 +40,13 @@ pub struct RunOptions {
 #[derive(Clone, Debug, Default, Args, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterOptions {
-    /// Run trials side by side on these GPUs: 0,1,2,3 or all
+    /// Measure settings side by side on these GPUs: 0,1,2,3 or all
     #[arg(long, value_name = "LIST")]
     pub gpus: Option<String>,
     /// GPUs for each trial of a job with several ranks [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024), hide_short_help = true)]
     pub gpus_per_trial: Option<u32>,
-    /// Submit the trials as Slurm jobs
+    /// Measure in Slurm jobs, and not on this machine
     #[arg(long)]
     pub slurm: bool,
     /// The partition [default: the site's]

@@ -9,7 +9,7 @@ use orchestrate_common::{say, secrets};
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::identity::{Aspect, Change, Identity};
 use orchestrate_core::job::Job;
-use orchestrate_core::plan::Plan;
+use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_core::trial::{FORMAT_VERSION, Trial};
 use orchestrate_core::{placeholders, search, text};
 use orchestrate_machine::gpu::Gpus;
@@ -222,8 +222,13 @@ fn choose_reruns(run: &mut RunState, gpu_is_quiet: bool) {
 
 fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
     let Manifest { plan, hardware, .. } = &run.manifest;
-    let cells = text::count(plan.space.size(), "cell");
-    let mut line = format!("Run folder {}: {cells}", run.folder.shown());
+    let cells = text::count(plan.space.size(), "setting");
+    let verb = if plan.mode == Mode::Tune {
+        "choosing among "
+    } else {
+        ""
+    };
+    let mut line = format!("Run folder {}: {verb}{cells}", run.folder.shown());
     let measured = run
         .results
         .cells()
@@ -249,7 +254,7 @@ fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
             let cores = hardware.usable_cores;
             if plan.space.workers.iter().any(|&workers| workers > cores) {
                 say::warning(&format!(
-                    "a job has {}, fewer than some cells have workers; --slurm-cpus should be what the real run will get",
+                    "a job has {}, fewer than some settings have workers; --slurm-cpus should be what the real run will get",
                     text::count(cores, "core")
                 ));
             }
@@ -263,7 +268,7 @@ fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
     }
     if let Some(neighbours) = neighbours {
         say::warning(&format!(
-            "another process is on the GPU ({neighbours}); trials that it disturbs are marked and measured again"
+            "another process is on the GPU ({neighbours}); what it disturbs is marked and measured again"
         ));
     }
 }

@@ -133,7 +133,7 @@ impl Slots {
                 format!("each on {} of its own", text::count(cores, "core"))
             });
         format!(
-            "{} trials run side by side, {cores}; a cell with more than {} runs alone",
+            "{} trials run side by side, {cores}; a setting with more than {} runs alone",
             self.runners.len(),
             text::count(self.share.most_workers(), "worker")
         )

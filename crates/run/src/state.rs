@@ -11,7 +11,7 @@ use orchestrate_core::search::{Assignment, Next};
 use orchestrate_core::trial::Trial;
 use orchestrate_core::{schedule, search, text};
 use orchestrate_report::identity;
-use orchestrate_report::progress::Progress;
+use orchestrate_report::progress::{Progress, Work};
 use orchestrate_store::{Folder, Manifest};
 use tracing::debug;
 
@@ -95,16 +95,9 @@ impl RunState {
         self.folder.further_trials(&known)
     }
 
-    /// Shows that so many trials are at work, and about what is left.
-    pub(crate) fn show_plan(
-        &self,
-        progress: &mut Progress,
-        title: &str,
-        at_once: usize,
-        signals: &Signals,
-    ) {
-        let (plan, budget_left) = (&self.manifest.plan, signals.seconds_left());
-        progress.begin(title, at_once, &self.results, plan, budget_left);
+    /// Shows what is at work, and about what is left.
+    pub(crate) fn show_plan(&self, progress: &mut Progress, work: &Work, signals: &Signals) {
+        progress.begin(work, &self.results, &self.manifest, signals.seconds_left());
     }
 
     /// Takes these trials out of the results, so that their cells run again.

@@ -14,7 +14,7 @@ use orchestrate_core::observer::Observer;
 use orchestrate_core::search::Assignment;
 use orchestrate_core::trial::Trial;
 use orchestrate_machine::host;
-use orchestrate_report::progress::Progress;
+use orchestrate_report::progress::{Progress, Work};
 use orchestrate_report::{failure, progress};
 
 use crate::runner::{Prepared, Runner};
@@ -67,7 +67,7 @@ pub async fn run_trials<D: Dispatcher>(
     let mut idle_machine = Some(whole);
     let mut idle_slots = Vec::from_iter(slots.iter_mut().rev());
     let (mut running, mut in_flight) = (FuturesUnordered::new(), Vec::new());
-    let (mut spare_mb, mut title) = (0.0, String::new());
+    let (mut spare_mb, mut work) = (0.0, Work::default());
     loop {
         while idle_machine.is_some() {
             let slot_can_start = !idle_slots.is_empty() && signals.interruption().is_none();
@@ -82,13 +82,17 @@ pub async fn run_trials<D: Dispatcher>(
             }
             let in_slot = matches!(concurrency, Concurrency::OtherSlots(_));
             let (runner, ram_limit) = if in_slot {
-                title = "Side by side".into();
+                work.title = "Side by side".into();
                 (idle_slots.pop(), RamLimit::Shared(spare_mb / width as f64))
             } else {
-                title = progress::title(&assignment.cell, assignment.purpose);
+                work.title = match assignment.scout {
+                    Some(_) => String::new(),
+                    None => progress::title(&assignment.cell, assignment.purpose),
+                };
                 (idle_machine.take(), RamLimit::Free(spare_mb))
             };
             let runner = runner.expect("a trial is asked for only while a runner is idle");
+            work.purpose = assignment.purpose;
             in_flight.push(assignment.cell.clone());
             let prepared = runner.prepare(assignment, ram_limit, run)?;
             let sequence = run.take_sequence();
@@ -102,7 +106,8 @@ pub async fn run_trials<D: Dispatcher>(
         if in_flight.is_empty() {
             return Ok(None);
         }
-        run.show_plan(&mut progress.borrow_mut(), &title, in_flight.len(), signals);
+        work.at_once = in_flight.len();
+        run.show_plan(&mut progress.borrow_mut(), &work, signals);
 
         let (runner, prepared, concurrency, trial) =
             running.next().await.expect("a trial is in flight");

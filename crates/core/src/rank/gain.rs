@@ -28,9 +28,21 @@ pub enum Verdict {
     Inconclusive,
 }
 
+/// Why the user's setting is not to be kept, however fast it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objection {
+    RepeatsData,
+    FailedCheck,
+    Failed,
+    Memory,
+    EffectiveBatch,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Gain {
     pub baseline: Option<Cell>,
+    #[serde(skip)]
+    pub objection: Option<Objection>,
     pub baseline_ips: Option<f64>,
     /// The best rate over the baseline's, and the ends of its 95% interval.
     pub speedup: Option<f64>,
@@ -109,31 +121,34 @@ impl Comparison<'_> {
         ratios.pop()
     }
 
-    fn is_unsafe(&self, baseline: &Cell) -> bool {
-        if baseline.num_workers > 1 && self.results.workers_repeat()
-            || Walls::of(self.results, self.plan).rule_out(baseline)
-        {
-            return true;
-        }
-        match self.results.get(baseline) {
-            Some(it) if it.cell != self.best.cell && it.outcome.printed_oom.is_some() => true,
-            Some(it) => !it.outcome.succeeded() || !self.plan.within_limits(&it.outcome),
-            None => {
-                self.results.ruled_out_by(baseline).is_some()
-                    || self
-                        .scout
-                        .is_some_and(|brief| !brief.is_safe_as_known(setting_of(baseline)))
+    fn objection(&self, baseline: &Cell) -> Option<Objection> {
+        let own = Own::of(self.results, self.plan).effective();
+        let asked = self.plan.effective_batch;
+        let is_too_large = || {
+            let is_unsafe = |brief: &Brief| !brief.is_safe_as_known(setting_of(baseline));
+            self.results.ruled_out_by(baseline).is_some() || self.scout.is_some_and(is_unsafe)
+        };
+        Some(match self.results.get(baseline) {
+            _ if baseline.num_workers > 1 && self.results.workers_repeat() => {
+                Objection::RepeatsData
             }
-        }
+            _ if Walls::of(self.results, self.plan).rule_out(baseline) => Objection::FailedCheck,
+            Some(it) if !it.outcome.succeeded() => Objection::Failed,
+            Some(it) if it.cell != self.best.cell && it.outcome.printed_oom.is_some() => {
+                Objection::Memory
+            }
+            Some(it) if !self.plan.within_limits(&it.outcome) => Objection::Memory,
+            None if is_too_large() => Objection::Memory,
+            _ if own.zip(asked).is_some_and(|(own, asked)| own != asked) => {
+                Objection::EffectiveBatch
+            }
+            _ => return None,
+        })
     }
 
     pub fn verdict(&self) -> Verdict {
         let baseline = baseline_cell(self.results, self.plan);
-        let own = Own::of(self.results, self.plan).effective();
-        let is_ruled_out = own
-            .zip(self.plan.effective_batch)
-            .is_some_and(|(own, asked)| own != asked);
-        let Some(baseline) = baseline.filter(|cell| !self.is_unsafe(cell) && !is_ruled_out) else {
+        let Some(baseline) = baseline.filter(|cell| self.objection(cell).is_none()) else {
             return Verdict::Switch;
         };
         let tolerance = self.plan.tolerance;
@@ -182,6 +197,7 @@ impl Comparison<'_> {
         let baseline_epoch_seconds = epoch(baseline_ips, baseline_restart);
         let cost = |seconds: Option<f64>| Some(seconds? / 3600.0 * plan.price_per_hour?);
         let gain = Gain {
+            objection: baseline.as_ref().and_then(|cell| self.objection(cell)),
             baseline,
             baseline_ips,
             speedup: baseline_ips.map(|slow| ips / slow),

@@ -1,6 +1,7 @@
 //! From a run's results to its report, which every output format renders.
 
 mod choice;
+mod curves;
 mod drift;
 mod edge;
 mod evidence;
@@ -35,10 +36,11 @@ use crate::training::Own;
 use crate::trial::Purpose;
 
 pub use choice::{Choice, all_ran_the_same, eligible, leanest_fed};
+pub use curves::Curves;
 pub use evidence::Evidence;
 pub use findings::Finding;
 use gain::Comparison;
-pub use gain::{Gain, Verdict, baseline_cell};
+pub use gain::{Gain, Objection, Verdict, baseline_cell};
 pub use outlook::{Prediction, Scouted};
 pub use rationale::{Rationale, Tie, WhyBest};
 use training::Training;
@@ -61,7 +63,8 @@ pub struct Row {
     /// Those that its trials showed, which differ where they could not be set.
     #[serde(skip)]
     pub accumulated: Option<u32>,
-
+    /// Samples per optimizer step over all ranks. `None` if it failed, or the job does not train.
+    pub effective_batch: Option<u64>,
     pub trial_ids: Vec<String>,
 }
 
@@ -108,6 +111,8 @@ pub struct Report {
     pub gain: Option<Gain>,
     /// The settings that took turns in a scout that can be believed.
     pub scouted: Vec<Scouted>,
+    #[serde(skip)]
+    pub curves: Option<Curves>,
     /// Why `tune` gave each cell a process.
     pub not_scouted: Option<Obstacle>,
     /// The model's figures for the best cell's plane. Only `tune` has them.
@@ -155,6 +160,7 @@ impl Report {
             .collect();
         let wander = results.wander();
         let walls = Walls::of(results, plan);
+        let trains = !results.facts().is_some_and(Facts::is_inference);
         let row = |result: &CellResult| Row {
             within_limits: plan.within_limits(&result.outcome)
                 && !(result.outcome.succeeded() && walls.rule_out(&result.cell)),
@@ -164,6 +170,8 @@ impl Report {
             trial_ids: result.trials.iter().map(|trial| trial.id.clone()).collect(),
             accumulate: training::accumulation(result, plan),
             accumulated: training::accumulated(result),
+            effective_batch: (trains && result.outcome.succeeded())
+                .then(|| training::effective_batch(result, plan)),
             ..Row::of(result.reported(wander), plan)
         };
 
@@ -224,13 +232,14 @@ impl Report {
             .filter(|_| !is_switched)
             .map(|best| setting_of(&best.cell));
         let verdict = comparison.as_ref().map(Comparison::verdict);
-        let trains = !results.facts().is_some_and(Facts::is_inference);
         let training = best.filter(|_| trains).map(|best| Training {
             best,
             results,
             plan,
         });
+        let effective_batch = training.as_ref().map(|it| it.effective_batch(verdict));
         let scouted_row = |outcome: Outcome| Row {
+            effective_batch: effective_batch.and_then(|it| it.from),
             accumulate: scouting.brief.accumulation(outcome.batch_size),
             trial_ids: results.scouts().iter().map(|it| it.id.clone()).collect(),
             ..Row::of(outcome, plan)
@@ -264,10 +273,13 @@ impl Report {
             same_batch,
             own: Own::of(results, plan),
             checkpointing: best.and_then(|_| Checkpointing::of(&scouting, results)),
-            effective_batch: training.map(|it| it.effective_batch(verdict)),
+            effective_batch,
             verdict,
             gain: comparison.as_ref().and_then(Comparison::gain),
             scouted: scout.map_or_else(Vec::new, |brief| outlook::scouted(brief, best_setting)),
+            curves: scout
+                .zip(best)
+                .and_then(|(brief, best)| Curves::of(brief, best.cell.batch_size)),
             not_scouted: match scouting.stage {
                 Stage::PerCell(obstacle) => obstacle,
                 Stage::Scout | Stage::Winner(_) => None,
@@ -319,7 +331,7 @@ impl Row {
             soaked: false,
             accumulate: plan.accumulation(outcome.batch_size),
             accumulated: None,
-
+            effective_batch: None,
             trial_ids: Vec::new(),
             outcome,
         }

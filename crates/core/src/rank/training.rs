@@ -93,6 +93,27 @@ pub(super) fn accumulation(result: &CellResult, plan: &Plan) -> u32 {
     }
 }
 
+/// What so many samples of one rank's training loader come to, in a job like this cell's.
+fn in_all(result: &CellResult, samples: u64) -> u64 {
+    let facts = result.trials.last().map(|trial| &trial.facts);
+    let ranks = facts.map_or(1, Facts::data_ranks);
+    // A second loader adds its samples to each batch.
+    let batch = f64::from(result.outcome.batch_size);
+    let fed = facts
+        .and_then(|it| it.backward_samples)
+        .map_or(batch, f64::from);
+    (samples as f64 * fed.max(batch) / batch).round() as u64 * u64::from(ranks)
+}
+
+fn on_one_rank(result: &CellResult, plan: &Plan) -> u64 {
+    u64::from(result.outcome.batch_size) * u64::from(accumulation(result, plan))
+}
+
+/// The samples in each optimizer step over all ranks, once the user has taken up this cell.
+pub(super) fn effective_batch(result: &CellResult, plan: &Plan) -> u64 {
+    in_all(result, on_one_rank(result, plan))
+}
+
 pub(super) struct Training<'a> {
     pub best: &'a CellResult,
     pub results: &'a Results,
@@ -112,32 +133,18 @@ impl<'a> Training<'a> {
         .effective()
     }
 
-    fn on_one_rank(&self, result: &CellResult) -> u64 {
-        u64::from(result.outcome.batch_size) * u64::from(accumulation(result, self.plan))
-    }
-
     fn keeps(&self, result: &CellResult) -> bool {
         // A batch that holds the whole dataset is the same batch, whatever was asked for.
         let is_own = Own::of(self.results, self.plan).batch == Some(result.cell.batch_size);
-        self.own().map(u64::from) == Some(self.on_one_rank(result))
+        self.own().map(u64::from) == Some(on_one_rank(result, self.plan))
             || is_own && self.plan.effective_batch.is_none()
     }
 
     pub fn effective_batch(&self, verdict: Option<Verdict>) -> EffectiveBatch {
-        let facts = self.best.trials.last().map(|trial| &trial.facts);
-        let ranks = facts.map_or(1, Facts::data_ranks);
-        // A second loader adds its samples to each batch.
-        let batch = f64::from(self.best.outcome.batch_size);
-        let fed = facts
-            .and_then(|it| it.backward_samples)
-            .map_or(batch, f64::from);
-        let in_all = |samples: u64| {
-            (samples as f64 * fed.max(batch) / batch).round() as u64 * u64::from(ranks)
-        };
-        let to = in_all(self.on_one_rank(self.best));
+        let to = effective_batch(self.best, self.plan);
         let from = match self.keeps(self.best) {
             true => Some(to),
-            false => self.own().map(|own| in_all(own.into())),
+            false => self.own().map(|own| in_all(self.best, own.into())),
         };
         let unchanged = from.filter(|_| verdict == Some(Verdict::Keep));
         EffectiveBatch {
@@ -152,7 +159,7 @@ impl<'a> Training<'a> {
             return Some(self.best);
         }
         let own = self.own()?;
-        let keeps = |it: &CellResult| self.on_one_rank(it) == u64::from(own);
+        let keeps = |it: &CellResult| on_one_rank(it, self.plan) == u64::from(own);
         let cells = eligible(self.results, self.plan, keeps);
         Some(Choice::of(&cells, self.plan.tolerance)?.best)
     }

@@ -4,11 +4,10 @@ use clap::Arg;
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
-use orchestrate_report::Format;
 use orchestrate_store::StoredRun;
 
 use super::ranking;
-use crate::settings::{Occasion, Options, RunCommand, ranges};
+use crate::settings::{Options, Output, RunCommand, ranges};
 
 pub struct Grid;
 
@@ -32,7 +31,7 @@ impl RunCommand for Grid {
         ranges::space(options, ranges::doubling(8, 256), (0..=8).collect())
     }
 
-    fn print(&self, run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {
-        ranking::print(run, format, occasion)
+    fn print(&self, run: StoredRun, output: Output) -> Result<bool> {
+        ranking::print(run, output)
     }
 }

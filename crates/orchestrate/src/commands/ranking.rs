@@ -2,12 +2,13 @@
 
 use orchestrate_common::error::Result;
 use orchestrate_report::document::Document;
-use orchestrate_report::{Format, print};
+use orchestrate_report::{Extent, print};
 use orchestrate_store::StoredRun;
 
-use crate::settings::Occasion;
+use crate::settings::{Occasion, Output};
 
 pub const FLAGS: &[&str] = &[
+    "details",
     "warmup_steps",
     "measure_steps",
     "confirm",
@@ -21,9 +22,19 @@ pub const FLAGS: &[&str] = &[
 
 pub const ABOUT_COMMAND: &str = "Your command, as you run it. A PyTorch script needs no change; {batch} and {workers} in it are filled in [default: the built-in worker]";
 
-pub fn print(run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {
+pub fn print(run: StoredRun, output: Output) -> Result<bool> {
+    let Output {
+        format,
+        details,
+        occasion,
+    } = output;
+    let extent = if details {
+        Extent::Details
+    } else {
+        Extent::OneScreen
+    };
     let document = Document::new(run, occasion == Occasion::Report);
-    let printed = print::print(&document, format);
+    let printed = print::print(&document, format, extent);
     if occasion == Occasion::Finished {
         print::save_page(&document);
     }

@@ -9,7 +9,7 @@ use orchestrate_store::StoredRun;
 
 use super::run_command;
 use crate::settings::options::RankingOptions;
-use crate::settings::{Occasion, find_run};
+use crate::settings::{Occasion, Output, find_run};
 
 #[derive(Debug, Args)]
 pub struct ReportArgs {
@@ -18,6 +18,9 @@ pub struct ReportArgs {
     /// What to print on stdout
     #[arg(long, value_name = "F", default_value = "table", ignore_case = true)]
     pub format: Format,
+    /// Print all that was measured, and not only one screen
+    #[arg(long)]
+    pub details: bool,
     #[command(flatten)]
     pub ranking: RankingOptions,
 }
@@ -33,8 +36,11 @@ pub fn run(args: &ReportArgs) -> Result<u8> {
             manifest: &manifest,
             results: &results,
         },
-        args.format,
-        Occasion::Report,
+        Output {
+            format: args.format,
+            details: args.details,
+            occasion: Occasion::Report,
+        },
     )?;
     Ok(if has_answer { 0 } else { NO_RECOMMENDATION })
 }

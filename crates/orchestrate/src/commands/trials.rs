@@ -12,7 +12,7 @@ use orchestrate_store::StoredRun;
 use tracing::debug;
 
 use super::{check_flags, run_command};
-use crate::settings::{Occasion, Request, RunArgs};
+use crate::settings::{Occasion, Output, Request, RunArgs};
 
 pub async fn start(mode: Mode, args: RunArgs) -> Result<u8> {
     run(Request::new(mode, args)?).await
@@ -52,8 +52,11 @@ pub async fn run(request: Request) -> Result<u8> {
             manifest,
             results,
         },
-        format,
-        occasion,
+        Output {
+            format,
+            details: options.details,
+            occasion,
+        },
     );
     if let Some(result) = hopeless {
         return Err(failure::hopeless(result, folder));
@@ -62,7 +65,7 @@ pub async fn run(request: Request) -> Result<u8> {
     let resume = shell_line(&["orchestrate".into(), "resume".into(), folder.shown()]);
     if let Some(Interruption::Signal(number)) = interruption {
         say::status(&format!(
-            "Interrupted. Finished trials are kept. To go on: {resume}"
+            "Interrupted. What was measured is kept. To go on: {resume}"
         ));
         return Ok(128 + number);
     }

@@ -5,11 +5,10 @@ use orchestrate_common::error::Result;
 use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::plan::Plan;
-use orchestrate_report::Format;
 use orchestrate_store::StoredRun;
 
 use super::ranking;
-use crate::settings::{Occasion, Options, RunCommand, ranges};
+use crate::settings::{Options, Output, RunCommand, ranges};
 
 pub struct Tune;
 
@@ -27,8 +26,8 @@ impl RunCommand for Tune {
             "workers" => {
                 arg.help("Loader workers to try: 0..8, or 2,4 [default: up to one for each core]")
             }
-            "axis" | "tolerance" | "retry_failed" | "slurm" => arg.hide_short_help(true),
-            "fresh" | "no_protect" => arg.hide_short_help(false),
+            "axis" | "tolerance" | "retry_failed" | "slurm" | "gpus" => arg.hide_short_help(true),
+            "fresh" | "effective_batch" => arg.hide_short_help(false),
             _ => arg,
         }
     }
@@ -43,7 +42,7 @@ impl RunCommand for Tune {
         plan.any_batch = options.batch.is_none();
     }
 
-    fn print(&self, run: StoredRun, format: Format, occasion: Occasion) -> Result<bool> {
-        ranking::print(run, format, occasion)
+    fn print(&self, run: StoredRun, output: Output) -> Result<bool> {
+        ranking::print(run, output)
     }
 }

@@ -7,11 +7,11 @@ use orchestrate_core::hardware::Hardware;
 use orchestrate_core::job::Job;
 use orchestrate_core::plan::Plan;
 use orchestrate_protocol::profile::Profiling;
-use orchestrate_report::{Format, validate};
+use orchestrate_report::validate;
 use orchestrate_store::StoredRun;
 
 use super::ladder;
-use crate::settings::{Occasion, Options, RunCommand, ranges};
+use crate::settings::{Options, Output, RunCommand, ranges};
 
 /// An epoch of the worker's made-up data. Its usual size would take hours.
 const MADE_UP_SAMPLES: &str = "16384";
@@ -70,8 +70,8 @@ impl RunCommand for Validate {
         });
     }
 
-    fn print(&self, run: StoredRun, format: Format, _: Occasion) -> Result<bool> {
-        validate::print(run, format)
+    fn print(&self, run: StoredRun, output: Output) -> Result<bool> {
+        validate::print(run, output.format)
     }
 }
 

@@ -6,11 +6,11 @@ use orchestrate_core::cell::Space;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::job::Job;
 use orchestrate_core::plan::Plan;
-use orchestrate_report::{Format, vram};
+use orchestrate_report::vram;
 use orchestrate_store::StoredRun;
 
 use super::ladder;
-use crate::settings::{Occasion, Options, RunCommand, ranges};
+use crate::settings::{Options, Output, RunCommand, ranges};
 
 pub struct Vram;
 
@@ -42,7 +42,7 @@ impl RunCommand for Vram {
         ladder::set_steps(plan, options.ladder.steps.unwrap_or(2));
     }
 
-    fn print(&self, run: StoredRun, format: Format, _: Occasion) -> Result<bool> {
-        vram::print(run, format)
+    fn print(&self, run: StoredRun, output: Output) -> Result<bool> {
+        vram::print(run, output.format)
     }
 }

@@ -16,5 +16,5 @@ pub mod spelling;
 pub use options::Options;
 pub use printing::Printing;
 pub use request::{Request, RunArgs};
-pub use run_command::{Occasion, RunCommand};
+pub use run_command::{Occasion, Output, RunCommand};
 pub use run_folder::find_run;

@@ -52,7 +52,7 @@ pub struct Options {
     /// A further axis: a {NAME} placeholder, or a setting of the worker or DataLoader
     #[arg(long, value_name = "NAME=A,B", value_parser = parse::axis)]
     pub axis: Vec<(String, Vec<String>)>,
-    /// Try only batches that divide N, with the matching accumulation; `free` lets tune change the script's own
+    /// Keep N samples in each optimizer step by accumulating gradients, or `free` to let that change [default: kept if the script accumulates]
     #[arg(long, value_name = "N", value_parser = EffectiveBatch::parse, hide_short_help = true)]
     pub effective_batch: Option<EffectiveBatch>,
     /// The run folder [default: under runs/, named for the job]
@@ -61,13 +61,16 @@ pub struct Options {
     /// What to print on stdout [default: table]
     #[arg(long, value_name = "F", ignore_case = true)]
     pub format: Option<Format>,
+    /// Print all that was measured, and not only one screen
+    #[arg(long)]
+    pub details: bool,
     /// End after this long with the best so far: 30m or 8h
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub budget: Option<f64>,
     /// The most that one start of the job may take: 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub timeout: Option<f64>,
-    /// End a trial that makes no step for this long [default: judged by what it is doing]
+    /// End a job that makes no step for this long [default: judged by what it is doing]
     #[arg(long, value_name = "TIME", value_parser = parse::seconds, hide_short_help = true)]
     pub stall_timeout: Option<f64>,
     /// Warm up for a fixed number of steps
@@ -76,10 +79,10 @@ pub struct Options {
     /// Measure a fixed number of steps
     #[arg(long, value_name = "N", alias = "measure_steps", value_parser = clap::value_parser!(u64).range(1..), hide_short_help = true)]
     pub measure_steps: Option<u64>,
-    /// How often to measure each finalist again; `tune` also scouts that many times as long [default: 2, and 1 for `tune`]
+    /// How often to measure the leading settings again; `tune` also compares that many times as long [default: 2, and 1 for `tune`]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100), hide_short_help = true)]
     pub confirm: Option<u32>,
-    /// Run the winner for this long, and step down if it fails
+    /// Run the best setting for this long, and take a safer one if it fails
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub soak: Option<f64>,
     /// Recommend a setting without trying its worst batch, last batch, evaluation and next epoch
@@ -91,10 +94,10 @@ pub struct Options {
     #[command(flatten)]
     #[serde(flatten)]
     pub ranking: RankingOptions,
-    /// Stop a trial that uses more host memory: 50% or 32G [default: most of what is free]
+    /// Stop a job that uses more host memory: 50% or 32G [default: most of what is free]
     #[arg(long, value_name = "AMOUNT", value_parser = bare_numbers::amount, hide_short_help = true)]
     pub max_ram: Option<Amount>,
-    /// Run cells that an earlier OOM rules out
+    /// Run settings that an earlier OOM rules out
     #[arg(long, hide_short_help = true)]
     pub no_prune: bool,
     /// Whether the job is training or inference [default: told from what it does]
@@ -103,13 +106,13 @@ pub struct Options {
     /// Let the job really write its files and use experiment trackers
     #[arg(long, hide_short_help = true)]
     pub no_protect: bool,
-    /// Start a new interpreter for every Python trial
+    /// Start a new interpreter for every start of a Python job
     #[arg(long, hide_short_help = true)]
     pub no_fork: bool,
-    /// Keep each trial's scratch folder
+    /// Keep the scratch folder of each start
     #[arg(long, hide_short_help = true)]
     pub keep_scratch: bool,
-    /// Run failed cells again
+    /// Run failed settings again
     #[arg(long)]
     pub retry_failed: bool,
     /// Start afresh; the folder's results move to earlier/ inside it
@@ -237,6 +240,7 @@ impl Options {
         Self {
             out: None,
             format: None,
+            details: false,
             budget: None,
             retry_failed: false,
             fresh: false,

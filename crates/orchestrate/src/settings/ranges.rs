@@ -68,7 +68,7 @@ pub fn space(options: &Options, usual_batches: Vec<u32>, usual_workers: Vec<u32>
     };
     if space.size() > MAX_CELLS {
         let message = format!(
-            "the grid has {} cells, above the limit of {}",
+            "the grid has {} settings, above the limit of {}",
             text::whole(space.size() as f64),
             text::whole(MAX_CELLS as f64)
         );

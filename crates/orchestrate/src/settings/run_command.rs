@@ -30,7 +30,15 @@ pub trait RunCommand {
     fn adapt_plan(&self, _options: &Options, _plan: &mut Plan) {}
 
     /// Prints the report, and returns whether it holds an answer.
-    fn print(&self, run: StoredRun, format: Format, occasion: Occasion) -> Result<bool>;
+    fn print(&self, run: StoredRun, output: Output) -> Result<bool>;
+}
+
+/// How a report is printed, and when.
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub format: Format,
+    pub details: bool,
+    pub occasion: Occasion,
 }
 
 /// When a report is printed.

@@ -228,7 +228,7 @@ impl<'a> SideBySide<'a> {
             lead: words::lead(self),
             findings: &self.findings,
             sections: vec![
-                Section::new("cells", "Cells in both runs", cells),
+                Section::new("cells", "Settings in both runs", cells),
                 Section::new("differences", words::differences_title(self), differences),
             ],
         }

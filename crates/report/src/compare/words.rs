@@ -8,8 +8,8 @@ use orchestrate_core::text::{self, count};
 
 use super::{Difference, SideBySide, Summary};
 use crate::message::{Message, warning};
-use crate::prose;
 use crate::table::{Entry, Table};
+use crate::verdict;
 
 fn name(verdict: Verdict) -> &'static str {
     match verdict {
@@ -75,7 +75,9 @@ pub fn lead(runs: &SideBySide) -> Vec<String> {
         let best = run
             .best
             .as_ref()
-            .map_or("no recommendation".into(), |best| prose::headline(best.row));
+            .map_or("no recommendation".into(), |best| {
+                verdict::summary(best.row)
+            });
         format!("{letter} ({}): {best}", shorten(run.run_dir))
     };
     let mut lines = vec![side("A", &runs.a), side("B", &runs.b)];
@@ -92,14 +94,14 @@ pub fn lead(runs: &SideBySide) -> Vec<String> {
     };
     lines.extend(comparison.kept.as_ref().filter(moved).map(|pair| {
         format!(
-            "At A's best cell: {}",
+            "At A's best setting: {}",
             pair.change.as_ref().map_or(name(pair.verdict).into(), told)
         )
     }));
     lines.extend(
         comparison
             .overall
-            .map(|change| format!("Over the shared cells: {}", told(&change))),
+            .map(|change| format!("Over the shared settings: {}", told(&change))),
     );
     let groups = comparison.cells.chunk_by(|x, y| x.verdict == y.verdict);
     let mut tally: Vec<String> = groups
@@ -108,7 +110,7 @@ pub fn lead(runs: &SideBySide) -> Vec<String> {
     for (letter, cells) in [("A", comparison.only_in_a), ("B", comparison.only_in_b)] {
         tally.extend((cells > 0).then(|| format!("{cells} only in {letter}")));
     }
-    lines.extend((!tally.is_empty()).then(|| format!("Cells: {}", tally.join(", "))));
+    lines.extend((!tally.is_empty()).then(|| format!("Settings: {}", tally.join(", "))));
     lines
 }
 
@@ -116,7 +118,7 @@ pub fn findings(a: &Report, b: &Report, comparison: &Comparison) -> Vec<Message>
     let mut said = Vec::new();
     for (letter, report) in [("A", a), ("B", b)] {
         if report.cells_missing > 0 {
-            let cells = count(report.cells_missing, "cell");
+            let cells = count(report.cells_missing, "setting");
             said.push(warning(
                 "unfinished",
                 format!("{letter} is unfinished, with {cells} to go. `orchestrate resume` goes on with it."),
@@ -129,7 +131,7 @@ pub fn findings(a: &Report, b: &Report, comparison: &Comparison) -> Vec<Message>
         {
             said.push(warning(
                 "disturbed",
-                format!("{letter}'s best cell was disturbed ({why}). Measure it again on a quiet machine."),
+                format!("{letter}'s best setting was disturbed ({why}). Measure it again on a quiet machine."),
             ));
         }
     }

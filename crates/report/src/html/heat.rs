@@ -10,10 +10,12 @@ use orchestrate_protocol::status::Status;
 
 use super::plot::percent;
 use super::tooltip;
+use crate::compared::{Compared, Mark, Spot};
 use crate::matrix::{Matrix, label};
 
 /// `page.css` has a colour for each.
 const SHADES: usize = 8;
+const MOST_SIDE: usize = 33;
 const ROW_PIXELS: usize = 40;
 
 fn fastest(report: &Report) -> Option<f64> {
@@ -88,6 +90,34 @@ pub fn chart(matrix: &Matrix, report: &Report) -> Markup {
                 }
             }
         } }
+    }
+}
+
+/// The grid of a scout, whose rates are shares of the best one.
+pub fn shares(mut compared: Compared) -> Markup {
+    compared.crop(MOST_SIDE, MOST_SIDE);
+    let tile = |spot: &Spot| {
+        let shade = |share: f64| ((share * SHADES as f64) as usize).min(SHADES - 1);
+        let class = spot
+            .share
+            .map_or("failed".into(), |it| format!("shade{}", shade(it)));
+        html! { td.(class).best[spot.mark == Some(Mark::Best)] { (spot.words) sup { (shown(spot.sign())) } } }
+    };
+    html! {
+        section #heat {
+            h2 { (compared.title()) }
+            div.scroll tabindex="0" { table.shares {
+                tr { td {} th.aside colspan=(compared.workers.len()) { "workers" } }
+                tr { th.aside { "batch" } @for workers in &compared.workers { th scope="col" { (workers) } } }
+                @for &batch in &compared.batches { tr {
+                    th scope="row" { (batch) @if compared.shows_vram() { small { (compared.vram(batch)) } } }
+                    @for &workers in &compared.workers {
+                        (compared.get(batch, workers).map_or(html! { td.aside { "·" } }, tile))
+                    }
+                } }
+            } }
+            ul.legend { @for (sign, meaning) in compared.legend() { li { b { (shown(sign)) } (meaning) } } }
+        }
     }
 }
 

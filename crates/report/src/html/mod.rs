@@ -2,7 +2,9 @@
 //!
 //! `maud` escapes all that is spliced in, and the page's own policy forbids it to load anything.
 
+mod curves;
 mod heat;
+mod lead;
 mod plot;
 mod steps;
 mod time;
@@ -16,11 +18,13 @@ use orchestrate_core::cell::describe_axes;
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
 
+use crate::answer::{Answer, Extent};
+use crate::compared::Compared;
 use crate::document::Document;
 use crate::matrix::Matrix;
 use crate::message::{Level, Message};
 use crate::table::{self, Table};
-use crate::{figures, outlook, prose, protection, sanitize};
+use crate::{checks, figures, outlook, sanitize, troubles};
 
 pub const MOST_ROWS: usize = 500;
 const MOST_PLANES: usize = 64;
@@ -87,78 +91,6 @@ fn tooltip(row: &Row) -> Markup {
     html! { title { (sanitize::line(&format!("{}: {result}{memory}", it.cell()))) } }
 }
 
-fn key_figures(report: &Report, best: &Row) -> Markup {
-    let it = &best.outcome;
-    let share = it.memory.vram_pct.map_or(String::new(), |percent| {
-        format!(", {percent:.0}% of the GPU")
-    });
-    let vram = it
-        .memory
-        .peak_vram_mb
-        .map(|mb| (text::memory(mb), format!("VRAM{share}")));
-    let speedup = report.gain.as_ref().and_then(|gain| gain.speedup);
-    let tiles = [
-        it.tokens_per_second()
-            .map(|rate| (text::figure(rate), "tokens/s".into())),
-        it.padding_share()
-            .map(|share| (figures::share(Some(share)), "padding".into())),
-        it.ips().map(|ips| {
-            (
-                text::figure(ips),
-                format!("samples/s {}", figures::margin(it).unwrap_or_default()),
-            )
-        }),
-        speedup.map(|times| {
-            (
-                format!("{times:.*}×", if times < 1.5 { 2 } else { 1 }),
-                "your current setting".into(),
-            )
-        }),
-        vram.or_else(|| {
-            it.memory
-                .peak_ram_mb
-                .map(|mb| (text::memory(mb), "host RAM".into()))
-        }),
-        it.reader_ratio().map(|ratio| {
-            (
-                figures::percent(Some(100.0 * ratio)),
-                "waiting for data".into(),
-            )
-        }),
-        it.usage
-            .avg_gpu_util
-            .map(|percent| (figures::percent(Some(percent)), "GPU utilisation".into())),
-        it.speed()
-            .and_then(|speed| speed.samples_per_joule)
-            .map(|samples| (text::figure(samples), "samples per joule".into())),
-    ];
-    html! { ul.figures { @for (value, name) in tiles.iter().flatten() { li { b { (value) } " " (name) } } } }
-}
-
-fn lead(document: &Document, title: &str) -> Markup {
-    let report = &document.report;
-    html! {
-        header #recommendation {
-            p.eyebrow { @if report.best.is_some() { "Recommended on " } @else { "Measured on " } (sanitize::line(&machine(report))) }
-            h1 { (sanitize::line(title)) }
-            p.reason { @for words in prose::reasons(document) { (sanitize::line(&words)) " " } }
-            @if let Some(best) = &report.best { (key_figures(report, best)) }
-            @if let Some(paste) = document.to_use() { pre.paste { (sanitize::whole(paste)) } }
-            @for it in &document.findings { (finding(it)) }
-            @if report.best.is_some() { p.aside { (prose::scope(report)) } }
-        }
-    }
-}
-
-fn machine(report: &Report) -> String {
-    let hardware = &report.hardware;
-    if hardware.gpus.is_empty() {
-        hardware.cpu_model()
-    } else {
-        hardware.gpu_model()
-    }
-}
-
 /// The best cell's plane, then the others in the order of their fastest cells. Also how many there are.
 fn planes(report: &Report) -> (Vec<Matrix<'_>>, usize) {
     let mut seen = BTreeSet::new();
@@ -195,7 +127,7 @@ fn charts(report: &Report) -> Markup {
             h2 { "Throughput by batch and workers" }
             @for plane in &planes { (plane_title(plane)) (heat::chart(plane, report)) }
             (heat::legend(&planes, report))
-            @if cropped { p.aside { "The grid is too large to draw whole, so this is the part around the best cell." } }
+            @if cropped { p.aside { "The grid is too large to draw whole, so this is the part around the best setting." } }
             @if all > planes.len() { p.aside { "These are the best " (planes.len()) " of " (all) " planes." } }
         }
         @if report.trials.iter().any(|row| row.outcome.ips().is_some()) {
@@ -210,11 +142,11 @@ fn charts(report: &Report) -> Markup {
 }
 
 fn failures(report: &Report) -> Markup {
-    let troubles = prose::troubles(report);
+    let troubles = troubles::of(report);
     html! {
         @if !troubles.is_empty() {
             section #failures {
-                h2 { "Failed and skipped cells" }
+                h2 { "Failed and skipped settings" }
                 @for trouble in troubles {
                     article {
                         h3 { (sanitize::line(&trouble.title)) }
@@ -232,8 +164,21 @@ fn cells(report: &Report) -> Markup {
     html! {
         @if let Some(matrix) = Matrix::of(report) {
             section #cells {
-                h2 { "All cells " small { (text::whole(report.trials.len() as f64)) "; click a title to sort" } }
+                h2 { @if report.scouted.is_empty() { "All settings " } @else { "Settings that had a start of their own " } small { (text::whole(report.trials.len() as f64)) "; click a title to sort" } }
                 (table(&Table::ranking(&matrix, report, MOST_ROWS)))
+            }
+        }
+    }
+}
+
+fn checks(report: &Report) -> Markup {
+    html! {
+        @if let Some(table) = checks::table(report) {
+            section #checks {
+                h2 { "Checks" small { "what only a long run meets, tried on the best setting" } }
+                ul.checks { @for (_, row) in &table.rows {
+                    li data-result=(row[1].words) { b { (row[0].words) } span { (row[1].words) } p { (sanitize::line(&row[2].words)) } }
+                } }
             }
         }
     }
@@ -253,7 +198,7 @@ fn hardware(document: &Document) -> Markup {
         section #hardware {
             h2 { "Job, hardware and versions" }
             pre { (sanitize::whole(&document.job)) }
-            p.aside { (table::effort(report)) ". " (sanitize::line(&protection::diverted(report).unwrap_or_default())) }
+            p.aside { (table::effort(report)) "." }
             dl { @for (name, value) in table::surroundings(report) {
                 div { dt { (sanitize::line(&name)) } dd { (sanitize::line(&value)) } }
             } }
@@ -263,18 +208,18 @@ fn hardware(document: &Document) -> Markup {
 
 pub fn render(document: &Document) -> String {
     let report = &document.report;
-    let title = report.best.as_ref().map_or(prose::NO_BEST.into(), |best| {
-        format!("Use {}", prose::setting(best))
-    });
+    let answer = Answer::of(document, Extent::Details);
     page(
-        &title,
+        &answer.headline.action,
         &[
-            &|| lead(document, &title),
+            &|| lead::header(document, &answer),
+            &|| Compared::of(report).map_or_else(|| charts(report), heat::shares),
             &|| time::section(report),
-            &|| charts(report),
-            &|| steps::section(document),
-            &|| cells(report),
+            &|| curves::section(report),
+            &|| checks(report),
             &|| beside_the_cells(report),
+            &|| cells(report),
+            &|| steps::section(document),
             &|| failures(report),
             &|| hardware(document),
         ],

@@ -14,6 +14,7 @@ const SHAPES: [&str; 7] = [
     "M5 0l-8.5 4.8v-9.6z",
 ];
 pub const MOST_SERIES: usize = SHAPES.len();
+const MOST_TICKS: usize = 8;
 
 pub fn percent(place: f64) -> String {
     format!("{place:.2}%")
@@ -49,6 +50,26 @@ impl Axis {
             title,
             from: 0.0,
             to: last * step,
+            ticks,
+        }
+    }
+
+    /// Over these ticks, which rise. Those that would crowd each other are left out.
+    pub fn through(title: &'static str, all: Vec<(f64, String)>) -> Self {
+        let end = |tick: Option<&(f64, String)>| tick.map_or(0.0, |it| it.0);
+        let (first, last) = (end(all.first()), end(all.last()));
+        let mut ticks: Vec<(f64, String)> = Vec::new();
+        for tick in all {
+            let gap = (last - first) / MOST_TICKS as f64;
+            if ticks.last().is_none_or(|before| tick.0 - before.0 >= gap) {
+                ticks.push(tick);
+            }
+        }
+        let margin = ((last - first) * 0.04).max(0.2);
+        Self {
+            title,
+            from: first - margin,
+            to: last + margin,
             ticks,
         }
     }

@@ -166,11 +166,11 @@ pub fn section(document: &Document) -> Markup {
                 div.multiples.series0 { @for chart in open { (chart) } }
                 @if !folded.is_empty() {
                     details {
-                        summary { (text::count(folded.len(), "more trial")) }
+                        summary { (text::count(folded.len(), "more run")) }
                         div.multiples.series0 { @for chart in folded { (chart) } }
                     }
                 }
-                @if trials.len() == MOST_TRIALS { p.aside { "Only the trials of the fastest cells are drawn." } }
+                @if trials.len() == MOST_TRIALS { p.aside { "Only the runs of the fastest settings are drawn." } }
             }
         }
     }

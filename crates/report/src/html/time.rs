@@ -36,7 +36,7 @@ pub fn section(report: &Report) -> Markup {
     else {
         return html! {};
     };
-    let all = parts(step, report.on_gpu()).into_iter().zip(COLOURS);
+    let all = parts(step).into_iter().zip(COLOURS);
     let known: Vec<_> = all
         .filter_map(|((name, share), colour)| Some((name, share?, colour)))
         .collect();
@@ -44,14 +44,14 @@ pub fn section(report: &Report) -> Markup {
         section #time {
             h2 {
                 "Where a step's time goes"
-                @if let Some(ips) = it.ceiling_ips { small { (figure(ips)) " samples/s with a loader that costs nothing" } }
+                @if let Some(ips) = it.ceiling_ips { small { (figure(ips)) " samples/s if loading took no time" } }
             }
             div.split aria-hidden="true" { @for (name, share, colour) in &known {
                 i.(colour) style=(width(*share)) title=(name) {}
             } }
             ul.legend { @for (name, share, colour) in &known { li.(colour) { i.swatch {} b { (percent(*share)) } " " (name) } } }
             (bars("The loader's time", &it.costs, COLOURS[0]))
-            (bars("Where the host waits for the GPU, as a share of a step", &it.stalls, COLOURS[2]))
+            (bars("Where the loop waits for the GPU, as a share of a step", &it.stalls, COLOURS[2]))
             @if !it.warnings.is_empty() { h3 { "The job's warnings about speed" } }
             @for line in &it.warnings { pre { (sanitize::line(line)) } }
         }

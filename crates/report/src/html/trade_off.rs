@@ -53,7 +53,7 @@ pub fn chart(matrix: &Matrix, report: &Report) -> Markup {
     let Some((most_mb, most_ips)) =
         largest(points.iter().map(|it| it.0.0)).zip(largest(points.iter().map(|it| it.0.1)))
     else {
-        return html! { p.aside { "No trial's memory could be measured." } };
+        return html! { p.aside { "The job's memory could not be measured." } };
     };
     let total = report
         .trials
@@ -88,17 +88,17 @@ pub fn chart(matrix: &Matrix, report: &Report) -> Markup {
         @if let Some(point) = report.best.as_ref().and_then(place) { (plot.at(scaled(point), ring())) }
     };
     html! {
-        (plot.frame("Samples a second against peak memory, for each cell", content))
+        (plot.frame("Samples a second against peak memory, for each setting", content))
         ul.legend {
             (key("series0", marker(3), "best trade-offs"))
-            (key("other", marker(0), "other cells"))
+            (key("other", marker(0), "other settings"))
             @if report.best.is_some() { (key("", ring(), "recommended")) }
             @if limit.is_some() { (key("", html! { line.limit y1="-9" y2="9" {} }, "memory limit")) }
         }
         p.aside {
-            "A best trade-off is faster than every cell that takes less memory. "
+            "A best trade-off is faster than every setting that takes less memory. "
             (sanitize::line(&thriftiest(report).unwrap_or_default()))
-            @if front.len().max(others.len()) > MOST_POINTS { " An even sample of the cells is drawn." }
+            @if front.len().max(others.len()) > MOST_POINTS { " An even sample of the settings is drawn." }
         }
     }
 }

@@ -10,8 +10,6 @@ use super::tooltip;
 use crate::matrix::Matrix;
 use crate::sanitize;
 
-const MOST_TICKS: usize = 11;
-
 /// The cells of one batch size that have a rate, each at (workers, samples a second).
 fn series<'a>(matrix: &Matrix<'a>, batch: u32) -> Vec<((f64, f64), &'a Row)> {
     let point = |&workers: &u32| {
@@ -30,33 +28,14 @@ pub fn chart(matrix: &mut Matrix, report: &Report, explains: bool) -> Markup {
         .filter(|&batch| !series(matrix, batch).is_empty())
         .collect();
     let cropped = matrix.crop(MOST_SERIES, usize::MAX);
-    let (Some(&first), Some(&last), false) = (
-        matrix.workers.first(),
-        matrix.workers.last(),
-        matrix.batches.is_empty(),
-    ) else {
+    if matrix.workers.is_empty() || matrix.batches.is_empty() {
         return html! {};
-    };
-    let (first, last) = (f64::from(first), f64::from(last));
-    let mut ticks: Vec<(f64, String)> = Vec::new();
-    for &workers in &matrix.workers {
-        if ticks
-            .last()
-            .is_none_or(|tick| f64::from(workers) - tick.0 >= (last - first) / MOST_TICKS as f64)
-        {
-            ticks.push((workers.into(), workers.to_string()));
-        }
     }
+    let ticks = matrix.workers.iter().map(|&n| (n.into(), n.to_string()));
     // All planes share one scale, which no single wide interval may stretch.
     let top = |row: &Row| Some(row.outcome.ips_bounds()?.1.min(1.25 * row.outcome.ips()?));
-    let margin = ((last - first) * 0.04).max(0.2);
     let plot = Plot {
-        x: Axis {
-            title: "workers",
-            from: first - margin,
-            to: last + margin,
-            ticks,
-        },
+        x: Axis::through("workers", ticks.collect()),
         y: Axis::up_to(
             "samples/s",
             largest(report.trials.iter().filter_map(top)).unwrap_or(1.0),

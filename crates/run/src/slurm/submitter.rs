@@ -11,7 +11,7 @@ use orchestrate_core::cell::Cell;
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::schedule;
 use orchestrate_core::search::Next;
-use orchestrate_report::progress::Progress;
+use orchestrate_report::progress::{self, Progress};
 use orchestrate_store::Folder;
 
 use super::client::Client;
@@ -236,7 +236,7 @@ impl Submitter {
         let purpose = cells
             .as_ref()
             .map_or("for trials that run alone".into(), |cells| {
-                format!("for {} cells", cells.len())
+                format!("for {} settings", cells.len())
             });
         let cells_by_job = divide(cells.unwrap_or_default(), self.jobs_at_once, per_job);
         let work = Work {
@@ -285,12 +285,17 @@ impl Submitter {
     ) -> Result<()> {
         let before = run.results.trials().count();
         let width = self.jobs_at_once.min(cells_by_job.len().max(1));
-        run.show_plan(progress, "Slurm", width, &self.signals);
+        let work = progress::Work {
+            title: "Slurm".into(),
+            at_once: width,
+            ..Default::default()
+        };
+        run.show_plan(progress, &work, &self.signals);
         let interruption = self.follower().follow(round, &mut |queue| {
             let new = run.new_trials()?;
             let has_news = !new.is_empty();
             for trial in new {
-                run.show_plan(progress, "Slurm", width, &self.signals);
+                run.show_plan(progress, &work, &self.signals);
                 progress.finish(&trial, &run.folder);
                 run.add(trial);
             }
