@@ -73,6 +73,27 @@ def test_a_librarys_work_is_named_with_the_line_that_calls_it(probe):
     assert sum(it["thread_cpu"] for it in clocks) < sum(it["wall"] for it in clocks) / 4
 
 
+@pytest.mark.parametrize("dataset", ["Powers()", "data.Subset(Powers(), range(60))"])
+def test_work_that_shows_only_after_it_has_returned_is_the_datasets(probe, dataset):
+    source = f"""
+class Powers(Numbers):
+    def __init__(self):
+        super().__init__(60)
+        self.base, self.sample = 7, super().__getitem__(0)
+    def __getitem__(self, index):
+        power = self.base ** 300_000
+        return self.sample
+learn(DataLoader({dataset}, 2))
+"""
+    trial = run(probe, source, 1)
+    (name, _), _ = costs(trial).most_common(1)[0]
+    method, _, place = name.removesuffix(")").partition(" (")
+    assert method.endswith("__getitem__") and (
+        "__getitem__" in line_of(trial, place) or "**" in line_of(trial, place)
+    )
+    assert not [name for name, _ in costs(trial) if "fetch" in name.lower() or "Subset" in name]
+
+
 def test_a_transform_is_named_by_its_class_and_is_not_blamed_for_decoding(torch_server):
     source = """
 import io, sys

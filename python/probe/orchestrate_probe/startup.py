@@ -59,10 +59,12 @@ def start() -> None:
                 Finder(tracker, *watched, orders)
             tracker.switches.forced = orders.get("switches", {})
             if orders.get("scout"):
-                from .diagnosis import gpu_costs, loader_costs
                 from .scout import scout
 
                 scout.install(tracker, orders["scout"])
+            if orders.get("scout") or orders.get("diagnose"):
+                from .diagnosis import gpu_costs, loader_costs
+
                 loader_costs.install(tracker.loaders)
                 gpu_costs.install(tracker)
             if orders.get("checks"):

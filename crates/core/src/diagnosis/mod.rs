@@ -12,6 +12,7 @@ use crate::model::{STARVED, octaves};
 use crate::outcome::Outcome;
 use crate::results::{CellResult, Results};
 use crate::scout::Brief;
+use crate::trial::Trial;
 
 pub use caps::Cap;
 pub use warnings::slow_warnings;
@@ -73,7 +74,13 @@ impl Diagnosis {
         hardware: &Hardware,
     ) -> Option<Self> {
         let mut sampled = Costs::default();
-        for costs in results.trials().filter_map(|trial| trial.costs.as_ref()) {
+        // Another value of an axis may load in another way. Checkpointing, which a scout switches, does not.
+        let is_alike = |it: &&Trial| it.scout.is_some() || it.outcome.axes == best.axes;
+        for costs in results
+            .trials()
+            .filter(is_alike)
+            .filter_map(|trial| trial.costs.as_ref())
+        {
             sampled.add(costs);
         }
         let (ips, waits) = (best.ips()?, best.reader_ratio());

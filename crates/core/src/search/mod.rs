@@ -60,6 +60,9 @@ pub struct Assignment {
     /// With this it makes the checks once it is measured.
     #[serde(default)]
     pub checks: Option<Allowance>,
+    /// Whether it samples where the job's time goes, as a scout always does.
+    #[serde(default)]
+    pub diagnoses: bool,
 }
 
 impl Assignment {
@@ -77,6 +80,7 @@ impl Assignment {
             scout: None,
             own_setting_first: false,
             checks: None,
+            diagnoses: false,
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The trials of `tune`: a scout, and then its winner in a process of its own. Where a job cannot be
 //! scouted, each cell that the model picks takes a process.
 
+use orchestrate_protocol::scout::Obstacle;
+
 use super::{Assignment, Search, View, mistakes, per_cell, proof};
 use crate::cell::{Axes, Cell};
 use crate::measure::Effort;
@@ -19,13 +21,13 @@ impl Search for Tune {
         match stage {
             Stage::Scout => scout(view, brief, &axes),
             Stage::Winner(setting) => prove_winner(view, &brief, cell_in(&axes, setting)),
-            Stage::PerCell(_) => cell_by_cell(view),
+            Stage::PerCell(obstacle) => cell_by_cell(view).map(|it| diagnosing(it, obstacle)),
         }
     }
 
     fn next_beside(&self, view: &View, _fits: &dyn Fn(&Cell) -> bool) -> Option<Assignment> {
         match Scouting::of(view.results, view.plan).stage {
-            Stage::PerCell(_) => per_cell::next(view),
+            Stage::PerCell(obstacle) => per_cell::next(view).map(|it| diagnosing(it, obstacle)),
             Stage::Scout | Stage::Winner(_) => None,
         }
     }
@@ -60,6 +62,15 @@ fn scout(view: &View, brief: Brief, axes: &Axes) -> Option<Assignment> {
     assignment.checks = view.checks_for(&assignment.cell);
     assignment.scout = Some(Box::new(brief));
     Some(assignment)
+}
+
+/// Where no process set out to scout, the search's own trials sample the job. All do, so that they compare.
+fn diagnosing(assignment: Assignment, obstacle: Option<Obstacle>) -> Assignment {
+    let had_no_scout = matches!(obstacle, None | Some(Obstacle::Axes));
+    Assignment {
+        diagnoses: had_no_scout && assignment.purpose == Purpose::Search,
+        ..assignment
+    }
 }
 
 fn confirm(view: &View, cell: Cell) -> Assignment {

@@ -144,6 +144,9 @@ impl Launcher {
                 "accumulates": brief.keeping.effective.is_some(),
             });
         }
+        if assignment.diagnoses {
+            probe["diagnose"] = true.into();
+        }
         let mut command = self.job.command.clone();
         match edited {
             Some((edit, copies)) => {

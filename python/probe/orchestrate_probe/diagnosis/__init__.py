@@ -1,4 +1,4 @@
-"""Finds where a job's time goes, while `tune` starts it for the first time.
+"""Finds where a job's time goes, while `tune` searches.
 
 sampler       looks at a thread's stack now and then
 names         says what a stack is doing, in the user's own words

@@ -116,4 +116,4 @@ def _clocks() -> list[float]:
 
 
 def _describe(frame: FrameType) -> Any:
-    return names.loader_cost(list(names.outwards(frame, until=sampled.__code__)))
+    return names.dataset_cost(frame) or names.loader_cost(list(names.outwards(frame, until=sampled.__code__)))

@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
+from torch.utils.data import IterableDataset
+
 _PROBE = os.path.dirname(os.path.dirname(__file__))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 # A transform or a collator is known by its class.
@@ -59,11 +61,42 @@ def loader_cost(frames: list[FrameType]) -> tuple[str, str | None] | None:
     first_call = transform or (public[-1] if public else None)
     called = _lazy_decoding(library) or (first_call and function(first_call))
     if own is None:
-        return (called or function(library[0]), None) if library else None
+        givers = [frame for frame in library if frame.f_code.co_name in _GIVES_SAMPLES]
+        return (called or function((givers or library)[0]), None) if library else None
     name = function(own)
     if transform is None and not name.endswith(_GIVES_SAMPLES):
         return name, place(own)
     return f"{called + ' in ' if called else ''}{name} ({place(own)})", None
+
+
+def dataset_cost(innermost: FrameType) -> tuple[str, None] | None:
+    """The dataset's own method, for a frame that only passes its samples on.
+
+    A thread can be looked at only between certain instructions. So a dataset that is written in C, or whose
+    last act is an operator such as `x[i] * 2`, is seen only once it has returned to such a frame.
+    """
+    passer = innermost.f_locals.get("self") if _passes_on(innermost.f_globals.get("__name__")) else None
+    dataset = passer
+    while (inner := _wrapped(dataset)) is not None:
+        dataset = inner
+    if dataset is passer:
+        return None
+    kind = dataset.__class__
+    name = "__iter__" if isinstance(dataset, IterableDataset) else "__getitem__"
+    code = getattr(getattr(kind, name, None), "__code__", None)
+    if code is None or not _is_users_file(code.co_filename):
+        return f"{kind.__name__}.{name}", None
+    return f"{kind.__name__}.{name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})", None
+
+
+def _passes_on(module: object) -> bool:
+    return str(module).startswith(("torch.utils.data.", __name__.partition(".")[0]))
+
+
+def _wrapped(wrapper: object) -> object:
+    """The dataset of a fetcher or a Subset."""
+    fields = getattr(wrapper, "__dict__", {}) if _passes_on(wrapper.__class__.__module__) else {}
+    return fields.get("dataset", fields.get("_dataset"))
 
 
 def _lazy_decoding(library: list[FrameType]) -> str | None:
@@ -83,4 +116,6 @@ def stall(frames: list[FrameType]) -> str:
     own = next(filter(is_users, frames), None)
     if own is frames[0]:
         return place(own)
-    return f"{function(frames[0])} ({place(frames[0])}){f' from {place(own)}' if own else ''}"
+    library = frames if own is None else frames[: frames.index(own)]
+    called = next((frame for frame in library if not _is_plumbing(frame)), frames[0])
+    return f"{function(called)} ({place(called)}){f' from {place(own)}' if own else ''}"
