@@ -8,6 +8,7 @@ pub mod gpu;
 pub mod host;
 pub mod monitor;
 pub mod process;
+mod process_ram;
 mod ram;
 
 use std::path::Path;
