@@ -216,13 +216,6 @@ impl CellResult {
             .unwrap_or(&self.outcome)
     }
 
-    /// Whether later runs have moved the rate by more than the first one's noise explains.
-    pub fn left_first_interval(&self) -> bool {
-        self.outcome
-            .ips()
-            .is_some_and(|now| self.first_run().contradicts(now))
-    }
-
     /// A confirmed cell's rate, as a share of its first run's.
     pub fn moved(&self) -> Option<f64> {
         let share = self.outcome.ips()? / self.first_run().ips()?;

@@ -133,9 +133,8 @@ impl Watch {
             .or(self.device_wide_mb().map(|mb| (mb, VramSource::Device)));
         let can_tell = self.own_mb.is_some() || self.has_local_newcomer;
         let was_shared = self.before.neighbours(&self.gpu).is_some();
-        let slowed_by = if can_tell && let Some(pid) = self.newcomers.first() {
-            Some(format!("another process, pid {pid}, used the GPU"))
-        } else if let Some(pid) = self.busy_neighbour {
+        let newcomer = self.newcomers.first().copied().filter(|_| can_tell);
+        let slowed_by = if let Some(pid) = newcomer.or(self.busy_neighbour) {
             Some(format!("another process, pid {pid}, used the GPU"))
         } else {
             (was_shared && self.before.is_busy())
