@@ -15,8 +15,7 @@ mod protector;
 mod sandbox;
 
 pub use changes::{Action, Change, Changes};
-pub use disk::remove_tree;
 pub use entrance::{Door, Entrance};
 pub use overlay::helper::main_if_asked;
 pub use protector::Protector;
-pub use sandbox::{GuardOrders, Sandbox};
+pub use sandbox::{GuardOrders, Sandbox, remove_scratch};

@@ -41,6 +41,13 @@ pub fn make(parent: &Path, scratch: &Path) -> io::Result<TempDir> {
     Ok(local)
 }
 
+/// The trial's folder, if the two links agree.
+pub fn of(scratch: &Path) -> Option<PathBuf> {
+    let link = scratch.join(LINK);
+    let local = link.read_link().ok()?;
+    (local.join(LINK_BACK).read_link().ok()? == link).then_some(local)
+}
+
 /// Removes this user's folders whose scratch folder is gone.
 pub fn sweep(parent: &Path) {
     for folder in disk::children(parent) {

@@ -144,12 +144,7 @@ impl Sandbox {
         );
         let mut hidden = vec![all_scratch.clone()];
         let store = match store {
-            // Beside the scratch folder, which a script may clear.
-            Store::Scratch => {
-                let mut path = self.real_scratch.clone().into_os_string();
-                path.push(".layers");
-                path.into()
-            }
+            Store::Scratch => layers_beside(&self.real_scratch),
             Store::Local(_) => {
                 hidden.push(local.join("layers"));
                 local.join("layers")
@@ -240,4 +235,21 @@ impl Drop for Sandbox {
         disk::unlock(self.local.path());
         let _ = fs::remove_file(self.real_scratch.join(local::LINK));
     }
+}
+
+/// They are not inside the scratch folder, which a script may clear.
+fn layers_beside(scratch: &Path) -> PathBuf {
+    let mut path = scratch.as_os_str().to_owned();
+    path.push(".layers");
+    path.into()
+}
+
+/// Removes a scratch folder, and what a killed run left of its sandbox. The probe's links to the user's files
+/// are not followed.
+pub fn remove_scratch(scratch: &Path) {
+    if let Some(local) = local::of(scratch) {
+        disk::remove_tree(&local);
+    }
+    disk::remove_tree(&layers_beside(scratch));
+    disk::remove_tree(scratch);
 }

@@ -4,6 +4,7 @@
 mod lock;
 mod manifest;
 mod ownership;
+mod trial_files;
 mod trials;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use lock::Lock;
 pub use manifest::{Manifest, StoredRun};
 pub use ownership::PAGE_FOOTER;
-pub use trials::TrialFiles;
+pub use trial_files::TrialFiles;
 
 const MANIFEST: &str = "run.json";
 const LOCK: &str = "lock";
