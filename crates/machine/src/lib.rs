@@ -19,11 +19,6 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
 }
 
-/// The higher of two figures, or the one that is known.
-fn higher(a: Option<f64>, b: Option<f64>) -> Option<f64> {
-    a.into_iter().chain(b).reduce(f64::max)
-}
-
 /// The number after `key` in the kernel's `key value` and `key: value kB` tables.
 ///
 /// `procfs` refuses a whole table that lacks one usual line, as `meminfo`, `status` and `io` do under gVisor.

@@ -5,12 +5,13 @@ use std::time::Instant;
 
 use orchestrate_core::memory::Pressure;
 use orchestrate_core::outcome::VramSource;
+use orchestrate_core::stats::higher;
 use orchestrate_core::trial::{Footprint, Levels};
 use serde::Serialize;
 
 use crate::gpu::{Gpus, Reading, Watch};
+use crate::host;
 use crate::process::{self, Tree};
-use crate::{higher, host};
 
 /// One memory, whoever uses it.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use orchestrate_core::hardware::Gpu;
 use orchestrate_core::outcome::VramSource;
 use orchestrate_core::sampled::GpuUse;
+use orchestrate_core::stats::higher;
 use orchestrate_core::text;
 
 use super::{Gpus, Process, Reading};
-use crate::higher;
 
 /// Less than this many MiB is the driver's bookkeeping.
 const NEGLIGIBLE_MB: f64 = 64.0;
