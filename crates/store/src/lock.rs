@@ -9,6 +9,8 @@ use orchestrate_common::error::{Error, OnFile, Result};
 use orchestrate_common::say;
 use orchestrate_core::text;
 
+use crate::names::LOCK;
+
 #[derive(Debug)]
 pub struct Lock {
     _file: File,
@@ -16,7 +18,7 @@ pub struct Lock {
 
 impl Lock {
     pub(super) fn take(folder: &Path) -> Result<Self> {
-        let path = folder.join(crate::LOCK);
+        let path = folder.join(LOCK);
         // On NFS, an exclusive lock needs a file that is open for writing.
         let mut file = File::options()
             .create(true)

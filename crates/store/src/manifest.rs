@@ -12,7 +12,9 @@ use orchestrate_core::plan::Plan;
 use orchestrate_core::results::Results;
 use serde::{Deserialize, Serialize};
 
-use crate::{Folder, MANIFEST, read_versioned, write_json};
+use crate::folder::Folder;
+use crate::json::{read_versioned, write_json};
+use crate::names::MANIFEST;
 
 const AFTER_DAMAGE: &str =
     "give the run's first command again, with --accept-changes; the finished trials are kept";

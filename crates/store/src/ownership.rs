@@ -7,7 +7,7 @@ use orchestrate_common::error::{Error, Result};
 use orchestrate_common::files::{decode, shorten};
 use serde_json::{Map, Value};
 
-use crate::{LOCK, MANIFEST, PAGE, TRIALS};
+use crate::names::{LOCK, MANIFEST, PAGE, TRIALS};
 
 /// Every page has this, and the version after it.
 pub const PAGE_FOOTER: &str = "Made by orchestrate ";

@@ -10,7 +10,8 @@ use orchestrate_common::secrets;
 use orchestrate_core::cell::Cell;
 use orchestrate_sandbox::remove_scratch;
 
-use crate::{Folder, SCRATCH, TRIALS};
+use crate::folder::Folder;
+use crate::names::{SCRATCH, TRIALS};
 
 /// Where one trial writes.
 #[derive(Clone, Debug)]

@@ -12,7 +12,9 @@ use orchestrate_common::files::shorten;
 use orchestrate_common::say;
 use orchestrate_core::trial::Trial;
 
-use crate::{Folder, TRIALS, read_versioned, write_json};
+use crate::folder::Folder;
+use crate::json::{read_versioned, write_json};
+use crate::names::TRIALS;
 
 /// No trial file comes near this size.
 const MAX_BYTES: u64 = 1024 * 1024;
