@@ -6,6 +6,7 @@ mod effective_batch;
 mod ladder_options;
 pub mod options;
 pub mod paths;
+mod planning;
 mod printing;
 pub mod ranges;
 mod request;

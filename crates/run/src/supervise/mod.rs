@@ -3,15 +3,12 @@
 
 mod events;
 mod log;
+mod record;
 mod sampler;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use orchestrate_common::error::Result;
-use orchestrate_common::files::decode;
 use orchestrate_common::say;
 use orchestrate_core::conclude::Evidence;
 use orchestrate_core::failure::{
@@ -20,8 +17,8 @@ use orchestrate_core::failure::{
 use orchestrate_core::observer::Observer;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{host, process};
-use orchestrate_protocol::record::{self, Record, RecordFault};
 use orchestrate_protocol::status::Cause;
+use orchestrate_report::failure::{BUSY_WITH_NO_STEP, process_end};
 use orchestrate_store::TrialFiles;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
@@ -32,7 +29,6 @@ use crate::launch::{Invocation, Launcher, Running, Start, Terminal, python};
 use crate::signals::Signals;
 use events::Events;
 use log::Log;
-use orchestrate_report::failure::{BUSY_WITH_NO_STEP, process_end};
 use sampler::Sampler;
 
 /// How often the events file, the clock and the signals are looked at.
@@ -118,7 +114,7 @@ pub async fn supervise(
     Ok(Some(Evidence {
         end,
         output: supervisor.log.text(),
-        record: read_record(&files.record).transpose(),
+        record: record::read(&files.record).transpose(),
         junk_line: supervisor.events.first_junk_line,
         oom_killed: host::oom_kills()
             .zip(oom_kills)
@@ -133,21 +129,6 @@ pub async fn supervise(
 
 fn stopped(cause: Cause, reason: Reason) -> ProcessEnd {
     ProcessEnd::Stopped(Failure::new(cause, reason))
-}
-
-/// `None` if the trial wrote none.
-fn read_record(path: &Path) -> Option<std::result::Result<Record, RecordFault>> {
-    if !path.is_file() {
-        return None;
-    }
-    let mut bytes = Vec::new();
-    let mut file = File::open(path).ok()?.take(record::MAX_BYTES as u64 + 1);
-    file.read_to_end(&mut bytes).ok()?;
-    if bytes.len() > record::MAX_BYTES {
-        return Some(Err(RecordFault::TooLarge));
-    }
-    let text = decode(&bytes);
-    Some(Record::parse(text.as_deref().map_or(&bytes, str::as_bytes)))
 }
 
 impl Supervisor<'_> {
