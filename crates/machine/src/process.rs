@@ -120,6 +120,11 @@ impl Tree {
         usage
     }
 
+    /// Has the next [`usage`](Self::usage) count the loaders' queued batches, however lately it did.
+    pub fn recount_queue(&mut self) {
+        self.ram.recount_queue();
+    }
+
     /// Freezes every descendant and then kills it, so that none can react to another's death.
     pub fn kill(&mut self) {
         self.unrelated.clear();

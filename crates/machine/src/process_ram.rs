@@ -77,6 +77,10 @@ impl RamCounter {
         self.count_shared_pages_once(&resident, alarm_mb - queued_mb) + queued_mb
     }
 
+    pub fn recount_queue(&mut self) {
+        self.requeue_at = Instant::now();
+    }
+
     /// Looks at every open file, so it is done as often as fits in 0.5% of a core.
     fn count_queued(&mut self, resident: &[(u32, f64)]) -> f64 {
         let began = Instant::now();

@@ -110,6 +110,10 @@ impl<'a> Sampler<'a> {
     pub fn sample(&mut self, state: ObserverState) {
         self.machine.iter_mut().for_each(Monitor::sample);
         self.tree.refresh();
+        if state.is_checking {
+            // A check holds the queue full for less time than may pass between two counts.
+            self.tree.recount_queue();
+        }
         let (at, usage) = (self.now(), self.tree.usage(self.ram_limit.mb()));
         self.ram_mb = usage.ram_mb;
         let peak = match state.is_aside {
