@@ -5,6 +5,7 @@
 //! - how it starts, fresh or forked: `launch`.
 
 mod checks;
+pub mod cluster_options;
 mod edited;
 mod embedded;
 pub mod install;
@@ -21,8 +22,10 @@ mod slots;
 pub mod slurm;
 pub mod sources;
 pub mod state;
+mod stored;
 mod supervise;
 mod trial_loop;
 mod unused_gpu;
 
-pub use run::{Run, Setup};
+pub use options::Setup;
+pub use run::Run;

@@ -9,8 +9,8 @@ use orchestrate_core::text;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{cores, host};
 
+use crate::cluster_options::ClusterOptions;
 use crate::launch::{Affinity, Launcher};
-use crate::options::ClusterOptions;
 use crate::runner::Runner;
 
 /// Two or more runners that work at the same time.

@@ -9,7 +9,7 @@ use orchestrate_core::job::Kind;
 use orchestrate_core::parse::{self, Amount};
 use orchestrate_core::plan::Plan;
 use orchestrate_report::Format;
-use orchestrate_run::options::ClusterOptions;
+use orchestrate_run::cluster_options::ClusterOptions;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 

@@ -5,7 +5,7 @@ use orchestrate_common::secrets;
 use orchestrate_core::placeholders;
 
 use super::client::call;
-use crate::options::ClusterOptions;
+use crate::cluster_options::ClusterOptions;
 
 /// Where nodes have no GPUs to go by: a core for each of a default grid's workers.
 const USUAL_CORES: u32 = 8;
