@@ -18,7 +18,7 @@ MACHINE = ["os", "cpu", "physical_cores", "logical_cores", "usable_cores", "ram_
 @pytest.fixture(autouse=True)
 def on_a_stand_in_gpu(screen, nvml):
     screen.mask(r"took \d+ MiB", "took # MiB")
-    screen.mask(r"(came for|trial after) [\d.]+ s", r"\1 # s")
+    screen.mask(r"(came for|job after) [\d.]+ s", r"\1 # s")
     screen.mask(r"# s and [1-9]\d* steps", "# s and # steps")
 
 
