@@ -63,6 +63,8 @@ class Trial:
         self.orders = 0
         if scout is not None:
             orders["scout"] = {"orders": str(folder / "orders"), "workers": scout}
+        if orders.get("tryout"):
+            orders["tryout"] = {"orders": str(folder / "orders"), "waits_for_data": True, "epoch_seconds": 1}
         self.variables = {
             "ORCHESTRATE_PROBE": json.dumps(orders),
             "ORCHESTRATE_BATCH": str(batch),
@@ -106,10 +108,23 @@ class Trial:
 
     def order(self, batch, workers=None, steps=4, **more):
         """Gives a scout an order, to replay if it has no `workers`. Returns its first so many steps."""
+        return self._obeyed(steps, batch=batch, workers=workers or 0, replay=workers is None, **more)
+
+    def turn(self, on, task="replay", steps=4):
+        """Has a tryout train with these speed-ups."""
+        return self._obeyed(steps, on=on, task=task)
+
+    def compare(self, on):
+        done = len(self.events("compared"))
+        self._obeyed(0, on=on, task="compare")
+        wait_for(lambda: len(self.events("compared")) > done or "Traceback" in self.log)
+        assert "Traceback" not in self.log, self.log
+        return self.events("compared")[-1]
+
+    def _obeyed(self, steps, **order):
         self.orders += 1
-        order = {"order": self.orders, "batch": batch, "workers": workers or 0, "replay": workers is None}
         with open(self.folder / "orders", "a") as file:
-            file.write(json.dumps({**order, **more}) + "\n")
+            file.write(json.dumps({"order": self.orders, **order}) + "\n")
 
         def obeyed():
             assert not steps or "Traceback" not in self.log, self.log

@@ -106,6 +106,7 @@ pub fn conclude(
         purpose: assignment.purpose,
         motive: assignment.motive,
         asked_to_scout: assignment.scout.is_some(),
+        speedups: assignment.speedup_names(),
         asked_to_check: assignment.checks.is_some() && meter.facts.checkable,
         checks,
         rise: meter.rise.largest.filter(|_| !meter.facts.checkable),

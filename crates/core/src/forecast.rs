@@ -11,6 +11,9 @@ use crate::trial::{Purpose, Trial};
 /// What a start of its own trains for: a warm-up, the measuring, and the checks.
 const PROOF_SECONDS: f64 = 2.0 + Effort::CONFIRM.max_seconds + 4.0;
 
+/// About what its turns and its compiling take.
+const TRYOUT_SECONDS: f64 = 60.0;
+
 /// Made as a trial begins. All times are seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Forecast {
@@ -45,6 +48,7 @@ impl Forecast {
         let Scouting { brief, stage, .. } = Scouting::of(results, plan);
         let (work, later_work) = match stage {
             _ if purpose == Purpose::Soak => (soak, 0.0),
+            _ if purpose == Purpose::Tryout => (TRYOUT_SECONDS, PROOF_SECONDS),
             Stage::Scout => (
                 (brief.seconds() - brief.seconds_spent()).max(0.0),
                 PROOF_SECONDS,

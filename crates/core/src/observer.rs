@@ -25,6 +25,11 @@ pub trait Observer {
         None
     }
 
+    /// What a tryout is trying just now.
+    fn speedups(&self) -> Option<&[String]> {
+        None
+    }
+
     /// Once it is over: the checks that the process can still make.
     fn check_order(&self, _allowance: Allowance) -> Option<CheckOrder> {
         None

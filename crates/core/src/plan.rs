@@ -51,6 +51,9 @@ pub struct Plan {
     pub no_checks: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check_seconds: Option<f64>,
+    /// Whether `tune` goes on to try speed-ups.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub speedups: bool,
     pub max_vram: Amount,
     /// The user's own limit on host memory, if they set one.
     pub max_ram_mb: Option<f64>,
@@ -83,6 +86,7 @@ impl Default for Plan {
             soak_seconds: None,
             no_checks: false,
             check_seconds: None,
+            speedups: false,
             max_vram: Amount::Percent(90.0),
             max_ram_mb: None,
             tolerance: 0.02,

@@ -1,6 +1,7 @@
 //! A run's trials, gathered by cell. A cell's figures come from its trials and nowhere else.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use orchestrate_protocol::facts::Facts;
 use orchestrate_protocol::status::Cause;
@@ -35,6 +36,11 @@ pub struct Results {
     ooms: BTreeMap<Axes, Cell>,
     /// The real tokens in a sample of the first cell that had any.
     sample_tokens: Option<f64>,
+    /// The speed-ups that all of these trials ran with.
+    speedups: Vec<String>,
+    /// The trials that tried speed-ups, and the results with each set that was chosen.
+    tryouts: Vec<Trial>,
+    sped: BTreeMap<Vec<String>, Results>,
 }
 
 impl Results {
@@ -55,7 +61,15 @@ impl Results {
 
     /// Stops counting the trials that pass the test.
     pub fn set_aside(&mut self, unwanted: impl Fn(&Trial) -> bool) {
-        if !self.trials().any(&unwanted) {
+        self.set_aside_where(&unwanted);
+    }
+
+    fn set_aside_where(&mut self, unwanted: &dyn Fn(&Trial) -> bool) {
+        self.tryouts.retain(|trial| !unwanted(trial));
+        for sped in self.sped.values_mut() {
+            sped.set_aside_where(unwanted);
+        }
+        if !self.trials().any(unwanted) {
             return;
         }
         self.ooms.clear();
@@ -74,6 +88,20 @@ impl Results {
     }
 
     pub fn add(&mut self, trial: Trial) {
+        if trial.speedups != self.speedups {
+            let empty = |speedups: &Vec<String>| Self {
+                speedups: speedups.clone(),
+                ..Self::default()
+            };
+            return self
+                .sped
+                .entry(trial.speedups.clone())
+                .or_insert_with_key(empty)
+                .add(trial);
+        }
+        if trial.tryout.is_some() {
+            return self.tryouts.push(trial);
+        }
         if trial.discarded {
             return self.discarded.push(trial);
         }
@@ -115,6 +143,26 @@ impl Results {
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
         let of_cells = self.cells().flat_map(|result| &result.trials);
         of_cells.chain(&self.scouts).chain(&self.discarded)
+    }
+
+    /// Also the tryouts, and the trials with speed-ups.
+    pub fn all_trials(&self) -> impl Iterator<Item = &Trial> {
+        let sped = self.sped.values().flat_map(Self::trials);
+        self.trials().chain(&self.tryouts).chain(sped)
+    }
+
+    pub fn tryouts(&self) -> &[Trial] {
+        &self.tryouts
+    }
+
+    /// The results of the job with these speed-ups.
+    pub fn with(&self, speedups: &[String]) -> &Self {
+        static NONE: LazyLock<Results> = LazyLock::new(Results::default);
+        self.sped.get(speedups).unwrap_or(&NONE)
+    }
+
+    pub fn have_speedups(&self) -> bool {
+        !self.speedups.is_empty()
     }
 
     pub fn discarded(&self) -> &[Trial] {

@@ -5,8 +5,12 @@ use crate::cell::Cell;
 use crate::plan::{Mode, Plan};
 use crate::results::Results;
 use crate::search::{self, Assignment, Grid, Next, Search, Tune, View};
+use crate::speedups::{Course, context_of};
 use crate::validate::Validate;
 use crate::vram::Vram;
+
+/// The tryout, and then a scout and its confirmation.
+const STARTS_FOR_SPEEDUPS: usize = 3;
 
 fn search_of(plan: &Plan) -> &'static dyn Search {
     match plan.mode {
@@ -18,7 +22,12 @@ fn search_of(plan: &Plan) -> &'static dyn Search {
 }
 
 pub fn next(results: &Results, plan: &Plan) -> Next {
-    search::next(search_of(plan), results, &plan_for(plan, results))
+    match search::next(search_of(plan), results, &plan_for(plan, results)) {
+        Next::Done => Course::of(results, plan)
+            .and_then(|it| it.next)
+            .map_or(Next::Done, Next::Run),
+        next => next,
+    }
 }
 
 /// A trial to start while those of `in_flight` run, among the cells that pass `fits`.
@@ -53,5 +62,14 @@ pub fn first_open(results: &Results, plan: &Plan, cells: &[Cell]) -> Option<Assi
 
 /// About how many more trials the run needs.
 pub fn trials_left(results: &Results, plan: &Plan) -> usize {
-    search_of(plan).trials_left(&View::new(results, &plan_for(plan, results)))
+    let left = |results, plan: &Plan| search_of(plan).trials_left(&View::new(results, plan));
+    let plain = left(results, &plan_for(plan, results));
+    match plan.speedups.then(|| next(results, plan)) {
+        Some(Next::Run(it)) if it.speedups.is_empty() => plain + STARTS_FOR_SPEEDUPS,
+        Some(Next::Run(it)) => {
+            let (sped, plan) = context_of(&it, results, plan);
+            left(sped, &plan)
+        }
+        _ => plain,
+    }
 }

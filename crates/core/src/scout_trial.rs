@@ -118,6 +118,7 @@ impl<'a> ScoutTrial<'a> {
             format_version: FORMAT_VERSION,
             purpose: Purpose::Scout,
             asked_to_scout: true,
+            speedups: self.assignment.speedup_names(),
             outcome: Outcome::of(&self.assignment.cell),
             wall_seconds: self.clock + spent,
             scout: Some(Box::new(log)),

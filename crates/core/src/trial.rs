@@ -17,6 +17,7 @@ use crate::model::Motive;
 use crate::outcome::Outcome;
 use crate::rise::Rise;
 use crate::scout::Log;
+use crate::tryout;
 
 /// The version of the run folder's format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -32,6 +33,8 @@ pub enum Purpose {
     Retry,
     /// Many settings inside one process. It counts for no cell.
     Scout,
+    /// Many speed-ups inside one process. It counts for no cell either.
+    Tryout,
     Confirmation,
     /// A plain start, to see whether forked trials told the truth, or to make the checks.
     Check,
@@ -107,6 +110,11 @@ pub struct Trial {
     pub scout: Option<Box<Log>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_scouted: Option<Obstacle>,
+    /// What a tryout learnt, or the speed-ups that the trial ran with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tryout: Option<Box<tryout::Log>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub speedups: Vec<String>,
     /// The knobs that it found, or the edit of them that it ran with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub knobs: Option<Box<Knobs>>,

@@ -10,6 +10,7 @@ use crate::json::{self, lenient_json};
 use crate::knobs::Knobs;
 use crate::profile::Profile;
 use crate::scout::{Obstacle, ScoutFacts};
+use crate::speedups::{Compared, Offers};
 
 /// A longer line is dropped unread.
 pub const MAX_LINE_BYTES: usize = 64 * 1024;
@@ -109,6 +110,8 @@ pub enum Note {
     CannotScout {
         reason: Obstacle,
     },
+    Offers(Offers),
+    Compared(Box<Compared>),
     /// The job has left its own course for the checks, tells how one stands, and has made them all.
     Checking,
     Check(Box<Check>),

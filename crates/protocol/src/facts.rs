@@ -43,6 +43,9 @@ pub struct Facts {
     /// The worker writes it for people who read its events. `orchestrate` does not keep it.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub precision: Option<String>,
+    /// Whether it trains in float32 alone, on a GPU that is far faster in bf16.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub full_precision: bool,
     pub parameters: Option<u64>,
     /// The part of the optimizers' parameters that takes no gradient, if any does not.
     #[serde(skip_serializing_if = "Option::is_none")]

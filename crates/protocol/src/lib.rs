@@ -11,6 +11,7 @@ pub mod profile;
 pub mod protection;
 pub mod record;
 pub mod scout;
+pub mod speedups;
 pub mod status;
 pub mod variables;
 pub mod writer;

@@ -5,7 +5,7 @@ use orchestrate_core::rank::Report;
 
 use crate::document::Document;
 use crate::verdict::{self, Headline};
-use crate::{checks, diagnosis, gain, training};
+use crate::{checks, diagnosis, gain, speedups, training};
 
 /// How much of a report a terminal gets. The other formats always have all of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct Answer<'a> {
     pub headline: Headline,
     /// What to paste, unless there is nothing to change.
     pub edit: Option<&'a str>,
+    /// The code of the recommended speed-ups.
+    pub additions: Option<String>,
     /// Only those that have something to say.
     pub parts: Vec<Part>,
 }
@@ -33,6 +35,7 @@ impl<'a> Answer<'a> {
         Self {
             headline: verdict::headline(&document.report),
             edit: document.to_use(),
+            additions: speedups::additions(&document.report),
             parts: parts(document, extent),
         }
     }
@@ -48,6 +51,7 @@ fn parts(document: &Document, extent: Extent) -> Vec<Part> {
     let reason = shows_search(report, extent).then(|| document.reason.clone());
     let all = [
         ("Gain", Vec::from_iter(gain::words(report))),
+        ("Speed-ups", speedups::lines(report)),
         ("Learning", training::lines(report)),
         ("Checked", Vec::from_iter(checks::passed(report))),
         ("Not checked", Vec::from_iter(checks::open(report))),

@@ -5,7 +5,9 @@ use std::path::Path;
 use orchestrate_common::secrets;
 use orchestrate_core::rank::{Report, Row, Scope};
 use orchestrate_core::results::Results;
+use orchestrate_core::speedups;
 use orchestrate_core::trial::FORMAT_VERSION;
+use orchestrate_core::tryout::Speedup;
 use orchestrate_store::{Folder, Manifest, StoredRun};
 use serde::Serialize;
 
@@ -28,6 +30,8 @@ pub struct Document<'a> {
     pub reason: String,
     pub findings: Vec<Message>,
     checks: Vec<checks::Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    speedups: Option<Vec<Speedup>>,
     #[serde(flatten)]
     pub report: Report,
     #[serde(skip)]
@@ -78,7 +82,7 @@ impl<'a> Document<'a> {
             whole_folder,
             out_of_budget: manifest.out_of_budget,
         };
-        let mut report = Report::new(results, plan, hardware, scope);
+        let (mut report, results) = speedups::report(results, plan, hardware, scope);
         for Row { outcome, .. } in report
             .trials
             .iter_mut()
@@ -115,6 +119,7 @@ impl<'a> Document<'a> {
                     .chain(diagnosis::warning(&report)),
             ),
             checks: checks::entries(&report),
+            speedups: report.speedups.as_ref().map(|it| it.list.clone()),
             report,
             folder,
             results,

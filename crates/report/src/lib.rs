@@ -34,6 +34,7 @@ pub mod protection;
 mod rationale;
 mod sanitize;
 mod sheet;
+mod speedups;
 mod stdout;
 mod table;
 mod terminal;

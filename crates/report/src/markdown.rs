@@ -159,6 +159,7 @@ pub fn render(document: &Document) -> String {
     let answer = Answer::of(document, Extent::Details);
     let mut parts = vec![format!("# {}", escape(&answer.headline.to_string()))];
     parts.extend(answer.edit.map(code));
+    parts.extend(answer.additions.as_deref().map(code));
     let notes = document.notes();
     parts.push(
         answer

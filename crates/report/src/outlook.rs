@@ -7,8 +7,8 @@ use orchestrate_core::rank::{Checkpointing, Report, Scouted};
 use orchestrate_core::scouting::setting_of;
 use orchestrate_core::text;
 
-use crate::figures;
 use crate::table::{Entry, Table};
+use crate::{figures, speedups};
 
 /// A table under its title.
 pub struct Titled {
@@ -20,8 +20,9 @@ pub struct Titled {
 pub fn tables(report: &Report, rows: usize, columns: usize) -> Vec<Titled> {
     let best = scouted_best(report);
     let predicted = best.and_then(|best| predicted(report, best, rows + 2, columns));
-    scouted(report, best, rows)
+    speedups::table(report)
         .into_iter()
+        .chain(scouted(report, best, rows))
         .chain(predicted)
         .collect()
 }

@@ -72,7 +72,21 @@ fn lead(answer: &Answer) -> Vec<String> {
         format!("Use: {}", style(lines).green().bold())
     });
     let headline = page::title(&answer.headline.to_string());
-    [headline].into_iter().chain(edit).collect()
+    let additions = answer.additions.as_ref().map(|code| {
+        let line = |it: &str| match it.starts_with('#') {
+            true => style(it).dim().to_string(),
+            false => style(it).green().bold().to_string(),
+        };
+        format!(
+            "Add: {}",
+            sanitize::whole(code).lines().map(line).join("\n     ")
+        )
+    });
+    [headline]
+        .into_iter()
+        .chain(edit)
+        .chain(additions)
+        .collect()
 }
 
 fn parts(answer: &Answer) -> Vec<String> {

@@ -6,7 +6,7 @@ use orchestrate_core::cell::Cell;
 use orchestrate_core::rank::{Report, Row, Verdict};
 use orchestrate_core::text;
 
-use crate::figures;
+use crate::{figures, speedups};
 
 pub struct Headline {
     pub action: String,
@@ -62,7 +62,14 @@ pub fn headline(report: &Report) -> Headline {
         };
     };
     let setting = setting(best);
+    let added = speedups::recommended(report).count();
+    let add = format!("add {}", text::count(added, "speed-up"));
     let action = match (verdict, yours(report)) {
+        (Verdict::Switch, Some(yours)) if added > 0 && *yours == best.outcome.cell() => {
+            format!("Keep your {yours}, and {add}")
+        }
+        (Verdict::Switch, _) if added > 0 => format!("Use {setting}, and {add}"),
+        (_, _) if added > 0 => format!("Not sure yet, but try {setting}, and {add}"),
         (_, None) => format!("Best: {setting}"),
         (Verdict::Switch, _) => format!("Switch to {setting}"),
         (Verdict::Keep, Some(yours)) => format!("Keep your {yours}"),

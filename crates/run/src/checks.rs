@@ -96,4 +96,8 @@ impl Observer for Checking<'_> {
     fn setting(&self) -> Option<Setting> {
         self.inner.setting()
     }
+
+    fn speedups(&self) -> Option<&[String]> {
+        self.inner.speedups()
+    }
 }

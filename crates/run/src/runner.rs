@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use orchestrate_common::error::{OnFile, Result};
 use orchestrate_common::{say, secrets};
-use orchestrate_core::adapt::plan_for;
 use orchestrate_core::conclude::{Evidence, conclude};
 use orchestrate_core::failure::{RamLimit, Reason, StallLimits};
 use orchestrate_core::job::Kind;
@@ -14,8 +13,11 @@ use orchestrate_core::knobs::Attempt;
 use orchestrate_core::measure::Meter;
 use orchestrate_core::observer::Observer;
 use orchestrate_core::search::Assignment;
+use orchestrate_core::speedups::context_of;
 use orchestrate_core::text;
 use orchestrate_core::trial::{Purpose, Trial};
+use orchestrate_core::tryout;
+use orchestrate_core::tryout_trial::TryoutTrial;
 use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{allocation, cores};
 use orchestrate_protocol::record::Record;
@@ -27,7 +29,7 @@ use tracing::debug;
 
 use crate::checks::Checking;
 use crate::launch::{Affinity, Launcher, Start};
-use crate::orders::{self, Ordering};
+use crate::orders::Ordering;
 use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
@@ -78,7 +80,8 @@ impl Runner {
             results,
             ..
         } = run;
-        let (job, plan) = (&manifest.job, &*plan_for(&manifest.plan, results));
+        let (peers, plan) = context_of(&assignment, results, &manifest.plan);
+        let (job, plan) = (&manifest.job, &*plan);
         if !std::mem::replace(&mut self.is_prepared, true) {
             self.launcher.unpack_probe(&run.folder.path)?;
             self.protector = protect::choose(job, &run.folder.path);
@@ -118,7 +121,7 @@ impl Runner {
         let accumulate = plan
             .effective_batch
             .map(|_| plan.accumulation(cell.batch_size));
-        let mut attempt = Attempt::new(job, cell, assignment.scout.is_some(), results, plan);
+        let mut attempt = Attempt::new(job, cell, assignment.scout.is_some(), peers, plan);
         let copies = edited::prepare(&mut attempt.edit, &files.scratch, self.sandbox.as_ref());
         let process = ProcessSpec {
             invocation: self.launcher.invocation(
@@ -168,9 +171,10 @@ impl Runner {
             _ = signals.wait() => return Ok(None),
             () = self.await_forks(process.start) => {}
         }
-        let measured = match &prepared.assignment.scout {
-            Some(brief) => self.scout(prepared, brief, signals, show).await?,
-            None => self.measure(prepared, signals, show).await?,
+        let measured = match (&prepared.assignment.scout, &prepared.assignment.tryout) {
+            (Some(brief), _) => self.scout(prepared, brief, signals, show).await?,
+            (None, Some(brief)) => self.try_out(prepared, brief, signals, show).await?,
+            (None, None) => self.measure(prepared, signals, show).await?,
         };
         let changes = protect::finish(sandbox, *keep_scratch).await;
         let Some((mut trial, output)) = measured else {
@@ -181,7 +185,7 @@ impl Runner {
         if !trial.outcome.succeeded() && is_full(&files.run_dir) {
             return Err(ErrorKind::StorageFull.into()).on("write to", &files.run_dir);
         }
-        if trial.scout.is_none() && is_spoilt(&trial, signals).await {
+        if trial.scout.is_none() && trial.tryout.is_none() && is_spoilt(&trial, signals).await {
             return Ok(None);
         }
         let only_inferred = trial
@@ -194,7 +198,9 @@ impl Runner {
             return Ok(None);
         }
         let is_forced = !starts_with_own(&self.launcher.job, &prepared.assignment, "batch");
-        (prepared.attempt).judge(&mut trial, is_forced);
+        if trial.tryout.is_none() {
+            (prepared.attempt).judge(&mut trial, is_forced);
+        }
         failure::put_into_words(&mut trial.outcome);
         if let Some(protector) = &self.protector {
             protect::note(&mut trial, &self.launcher.job, protector, &changes, &output);
@@ -224,7 +230,6 @@ impl Runner {
         }))
     }
 
-    /// What a scout learnt before an interruption is kept.
     async fn scout(
         &mut self,
         prepared: &Prepared,
@@ -234,27 +239,29 @@ impl Runner {
     ) -> Result<Option<(Trial, String)>> {
         let assignment = &prepared.assignment;
         let job = self.launcher.job.clone();
-        let mut observer = Ordering {
-            scout: ScoutTrial::new(&job, assignment, brief, signals.seconds_left()),
-            path: orders::path(&prepared.files),
-            written: Ok(()),
-        };
-        let supervised = self.observe(prepared, &mut observer, signals, show);
-        let evidence = supervised.await?;
-        let Ordering {
-            scout,
-            path,
-            written,
-        } = observer;
-        written.on("write to", &path)?;
+        let scout = ScoutTrial::new(&job, assignment, brief, signals.seconds_left());
+        let mut observer = Ordering::new(scout, &prepared.files);
+        let evidence = self.observe(prepared, &mut observer, signals, show).await?;
+        let scout = observer.finish()?;
         let interrupted = scout.interrupted();
-        if let Some(evidence) = evidence {
-            let trial = scout.conclude(&evidence);
-            if !is_spoilt(&trial, signals).await {
-                return Ok(Some((with_warnings(trial, &evidence), evidence.output)));
-            }
-        }
-        Ok(interrupted.map(|trial| (trial, String::new())))
+        let ended = evidence.map(|evidence| (scout.conclude(&evidence), evidence));
+        Ok(whole_or(ended, interrupted, signals).await)
+    }
+
+    async fn try_out(
+        &mut self,
+        prepared: &Prepared,
+        brief: &tryout::Brief,
+        signals: &Signals,
+        show: &dyn Fn(&dyn Observer),
+    ) -> Result<Option<(Trial, String)>> {
+        let tryout = TryoutTrial::new(&prepared.assignment, brief);
+        let mut observer = Ordering::new(tryout, &prepared.files);
+        let evidence = self.observe(prepared, &mut observer, signals, show).await?;
+        let (tryout, job) = (observer.finish()?, prepared.attempt.job(&self.launcher.job));
+        let interrupted = tryout.interrupted();
+        let ended = evidence.map(|evidence| (tryout.conclude(&job, &evidence), evidence));
+        Ok(whole_or(ended, interrupted, signals).await)
     }
 
     async fn observe(
@@ -287,6 +294,20 @@ impl Runner {
         let is_placed = gpus.is_some() || trial.slurm_job.is_some();
         trial.cores = cores.clone().or_else(|| is_placed.then(cores::allowed));
     }
+}
+
+/// What a process that took many turns learnt before an interruption is kept.
+async fn whole_or(
+    ended: Option<(Trial, Evidence)>,
+    interrupted: Option<Trial>,
+    signals: &Signals,
+) -> Option<(Trial, String)> {
+    if let Some((trial, evidence)) = ended
+        && !is_spoilt(&trial, signals).await
+    {
+        return Some((with_warnings(trial, &evidence), evidence.output));
+    }
+    interrupted.map(|trial| (trial, String::new()))
 }
 
 fn with_warnings(mut trial: Trial, evidence: &Evidence) -> Trial {

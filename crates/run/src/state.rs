@@ -78,6 +78,7 @@ impl RunState {
         // An axis may be there to vary their number.
         let is_peer = |it: &&Trial| it.outcome.succeeded() && it.outcome.axes == trial.outcome.axes;
         if let Some(peer) = self.results.trials().find(is_peer)
+            && trial.tryout.is_none()
             && trial.outcome.succeeded()
             && peer.devices() != trial.devices()
             && !self.options.accept_changes
@@ -91,7 +92,7 @@ impl RunState {
     /// The trials that Slurm jobs have stored meanwhile.
     pub(crate) fn new_trials(&self) -> Result<Vec<Trial>> {
         let mut known = self.manifest.set_aside.clone();
-        known.extend(self.results.trials().map(|trial| trial.id.clone()));
+        known.extend(self.results.all_trials().map(|trial| trial.id.clone()));
         self.folder.further_trials(&known)
     }
 
@@ -102,7 +103,7 @@ impl RunState {
 
     /// Takes these trials out of the results, so that their cells run again.
     pub(crate) fn set_aside(&mut self, why: &str, unwanted: impl Fn(&Trial) -> bool) {
-        for trial in self.results.trials().filter(|trial| unwanted(trial)) {
+        for trial in self.results.all_trials().filter(|trial| unwanted(trial)) {
             debug!("{} no longer counts: {why}", trial.id);
             self.manifest.set_aside.insert(trial.id.clone());
         }

@@ -58,6 +58,18 @@ def start() -> None:
 
                 Finder(tracker, *watched, orders)
             tracker.switches.forced = orders.get("switches", {})
+            if orders.get("speedups"):
+                from .speedups import applied
+
+                applied.install(tracker, orders["speedups"])
+            elif orders.get("scout") or orders.get("diagnose"):
+                from .speedups import precision
+
+                precision.tell_of_full_precision(tracker)
+            if orders.get("tryout"):
+                from .speedups import tryout
+
+                tryout.install(tracker, orders["tryout"])
             if orders.get("scout"):
                 from .scout import scout
 

@@ -155,6 +155,28 @@ def pinned(batch: Any) -> Any:
     return torch.utils.data._utils.pin_memory.pin_memory(batch)
 
 
+# Speed-ups
+
+
+def is_enabled(autocast: Any) -> bool:
+    return bool(getattr(autocast, "_enabled", True))
+
+
+def set_allocator(settings: str) -> None:
+    """Takes what `PYTORCH_CUDA_ALLOC_CONF` does, in a running process."""
+    setter = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
+    (setter or torch.cuda.memory._set_allocator_settings)(settings)
+
+
+def can_switch_attention(module: Any) -> bool:
+    """Whether it is a Hugging Face model that has torch's fused attention among its choices."""
+    return hasattr(module, "set_attn_implementation") and bool(getattr(module, "_supports_sdpa", False))
+
+
+def attention_of(transformer: Any) -> str:
+    return str(transformer.config._attn_implementation)
+
+
 # The rest
 
 

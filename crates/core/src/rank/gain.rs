@@ -81,6 +81,13 @@ fn unpaired(one: &CellResult, other: &CellResult) -> Option<Ratio> {
     })
 }
 
+pub fn in_long_run(ratio: Ratio) -> Ratio {
+    Ratio {
+        margin: ratio.margin.hypot(UNLIKE_LONG_RUN * ratio.log),
+        ..ratio
+    }
+}
+
 /// The best cell beside the user's setting.
 pub(super) struct Comparison<'a> {
     pub best: &'a CellResult,
@@ -101,11 +108,7 @@ impl Comparison<'_> {
             return Some(Ratio::SAME);
         }
         let apart = || unpaired(self.best, self.results.get(baseline)?);
-        let ratio = self.paired().or_else(apart)?;
-        Some(Ratio {
-            margin: ratio.margin.hypot(UNLIKE_LONG_RUN * ratio.log),
-            ..ratio
-        })
+        self.paired().or_else(apart).map(in_long_run)
     }
 
     /// Where the baseline is the best cell: the fastest other one over it.

@@ -34,13 +34,14 @@ use crate::scouting::{Scouting, Stage, setting_of};
 use crate::soak::Soak;
 use crate::training::Own;
 use crate::trial::Purpose;
+use crate::tryout::Speedups;
 
 pub use choice::{Choice, all_ran_the_same, eligible, leanest_fed};
 pub use curves::Curves;
 pub use evidence::Evidence;
 pub use findings::Finding;
 use gain::Comparison;
-pub use gain::{Gain, Objection, Verdict, baseline_cell};
+pub use gain::{Gain, Objection, Verdict, baseline_cell, in_long_run};
 pub use outlook::{Prediction, Scouted};
 pub use rationale::{Rationale, Tie, WhyBest};
 use training::Training;
@@ -109,6 +110,11 @@ pub struct Report {
     pub diagnosis: Option<Diagnosis>,
     pub verdict: Option<Verdict>,
     pub gain: Option<Gain>,
+    /// With `--speedups`. The renderer adds their list.
+    #[serde(rename = "speedups_summary", skip_serializing_if = "Option::is_none")]
+    pub speedups: Option<Speedups>,
+    #[serde(skip)]
+    pub speedups_look_likely: bool,
     /// The settings that took turns in a scout that can be believed.
     pub scouted: Vec<Scouted>,
     #[serde(skip)]
@@ -237,7 +243,11 @@ impl Report {
             results,
             plan,
         });
-        let effective_batch = training.as_ref().map(|it| it.effective_batch(verdict));
+        // With speed-ups the best cell is the answer, even where the user's own is as fast.
+        let final_verdict = verdict.filter(|_| !results.have_speedups());
+        let effective_batch = training
+            .as_ref()
+            .map(|it| it.effective_batch(final_verdict));
         let scouted_row = |outcome: Outcome| Row {
             effective_batch: effective_batch.and_then(|it| it.from),
             accumulate: scouting.brief.accumulation(outcome.batch_size),
@@ -291,6 +301,8 @@ impl Report {
                 _ => Vec::new(),
             },
             findings: Vec::new(),
+            speedups: None,
+            speedups_look_likely: false,
             trials: rows,
             cells_missing,
             trials_run: results.trials().count(),

@@ -16,5 +16,6 @@ pub use brief::Brief;
 pub use checkpointing::Switched;
 pub use guide::Guide;
 pub use log::{Aim, Log, Order, Turn};
+pub(crate) use pairs::paired;
 pub use pairs::{Ratio, compare};
 pub use stopwatch::{Step, Stopwatch};

@@ -73,7 +73,7 @@ pub fn compare(log: &Log, model: &Model, setting: Setting, other: Setting) -> Op
 }
 
 /// The rate of `ours` over that of `theirs`. Each turn comes with its place among all.
-pub(super) fn paired(ours: Vec<(usize, &Turn)>, theirs: Vec<(usize, &Turn)>) -> Option<Ratio> {
+pub(crate) fn paired(ours: Vec<(usize, &Turn)>, theirs: Vec<(usize, &Turn)>) -> Option<Ratio> {
     let swapped = ours.len() > theirs.len();
     let (fewer, mut spare) = if swapped {
         (theirs, ours)

@@ -10,6 +10,7 @@ mod tune;
 
 use std::collections::BTreeSet;
 
+use orchestrate_protocol::speedups::{Offer, names};
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 
@@ -24,6 +25,7 @@ use crate::results::{CellResult, Results};
 use crate::scout::Brief;
 use crate::stats::mean;
 use crate::trial::Purpose;
+use crate::tryout;
 
 pub use forks::forks_disagree;
 pub use grid::Grid;
@@ -63,6 +65,12 @@ pub struct Assignment {
     /// Whether it samples where the job's time goes, as a scout always does.
     #[serde(default)]
     pub diagnoses: bool,
+    /// With this the process tries speed-ups, and measures no cell.
+    #[serde(default)]
+    pub tryout: Option<Box<tryout::Brief>>,
+    /// Those that are on from its start.
+    #[serde(default)]
+    pub speedups: Vec<Offer>,
 }
 
 impl Assignment {
@@ -81,7 +89,13 @@ impl Assignment {
             own_setting_first: false,
             checks: None,
             diagnoses: false,
+            tryout: None,
+            speedups: Vec::new(),
         }
+    }
+
+    pub fn speedup_names(&self) -> Vec<String> {
+        names(&self.speedups)
     }
 }
 

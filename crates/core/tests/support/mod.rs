@@ -39,7 +39,7 @@ pub struct Job {
     pub own_setting: Option<(u32, u32)>,
 }
 
-fn normal(rng: &mut Rng) -> f64 {
+pub fn normal(rng: &mut Rng) -> f64 {
     (0..4).map(|_| rng.f64() - 0.5).sum::<f64>() * 3f64.sqrt()
 }
 

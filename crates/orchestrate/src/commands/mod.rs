@@ -37,7 +37,7 @@ fn other_owner(mode: Mode, flag: &str) -> Option<Mode> {
     if owns(&mode) {
         return None;
     }
-    [Mode::Grid, Mode::Vram, Mode::Validate]
+    [Mode::Grid, Mode::Tune, Mode::Vram, Mode::Validate]
         .into_iter()
         .find(owns)
 }

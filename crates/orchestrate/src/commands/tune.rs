@@ -1,5 +1,7 @@
 //! `tune`: measures only what it takes to find the best cell.
 
+use std::sync::LazyLock;
+
 use clap::Arg;
 use orchestrate_common::error::Result;
 use orchestrate_core::cell::Space;
@@ -14,7 +16,9 @@ pub struct Tune;
 
 impl RunCommand for Tune {
     fn own_flags(&self) -> &[&str] {
-        ranking::FLAGS
+        static FLAGS: LazyLock<Vec<&str>> =
+            LazyLock::new(|| [ranking::FLAGS, &["speedups"]].concat());
+        &FLAGS
     }
 
     fn help(&self, arg: Arg) -> Arg {
@@ -40,6 +44,7 @@ impl RunCommand for Tune {
     fn adapt_plan(&self, options: &Options, plan: &mut Plan) {
         plan.confirm = options.confirm.unwrap_or(1);
         plan.any_batch = options.batch.is_none();
+        plan.speedups = options.speedups;
     }
 
     fn print(&self, run: StoredRun, output: Output) -> Result<bool> {

@@ -82,6 +82,9 @@ pub struct Options {
     /// How often to measure the leading settings again; `tune` also compares that many times as long [default: 2, and 1 for `tune`]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100), hide_short_help = true)]
     pub confirm: Option<u32>,
+    /// Also try bf16, TF32, channels-last, torch.compile and more, and check that the maths holds
+    #[arg(long)]
+    pub speedups: bool,
     /// Run the best setting for this long, and take a safer one if it fails
     #[arg(long, value_name = "TIME", value_parser = parse::seconds)]
     pub soak: Option<f64>,

@@ -83,6 +83,7 @@ pub fn header(document: &Document, answer: &Answer) -> Markup {
             p.eyebrow { "Measured on " (sanitize::line(&machine(report))) }
             h1 { (sanitize::line(&answer.headline.action)) }
             @if let Some(paste) = answer.edit { (edit(paste)) }
+            @if let Some(code) = &answer.additions { (edit(code)) }
             @if let Some(best) = &report.best { (key_figures(report, best)) }
             dl.parts { @for part in &answer.parts {
                 dt { (part.label) }

@@ -112,7 +112,10 @@ impl Progress {
         budget_left: Option<f64>,
     ) {
         let Manifest { job, plan, .. } = manifest;
-        let (done, left) = (results.trials().count(), trials_left(results, plan).max(1));
+        let (done, left) = (
+            results.all_trials().count(),
+            trials_left(results, plan).max(1),
+        );
         self.place = (done + 1, done + left);
         self.work = work.clone();
         self.subject = if job.is_worker() {
@@ -152,6 +155,9 @@ impl Progress {
         if state.steps > 0 && self.first_step_at.is_none() {
             self.first_step_at = Some(elapsed);
             self.tell_of_slow_start(elapsed);
+        }
+        if let Some(names) = observer.speedups() {
+            return self.draw(&format!("now {}", names.join(", ")));
         }
         let doing = match (observer.setting(), observer.live_rate().map(text::figure)) {
             _ if state.is_checking => "checking what a long run would meet".into(),

@@ -14,6 +14,7 @@ pub fn title(cell: &Cell, purpose: Purpose) -> String {
     sanitize::line(&match purpose {
         Purpose::Search => cell.to_string(),
         Purpose::Scout => format!("{cell} (while comparing settings)"),
+        Purpose::Tryout => format!("{cell} (while trying speed-ups)"),
         Purpose::Baseline => format!("{cell} (your setting)"),
         _ => format!("{cell} ({purpose})"),
     })
@@ -25,6 +26,16 @@ fn scouted(trial: &Trial) -> String {
     format!(
         "tried {} inside one start of your script, in {}",
         text::count(settings.count(), "setting"),
+        text::duration(trial.wall_seconds)
+    )
+}
+
+fn tried_out(trial: &Trial) -> String {
+    let entries = trial.tryout.iter().flat_map(|log| &log.entries);
+    let names = entries.flat_map(|it| &it.question.added).unique();
+    format!(
+        "tried {} inside one start of your script, in {}",
+        text::count(names.count(), "speed-up"),
         text::duration(trial.wall_seconds)
     )
 }
@@ -44,6 +55,7 @@ pub fn line(trial: &Trial, folder: &Folder) -> String {
             )
         }
         None if trial.purpose == Purpose::Scout => scouted(trial),
+        None if trial.purpose == Purpose::Tryout => tried_out(trial),
         // So few steps, or steps under the profiler, give no rate worth showing.
         None if matches!(trial.purpose, Purpose::Memory | Purpose::Profile) => {
             format!(
@@ -53,6 +65,9 @@ pub fn line(trial: &Trial, folder: &Folder) -> String {
         }
         None => format!("{title}: {}", figures::rate_and_memory(outcome)),
     };
+    if !trial.speedups.is_empty() {
+        line.insert_str(0, "with speed-ups, ");
+    }
     if outcome.stopped_early() {
         line += ", stopped early";
     }

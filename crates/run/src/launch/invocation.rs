@@ -147,6 +147,16 @@ impl Launcher {
         if assignment.diagnoses {
             probe["diagnose"] = true.into();
         }
+        if let Some(brief) = &assignment.tryout {
+            probe["tryout"] = json!({
+                "orders": orders::path(&files),
+                "waits_for_data": brief.waits_for_data,
+                "epoch_seconds": brief.epoch_seconds,
+            });
+        }
+        if !assignment.speedups.is_empty() {
+            probe["speedups"] = json!(assignment.speedups);
+        }
         let mut command = self.job.command.clone();
         match edited {
             Some((edit, copies)) => {

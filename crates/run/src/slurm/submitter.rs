@@ -283,7 +283,7 @@ impl Submitter {
         run: &mut RunState,
         progress: &mut Progress,
     ) -> Result<()> {
-        let before = run.results.trials().count();
+        let before = run.results.all_trials().count();
         let width = self.jobs_at_once.min(cells_by_job.len().max(1));
         let work = progress::Work {
             title: "Slurm".into(),
@@ -330,7 +330,7 @@ impl Submitter {
         if interruption.is_some() {
             return Ok(());
         }
-        self.review_round(round, run.results.trials().count() > before)
+        self.review_round(round, run.results.all_trials().count() > before)
     }
 
     fn follower(&self) -> Follower<'_> {

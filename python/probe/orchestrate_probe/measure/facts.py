@@ -31,6 +31,7 @@ class Facts:
         self._sizes: dict[int, int] = {}
         self.model_batch = ModelBatch()
         self._frozen = self._held = 0
+        self.trains_in_float32 = True
 
     def model_loaded(self) -> None:
         if "model_vram_mb" not in self._known:
@@ -105,7 +106,8 @@ class Facts:
         self.model_batch.shapes = []
 
     def _count(self, parameters: Any) -> None:
-        lazy = torch.nn.parameter.UninitializedParameter
+        lazy, parameters = torch.nn.parameter.UninitializedParameter, list(parameters)
+        self.trains_in_float32 &= all(p.dtype == torch.float32 for p in parameters)
         self._sizes.update({id(p): p.numel() for p in parameters if not isinstance(p, lazy)})
         self._tell(parameters=sum(self._sizes.values()))
 

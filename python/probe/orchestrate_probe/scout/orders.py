@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 _LOOK_EVERY = 0.01
 # Rank 0 binds all ranks to an order for about this long at a time.
@@ -20,16 +20,19 @@ class Order(NamedTuple):
     checkpointing: bool | None = None
 
 
-class OrderFile:
+Kind = TypeVar("Kind", bound=NamedTuple)
+
+
+class OrderFile(Generic[Kind]):
     """The file that the parent appends to."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._newest: Order | None = None
+    def __init__(self, path: str, kind: type[Kind]) -> None:
+        self._path, self._kind = path, kind
+        self._newest: Kind | None = None
         self._read_up_to = 0
         self._looked = 0.0
 
-    def next(self) -> Order:
+    def next(self) -> Kind:
         """The newest order. Waits for the first."""
         if time.monotonic() - self._looked > _LOOK_EVERY:
             self._look()
@@ -49,7 +52,7 @@ class OrderFile:
         self._read_up_to += sum(map(len, lines))
         if lines:
             keys = json.loads(lines[-1])
-            self._newest = Order(**{name: keys[name] for name in Order._fields if name in keys})
+            self._newest = self._kind._make(map(keys.get, self._kind._fields))
 
 
 class SharedOrders:
@@ -58,7 +61,7 @@ class SharedOrders:
     That takes no collective operation, so it cannot get out of turn with the script's own.
     """
 
-    def __init__(self, file: OrderFile | None, store: Any) -> None:
+    def __init__(self, file: OrderFile[Order] | None, store: Any) -> None:
         self._file, self._store = file, store
         self._order: Order | None = None
         self._leases = self._length = self._left = 0

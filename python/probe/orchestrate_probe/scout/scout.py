@@ -37,7 +37,7 @@ class Scout:
         # The pass that the first step trained on, once that step has shown no obstacle.
         self._first: Pass | None = None
         self._supply: Supply | None = None
-        self._orders: OrderFile | SharedOrders = OrderFile(settings["orders"])
+        self._orders: OrderFile[Order] | SharedOrders = OrderFile(settings["orders"], Order)
         self._order: Order | None = None
         # The checkpointing of each order, and the accumulation that the parent knows of.
         self._checkpointing: dict[int, bool | None] = {}
@@ -143,7 +143,7 @@ class Scout:
         tracker, loaders = self._tracker, self._tracker.loaders
         try:
             if tracker.facts.world_size > 1:
-                file = None if tracker.facts.rank else OrderFile(self._settings["orders"])
+                file = None if tracker.facts.rank else OrderFile(self._settings["orders"], Order)
                 self._orders = SharedOrders(file, torch_internals.ranks_store())
             self._supply = Supply(first.held_loader, first, self._settings["workers"])
         except Exception as error:

@@ -1,0 +1,202 @@
+//! Tryouts of simulated jobs, whose true gains are known.
+
+mod support;
+
+use fastrand::Rng;
+use orchestrate_core::model::Setting;
+use orchestrate_core::tryout::{Brief, Findings, Guide, Interval, Numerics};
+use orchestrate_protocol::events::Line;
+use orchestrate_protocol::speedups::{Compared, Difference, Maths, Offer, Offers, Task, names};
+use support::normal;
+
+type IsOn<'a> = &'a dyn Fn(&str) -> bool;
+
+/// A step takes 20 ms, divided by `gain` of the speed-ups that are on. `None` is a crash.
+struct Job {
+    offered: &'static [&'static str],
+    gain: fn(IsOn) -> Option<f64>,
+    harmful: &'static str,
+    /// By how much the host's speed differs from one turn to the next.
+    wander: f64,
+}
+
+const STEADY: Job = Job {
+    offered: &["a", "b", "c"],
+    gain: |_| Some(1.0),
+    harmful: "",
+    wander: 0.005,
+};
+
+fn all(size: f64) -> Difference {
+    Difference {
+        loss: Some(size),
+        outputs: Some(size),
+        gradients: Some(size),
+    }
+}
+
+fn compared(switched: f64, repeated: f64, nudged: f64) -> Compared {
+    Compared {
+        switched: all(switched),
+        repeated: all(repeated),
+        nudged: all(nudged),
+        ..Compared::default()
+    }
+}
+
+impl Job {
+    fn offers(&self) -> Offers {
+        let offer = |name: &&str| Offer {
+            name: (*name).into(),
+            round: 0,
+            turns: Task::Replay,
+            maths: Maths::Rounds,
+            needs_workers: false,
+            pays_per_shape: false,
+            edits: Vec::new(),
+        };
+        Offers {
+            offers: self.offered.iter().map(offer).collect(),
+            already_on: Vec::new(),
+        }
+    }
+
+    fn start(&self, guide: &mut Guide, rng: &mut Rng) {
+        let (mut t, mut order) = (0.0, guide.take_order());
+        while let Some(now) = order.take() {
+            let is_on = |name: &str| now.on.iter().any(|it| it == name);
+            let Some(gain) = (self.gain)(&is_on) else {
+                return guide.failed();
+            };
+            if now.task == Task::Compare {
+                let size = if is_on(self.harmful) { 0.9 } else { 0.004 };
+                guide.compared(compared(size, 0.0, 0.004));
+                order = guide.take_order();
+                continue;
+            }
+            let seconds = 0.02 / gain * (self.wander * normal(rng)).exp();
+            while order.is_none() && guide.question().is_some() {
+                t += seconds * (0.02 * normal(rng)).exp();
+                guide.push(&Line {
+                    t: Some(t),
+                    samples: Some(32.0),
+                    order: Some(now.order.into()),
+                    ..Line::default()
+                });
+                order = guide.take_order();
+            }
+        }
+    }
+
+    /// What is found, and in how many starts.
+    fn tried(&self, seed: u64) -> (Findings, usize) {
+        let mut rng = Rng::with_seed(seed);
+        let mut brief = Brief {
+            tolerance: 0.02,
+            patience: 1,
+            ..Brief::default()
+        };
+        for starts in 1..10 {
+            let mut guide = Guide::new(brief.clone(), self.offers(), Setting::new(32, 0), None);
+            self.start(&mut guide, &mut rng);
+            brief.log.append(&guide.log());
+            let findings = Findings::of(&brief);
+            if findings.next.is_none() {
+                return (findings, starts);
+            }
+        }
+        panic!("the tryout never ends");
+    }
+
+    fn chosen(&self, seed: u64) -> Vec<String> {
+        names(&self.tried(seed).0.chosen)
+    }
+}
+
+fn by(is_on: bool, gain: f64) -> f64 {
+    if is_on { gain } else { 1.0 }
+}
+
+#[test]
+fn one_that_gains_only_beside_another_is_found() {
+    let job = Job {
+        gain: |on| Some(by(on("b"), 1.5) * by(on("a") && on("b"), 1.3)),
+        ..STEADY
+    };
+    assert_eq!(job.chosen(0), ["b", "a"]);
+}
+
+#[test]
+fn one_that_a_better_one_makes_needless_is_left_out() {
+    let job = Job {
+        gain: |on| Some(by(on("a"), 2.5).max(by(on("c"), 5.0))),
+        ..STEADY
+    };
+    assert_eq!(job.chosen(0), ["c"]);
+}
+
+#[test]
+fn a_harmful_one_is_left_out_whatever_it_gains() {
+    let job = Job {
+        gain: |on| Some(by(on("a"), 5.0) * by(on("b"), 1.2)),
+        harmful: "a",
+        ..STEADY
+    };
+    assert_eq!(job.chosen(0), ["b"]);
+}
+
+#[test]
+fn a_crash_costs_one_start_and_only_its_own_gain() {
+    let job = Job {
+        gain: |on| (!on("b")).then(|| by(on("a"), 2.0) * by(on("c"), 1.2)),
+        ..STEADY
+    };
+    let (findings, starts) = job.tried(0);
+    assert_eq!(
+        (names(&findings.chosen).join(" "), starts),
+        ("a c".into(), 2)
+    );
+}
+
+#[test]
+fn a_wandering_host_invents_no_gain() {
+    let job = Job {
+        wander: 0.05,
+        ..STEADY
+    };
+    let invented = (1000..1200)
+        .filter(|&seed| !job.chosen(seed).is_empty())
+        .count();
+    println!("a gain was invented for {invented} of 200 jobs");
+    assert!(invented <= 10);
+}
+
+#[test]
+fn the_interval_of_the_chosen_set_holds_its_true_gain() {
+    let job = Job {
+        gain: |on| Some(by(on("a"), 2.0) * by(on("b"), 1.5)),
+        wander: 0.05,
+        ..STEADY
+    };
+    let holds = |&seed: &u64| {
+        let findings = job.tried(seed).0;
+        let truth = (job.gain)(&|name| findings.chosen.iter().any(|it| it.name == name)).unwrap();
+        let interval = Interval::from(findings.together.unwrap());
+        (interval.low..interval.high).contains(&truth)
+    };
+    let held = (1000..1200).filter(holds).count();
+    println!("the interval held for {held} of 200 jobs");
+    assert!(held >= 180);
+}
+
+#[test]
+fn a_difference_is_judged_by_what_plain_steps_differ_by() {
+    let judged = |switched, repeated, nudged| Numerics::of(&compared(switched, repeated, nudged));
+    assert_eq!(judged(1e-3, 1e-3, 0.01), Numerics::Same);
+    assert_eq!(judged(1e-3, 0.0, 0.01), Numerics::Close);
+    assert_eq!(judged(0.08, 0.0, 0.01), Numerics::Differs);
+    assert_eq!(judged(0.08, 0.0, 0.08), Numerics::Close);
+    assert_eq!(judged(0.2, 0.0, 0.2), Numerics::Differs);
+    assert_eq!(judged(0.2, 0.2, 0.2), Numerics::NotChecked);
+    assert_eq!(Numerics::of(&Compared::default()), Numerics::NotChecked);
+}

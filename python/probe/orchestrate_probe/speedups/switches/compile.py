@@ -1,0 +1,38 @@
+"""The models' forward and backward passes through `torch.compile`. It comes last, to compile once."""
+
+from __future__ import annotations
+
+import torch
+
+from ... import torch_internals
+from .. import edits
+from ..edits import Edit
+from ..frameworks import TRAINER
+from ..switch import Switch
+
+
+class Compile(Switch):
+    name = "compile"
+    round = 3
+    maths = "redraws"
+    pays_per_shape = True
+    options = {TRAINER: "torch_compile=True"}
+
+    def applies(self) -> bool:
+        return self.is_on() or bool(self.job.models) and hasattr(torch.nn.Module, "compile")
+
+    def is_on(self) -> bool:
+        return torch_internals.compiled_graphs() > 0
+
+    def turn(self, on: bool) -> None:
+        for model in self.job.models:
+            model.compiled = torch.compile(model.plain) if on else None
+            model.refresh()
+
+    def own_edits(self) -> list[Edit]:
+        """`Module.compile` does not reach a script that calls `forward` itself."""
+        by_forward = "{0}.forward = torch.compile({0}.forward)"
+        return [
+            edits.line((by_forward if it.skips_call else "{}.compile()").format(it.name))
+            for it in self.job.models
+        ]
