@@ -52,9 +52,6 @@ def test_a_switch_that_harms_is_never_recommended_and_an_interrupted_tryout_goes
     assert "bf16" in json.dumps(first) and later and "bf16" not in json.dumps(later)
 
 
-
-
-
 def test_a_job_that_reports_its_own_steps_is_told_why_none_was_tried(here):
     report = here.json(*TUNE, *fake())
     assert (report["speedups"], report["speedups_summary"]["ending"]) == ([], "out_of_reach")
