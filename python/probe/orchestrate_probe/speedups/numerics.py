@@ -23,8 +23,8 @@ from .switch import Switch
 
 # So many of a tensor's values stand for it.
 _VALUES = 1 << 16
-# One other seed might give the same loss by luck.
-_OTHER_SEEDS = (1, 2, 3)
+# One nudge, or one other seed, might give the same loss by luck. So a yardstick is the largest of these.
+_DRAWS = (1, 2, 3)
 # JSON has no infinity, which is how far a NaN lies from a number.
 _UNLIKE = 1e9
 
@@ -70,20 +70,24 @@ class Comparer:
     def _plain_steps(self, reseeds: bool) -> Generator[None, None, tuple[Seen, dict[str, Difference]]]:
         plain = yield from self._step()
         yardsticks = {"repeated": _difference((yield from self._step()), plain)}
-        yardsticks["nudged"] = _difference((yield from self._step(nudges=True)), plain)
-        others = []
-        for seed in _OTHER_SEEDS if reseeds else ():
-            others.append(_difference((yield from self._step(seed=seed)), plain))
-        if others:
-            yardsticks["reseeded"] = {key: max(it.get(key, 0.0) for it in others) for key in others[0]}
+        yardsticks["nudged"] = yield from self._largest(plain, [self._step(nudge=it) for it in _DRAWS])
+        if reseeds:
+            yardsticks["reseeded"] = yield from self._largest(plain, [self._step(seed=it) for it in _DRAWS])
         return plain, yardsticks
 
-    def _step(self, nudges: bool = False, seed: int = 0) -> Generator[None, None, Seen]:
+    @staticmethod
+    def _largest(plain: Seen, steps: list[Generator[None, None, Seen]]) -> Generator[None, None, Difference]:
+        found = []
+        for step in steps:
+            found.append(_difference((yield from step), plain))
+        return {part: max(it.get(part, 0.0) for it in found) for part in found[0]}
+
+    def _step(self, nudge: int = 0, seed: int = 0) -> Generator[None, None, Seen]:
         """Takes the step twice, as a script may prepare each batch during the step before."""
         start = self._start = self._start or Start(self._job)
         for is_first in (True, False):
             start.restore(seed)
-            with nudged_weights(self._job.parameters() if nudges else []), self._listening() as seen:
+            with nudged_weights(self._job.parameters() if nudge else [], nudge), self._listening() as seen:
                 began = time.monotonic()
                 yield
                 if (loss := self._latest_loss()) is not None:

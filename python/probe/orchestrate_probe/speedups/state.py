@@ -48,14 +48,14 @@ class Start:
 
 
 @contextlib.contextmanager
-def nudged_weights(parameters: list[Any]) -> Iterator[None]:
+def nudged_weights(parameters: list[Any], seed: int) -> Iterator[None]:
     """Moves each weight by about a rounding to bf16. Flipping the same bits again undoes it, with no copy."""
 
     def flip_low_bits() -> None:
         for number, parameter in enumerate(it for it in parameters if it.dtype in _LOW_BITS):
             integers, bits = _LOW_BITS[parameter.dtype]
             values = parameter.data.view(integers)
-            generator = torch.Generator(values.device).manual_seed(number)
+            generator = torch.Generator(values.device).manual_seed(seed << 20 | number)
             values ^= torch.randint(
                 1 << bits, values.shape, generator=generator, dtype=integers, device=values.device
             )
