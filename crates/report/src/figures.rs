@@ -97,3 +97,7 @@ pub fn pressure(pressure: Pressure) -> (&'static str, &'static str) {
         ),
     }
 }
+
+pub fn times(ratio: f64) -> String {
+    format!("{ratio:.*}", if ratio < 1.5 { 2 } else { 1 })
+}

@@ -4,11 +4,8 @@ use orchestrate_core::plan::Mode;
 use orchestrate_core::rank::{Gain, Objection, Report, Verdict};
 use orchestrate_core::text;
 
+use crate::figures::times;
 use crate::verdict;
-
-pub fn times(ratio: f64) -> String {
-    format!("{ratio:.*}", if ratio < 1.5 { 2 } else { 1 })
-}
 
 /// The speedup, with its interval where that shows in the digits.
 fn speedup(gain: &Gain) -> Option<String> {

@@ -7,14 +7,8 @@ use orchestrate_core::rank::{Checkpointing, Report, Scouted};
 use orchestrate_core::scouting::setting_of;
 use orchestrate_core::text;
 
-use crate::table::{Entry, Table};
+use crate::table::{Entry, Table, Titled};
 use crate::{figures, speedups};
-
-/// A table under its title.
-pub struct Titled {
-    pub title: String,
-    pub table: Table,
-}
 
 /// Those that the report has, with at most so many rows, and worker counts side by side.
 pub fn tables(report: &Report, rows: usize, columns: usize) -> Vec<Titled> {

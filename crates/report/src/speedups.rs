@@ -7,9 +7,9 @@ use orchestrate_core::text;
 use orchestrate_core::tryout::{Ending, Numerics, Speedup, Speedups, WhyNot};
 use orchestrate_protocol::speedups::{EditKind, SpeedupEdit};
 
-use crate::gain::times;
-use crate::outlook::Titled;
-use crate::table::{Entry, Table};
+use crate::figures::times;
+
+use crate::table::{Entry, Table, Titled};
 
 const LIKELY: &str = "Not tried. This job trains in float32 on a GPU that is far faster in bf16, so a large gain is likely. --speedups measures it.";
 const NO_PROOF: &str = "So short a check does not prove that training converges as before.";

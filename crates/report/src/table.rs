@@ -56,6 +56,12 @@ pub struct Table {
     pub left_out: usize,
 }
 
+/// A table under its title.
+pub struct Titled {
+    pub title: String,
+    pub table: Table,
+}
+
 impl Table {
     /// Leaves out the columns that are empty in every row.
     pub fn new(titles: &[&str], mut rows: Vec<(bool, Vec<Entry>)>, all: usize) -> Self {

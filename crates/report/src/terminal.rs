@@ -12,9 +12,9 @@ use crate::compared::{Compared, Mark};
 use crate::document::Document;
 use crate::matrix::{Matrix, label};
 use crate::message::{Level, Message, note};
-use crate::outlook::{self, Titled};
+use crate::outlook;
 use crate::page::{self, columns, hang, wrap};
-use crate::table::Entry;
+use crate::table::{Entry, Titled};
 use crate::troubles::{self, Trouble};
 use crate::{checks, figures, sanitize};
 

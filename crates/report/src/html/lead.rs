@@ -6,7 +6,7 @@ use orchestrate_core::text;
 
 use crate::answer::Answer;
 use crate::document::Document;
-use crate::{figures, gain, sanitize, verdict};
+use crate::{figures, sanitize, verdict};
 
 fn key_figures(report: &Report, best: &Row) -> Markup {
     let it = &best.outcome;
@@ -23,7 +23,12 @@ fn key_figures(report: &Report, best: &Row) -> Markup {
         .filter(|_| report.verdict == Some(Verdict::Switch));
     let speedup = gain.and_then(|gain| gain.speedup);
     let tiles = [
-        speedup.map(|ratio| (format!("{}×", gain::times(ratio)), "as fast as now".into())),
+        speedup.map(|ratio| {
+            (
+                format!("{}×", figures::times(ratio)),
+                "as fast as now".into(),
+            )
+        }),
         it.tokens_per_second()
             .map(|rate| (text::figure(rate), "tokens/s".into())),
         it.padding_share()
