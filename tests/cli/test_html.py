@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from cli.driver import Workplace, fake
+from cli.driver import ROOT, Workplace, fake
 from playwright.sync_api import sync_playwright
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"  # noqa: E501
@@ -101,6 +101,25 @@ def test_it_reads_on_a_phone_in_light_and_dark(show, saved):
         assert page.locator(".tile").evaluate_all(CONTRAST) >= 4.5
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(backgrounds) == 2
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_page_of_a_scouted_run_tells_the_terminals_story_with_curves_and_checks(show, here, scheme):
+    shutil.copytree(ROOT / "tests/fixtures/scouted", here.path / "out")
+    (here.path / "page.html").write_text(here.run("report", "out", "--format=html").stdout)
+    page = show(here.path / "page.html", viewport={"width": 360, "height": 740}, color_scheme=scheme)
+    table = " ".join(here.run("report", "out", "--details").stdout.split())
+    assert table.startswith(page.inner_text("h1"))
+    parts = page.locator(".parts p").all_inner_texts()
+    assert len(parts) > 4 and not [words for words in parts if words not in table]
+    assert page.inner_text(".paste .new").endswith("loader_of(job.data, 192, 16)")
+    for curve in ("step", "loader", "memory"):
+        assert page.locator(f"#{curve}-curve .plot .marker").count() >= 3
+    assert page.locator("#checks [data-result=passed] b").all_inner_texts() == [
+        "The next epoch",
+        "Host memory",
+    ]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_foreign_text_stays_text_and_every_plane_is_drawn(show, here):

@@ -62,7 +62,7 @@ def test_a_script_is_tuned_as_it_stands_and_harms_nothing(here, train):
     assert "times as fast as your batch 5, 1 worker" in words
     assert "best.pt" in words.partition("were diverted: ")[2].partition(" note: ")[0]
     assert "\n+++ train.py\n" in table and "batch_size=64" in table.partition("\n+for ")[2]
-    assert "the last batch" in words.partition("Checked: It came through")[2].partition(".")[0]
+    assert "the last batch" in words.partition("Checked: It passed")[2].partition(".")[0]
     assert "evaluation" not in words
     assert (here.path / "best.pt").read_text() == "precious" and not (here.path / "at_exit.pt").exists()
 

@@ -75,6 +75,26 @@ def test_findings(screen, here):
     screen.matches()
 
 
+WAITING = {"wall": 8.0, "thread_cpu": 2.0, "process_cpu": 2.0, "queued": 0.0}
+# What the workers' clocks showed, and the bytes that a sample took from storage.
+SLOW_LOADERS = [
+    (WAITING, 150_000.0),
+    (WAITING, 3.0),
+    ({**WAITING, "thread_cpu": 8.0, "process_cpu": 800.0}, 0.0),
+]
+
+
+def test_why_a_loader_is_slow(screen, here):
+    loader = [{"name": "read_record", "line": "train.py:9", "seconds": 7.0}]
+    for clocks, stored in SLOW_LOADERS:
+        for path in (unpack("tune", here.path) / "trials").glob("*.json"):
+            costs = {"loader": loader, "workers": clocks}
+            edit(path, costs=costs, reader_ratio=0.6, storage_bytes_per_sample=stored)
+        screen.note((clocks, stored))
+        screen.run("report out")
+    screen.matches()
+
+
 def test_findings_of_a_baseline(screen, here):
     edit(
         unpack("grid", here.path) / "trials/b32-w0-t1.json",

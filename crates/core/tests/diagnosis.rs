@@ -124,6 +124,7 @@ a.py:3: UserWarning: Creating a tensor from a list of numpy.ndarrays is extremel
 a.py:4: FutureWarning: `autocast` is deprecated.
 loading slow_fast.pt for performance tests
 a.py:5: UserWarning: The 'train_dataloader' does not have many workers, which may be slow.
+a.py:6: UserWarning: Our suggested max number of worker in current system is 2. More might get it running slow.
 W1226 10:00:00.1 7 torch/_dynamo/convert_frame.py:1016] [0/8] torch._dynamo hit config.recompile_limit (8)
 a.py:3: UserWarning: Creating a tensor from a list of numpy.ndarrays is extremely slow.
 ";

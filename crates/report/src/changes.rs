@@ -250,7 +250,7 @@ impl<'a> Means<'a> {
 
     /// The edit of the files, under a line that says how to make it. It has no context, which might hold a
     /// secret that would have to be masked.
-    pub fn diff(&self) -> Option<String> {
+    pub fn diff(&self, has_more: bool) -> Option<String> {
         let lines = &self.edit.filter(|edit| !edit.lines.is_empty())?.lines;
         let are_inside = lines.iter().all(|it| self.inside(&it.path).is_some());
         let how = match are_inside {
@@ -258,7 +258,12 @@ impl<'a> Means<'a> {
             true => "which `patch -p0` takes",
             false => "which `patch -p0 -d /` takes",
         };
-        let mut diff = format!("this edit, {how}\n");
+        let more = if has_more {
+            ", and what follows it"
+        } else {
+            ""
+        };
+        let mut diff = format!("this edit, {how}{more}\n");
         for of_file in lines.chunk_by(|one, next| one.path == next.path) {
             let path = &of_file[0].path;
             let path = self.inside(path).filter(|_| are_inside).unwrap_or(path);

@@ -85,6 +85,7 @@ fn in_brief(check: &Check) -> Vec<String> {
         Kind::WorstBatch => vec![
             check
                 .times_usual
+                .filter(|&times| times > 1.0)
                 .map(|times| format!("{times:.1} times the usual size")),
             part_seen(check, "samples").map(|part| format!("from {part}")),
             check
@@ -185,16 +186,25 @@ pub fn passed(report: &Report) -> Option<String> {
         figures => format!("{} ({figures})", name(check.check)),
     };
     let confirmed = report.best.as_ref()?.confirmed;
-    let again = confirmed.then(|| "a second measurement".to_owned());
+    let again = confirmed.then(|| "a second run".to_owned());
     let soak = match report.soak {
         Some(Soak::Passed { seconds }) => Some(format!("a soak of {}", duration(seconds))),
         _ => None,
     };
-    let made = with(report, Standing::Passed).map(with_figures);
-    let all = listed(again.into_iter().chain(made).chain(soak).collect())?;
-    let subject =
-        verdict::passed_over(report).map_or("It".into(), |best| format!("The other ({best})"));
-    Some(format!("{subject} came through {all}."))
+    let made = with(report, Standing::Passed)
+        .map(with_figures)
+        .collect_vec();
+    let checks = if made.len() == 1 { "a check" } else { "checks" };
+    let runs = listed(again.into_iter().chain(soak).collect());
+    let all = match (runs, listed(made)) {
+        (Some(runs), Some(made)) => format!("{runs}, and {checks} of {made}"),
+        (None, Some(made)) => format!("{checks} of {made}"),
+        (runs, None) => runs?,
+    };
+    let subject = verdict::passed_over(report).map_or("It".into(), |best| {
+        format!("The other ({})", verdict::named(&best, report))
+    });
+    Some(format!("{subject} passed {all}."))
 }
 
 /// What was not tried, and why.

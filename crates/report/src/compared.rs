@@ -12,7 +12,7 @@ use orchestrate_core::stats::largest;
 use orchestrate_core::text;
 use orchestrate_protocol::status::Status;
 
-use crate::matrix::label;
+use crate::matrix::{keep_near, label};
 use crate::{figures, outlook, verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,17 +55,6 @@ pub struct Compared<'a> {
     centre: Setting,
     yours: Option<Setting>,
     is_cropped: bool,
-}
-
-/// Leaves the `most` values that lie nearest to `centre`, with `kept` among them.
-fn keep_near(values: &mut Vec<u32>, centre: u32, kept: Option<u32>, most: usize) {
-    let middle = values.partition_point(|&value| value < centre);
-    let distance = |&(place, value): &(usize, u32)| match Some(value) == kept {
-        true => 0,
-        false => place.abs_diff(middle),
-    };
-    let nearest = values.iter().copied().enumerate().sorted_by_key(distance);
-    *values = nearest.take(most).map(|it| it.1).sorted().collect();
 }
 
 impl<'a> Compared<'a> {
@@ -131,16 +120,18 @@ impl<'a> Compared<'a> {
         })
     }
 
-    /// Keeps the part around the best setting, and the user's own.
+    /// Keeps the part around the best setting, the user's own and the fastest that is safe.
     pub fn crop(&mut self, rows: usize, columns: usize) {
         self.is_cropped = self.batches.len() > rows || self.workers.len() > columns;
-        let (centre, yours) = (self.centre, self.yours);
-        keep_near(
-            &mut self.batches,
-            centre.batch,
-            yours.map(|it| it.batch),
-            rows,
-        );
+        let safe = self
+            .spots
+            .iter()
+            .filter(|(_, it)| it.mark != Some(Mark::RuledOut));
+        let shares = safe.filter_map(|(&setting, it)| Some((setting, it.share?)));
+        let fastest = shares.max_by(|a, b| a.1.total_cmp(&b.1)).map(|it| it.0);
+        let (centre, kept) = (self.centre, [self.yours, fastest]);
+        let kept = |of: fn(&Setting) -> u32| kept.iter().flatten().map(of).collect_vec();
+        keep_near(&mut self.batches, centre.batch, &kept(|it| it.batch), rows);
         let has_spot = |workers: &u32| {
             let at = |&batch: &u32| self.spots.contains_key(&Setting::new(batch, *workers));
             self.batches.iter().any(at)
@@ -149,7 +140,7 @@ impl<'a> Compared<'a> {
         keep_near(
             &mut self.workers,
             centre.workers,
-            yours.map(|it| it.workers),
+            &kept(|it| it.workers),
             columns,
         );
     }
@@ -186,9 +177,15 @@ impl<'a> Compared<'a> {
             .collect_vec();
         let marks: BTreeSet<Mark> = shown.iter().flatten().filter_map(|it| it.mark).collect();
         let is_outrun = |it: &&Spot| it.share > Some(1.005) && it.mark != Some(Mark::RuledOut);
+        let most = 1.0 + self.report.plan.tolerance;
+        let is_beaten = self
+            .report
+            .scouted
+            .iter()
+            .any(|it| it.of_best_low > Some(most));
         let meaning = |mark: Mark| match mark {
-            Mark::Best if shown.iter().flatten().any(is_outrun) => {
-                "best: the fewest workers and smallest batch that tie with the fastest"
+            Mark::Best if !is_beaten && shown.iter().flatten().any(is_outrun) => {
+                "best (those above 100% tie with it, or are within the noise)"
             }
             Mark::Best => "best",
             Mark::Yours => "yours",

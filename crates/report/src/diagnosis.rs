@@ -58,12 +58,19 @@ fn by_waits(report: &Report) -> Option<String> {
 }
 
 /// The part that holds the job back.
-fn culprit(diagnosis: &Diagnosis, step: &StepSplit) -> &'static str {
+fn culprit(diagnosis: &Diagnosis, step: &StepSplit, workers: u32) -> &'static str {
     let (data, copy) = (step.data, step.copy.unwrap_or(0.0));
+    let largest_other = step.host.max(step.gpu.unwrap_or(0.0)).max(copy);
+    // With no workers, loading and computing take turns, so neither waits for the other.
+    let is_loader = diagnosis.loader_limit.is_some() && (workers > 0 || data > largest_other);
     match step.gpu {
         Some(gpu) if 100.0 * gpu >= BUSY_GPU_PCT && data < NOTABLE => "The GPU",
-        _ if diagnosis.loader_limit.is_some() && data >= NOTABLE => "Loading data",
-        _ if diagnosis.loader_limit.is_some() => "Loading data, which slows the loop beside it",
+        Some(gpu) if is_loader && data >= NOTABLE && step.host > data.max(gpu) => {
+            "Loading data, and the loop's work on the CPU"
+        }
+        _ if is_loader && data >= NOTABLE => "Loading data",
+        _ if is_loader => "Loading data, which slows the loop beside it",
+        Some(gpu) if data >= NOTABLE && gpu == largest_other => "Mostly the GPU",
         Some(_) if copy > step.host => "Copying batches to the GPU",
         Some(_) => "The loop's work on the CPU, which leaves the GPU idle",
         None => "The model",
@@ -96,12 +103,20 @@ pub fn lines(report: &Report) -> Vec<String> {
         .map_or(String::new(), |ips| {
             format!(" If loading took no time: {} samples/s.", figure(ips))
         });
+    let workers = report
+        .best
+        .as_ref()
+        .map_or(0, |best| best.outcome.num_workers);
     let mut lines = vec![format!(
         "{}. A step is {split}.{ceiling}",
-        culprit(it, step)
+        culprit(it, step, workers)
     )];
     match &it.loader_limit {
-        Some(limit) => lines.extend(slowest(&it.costs, limit).into_iter().chain([needed(limit)])),
+        Some(limit) => lines.extend(
+            slowest(&it.costs, limit)
+                .into_iter()
+                .chain(needed(limit, report)),
+        ),
         // Where the GPU is always busy, the host loses nothing by waiting for it.
         None if step.host >= NOTABLE => lines.extend(stalls(&it.stalls)),
         None => {}
@@ -109,15 +124,13 @@ pub fn lines(report: &Report) -> Vec<String> {
     lines
 }
 
-fn named(shares: &[Share]) -> String {
+fn named(shares: &[Share], words: fn(&Share) -> String) -> String {
     let notable = shares
         .iter()
         .enumerate()
         .take(3)
         .filter(|(at, it)| *at == 0 || it.share >= NOTABLE);
-    notable
-        .map(|(_, it)| format!("{} {}", percent(it.share), it.name))
-        .join(", ")
+    notable.map(|(_, it)| words(it)).join(", ")
 }
 
 fn slowest(costs: &[Share], limit: &LoaderLimit) -> Option<String> {
@@ -125,23 +138,29 @@ fn slowest(costs: &[Share], limit: &LoaderLimit) -> Option<String> {
     let has_several = costs.get(1).is_some_and(|it| it.share >= NOTABLE);
     let top = if has_several { "the first" } else { "it" };
     Some(format!(
-        "Loading is {}. Without {top}: up to {ips} samples/s.",
-        named(costs)
+        "Of the loading, {}. Without {top}: up to {ips} samples/s.",
+        named(costs, |it| format!("{} is {}", percent(it.share), it.name))
     ))
 }
 
-fn needed(limit: &LoaderLimit) -> String {
+/// `None` where the search had that many workers to choose from, and found them no help.
+fn needed(limit: &LoaderLimit, report: &Report) -> Option<String> {
+    let most = *report.plan.space.workers.last()?;
+    if limit.cap.is_none() && limit.workers_for_ceiling <= most {
+        return None;
+    }
     let unit = match limit.cap {
         Some(Cap::Unsplit | Cap::Waiting { .. } | Cap::Shards { .. }) => "worker",
         _ => "core",
     };
+    let own = if unit == "core" { " of its own" } else { "" };
     let why_not = limit
         .cap
         .map_or(String::new(), |it| format!(", {}", cap(it)));
-    format!(
-        "Keeping up would take {}{why_not}.",
+    Some(format!(
+        "To keep up, loading would take {}{own}{why_not}.",
         count(limit.workers_for_ceiling, unit)
-    )
+    ))
 }
 
 fn cap(cap: Cap) -> String {
@@ -180,8 +199,8 @@ fn stalls(stalls: &[Share]) -> Option<String> {
     let all: f64 = stalls.iter().map(|it| it.share).sum();
     (all >= NOTABLE / 2.0).then(|| {
         format!(
-            "The loop stops to wait for the GPU, which then runs dry: {}. Read values less often, and copy with non_blocking=True.",
-            named(stalls)
+            "The loop stops to wait for the GPU at {}, so the GPU runs dry. Read values less often, and copy with non_blocking=True.",
+            named(stalls, |it| format!("{} ({} of a step)", it.name, percent(it.share)))
         )
     })
 }

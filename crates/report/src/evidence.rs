@@ -1,15 +1,27 @@
 //! What the trials showed that a rate and a peak would hide, in words.
 
 use orchestrate_common::secrets;
-use orchestrate_core::rank::Evidence;
+use orchestrate_core::rank::{Evidence, Report, Row};
 use orchestrate_core::text::{duration, figure, memory};
+use orchestrate_protocol::status::Cause;
 
-use crate::message::{Message, note, warning};
+use crate::message::{Message, background, note, warning};
 
 /// Of a job's own line, so many characters are quoted.
 const QUOTED: usize = 120;
 
-pub fn message(evidence: &Evidence) -> Message {
+/// Whether more room could change the answer.
+fn memory_matters(report: &Report) -> bool {
+    let is_too_large = |row: &Row| !row.within_limits || row.outcome.cause() == Some(Cause::GpuOom);
+    let is_half_full = |row: &Row| row.outcome.memory.vram_pct > Some(50.0);
+    !report.setbacks.is_empty()
+        || report
+            .trials
+            .iter()
+            .any(|row| is_too_large(row) || is_half_full(row))
+}
+
+pub fn message(evidence: &Evidence, report: &Report) -> Message {
     match evidence {
         Evidence::WorkersRepeat => warning(
             "workers_repeat",
@@ -63,7 +75,10 @@ pub fn message(evidence: &Evidence) -> Message {
             if *can_expand {
                 words += " PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True closes such gaps, and may let a larger batch fit.";
             }
-            note("fragmentation", words)
+            match memory_matters(report) {
+                true => note("fragmentation", words),
+                false => background("fragmentation", words),
+            }
         }
     }
 }

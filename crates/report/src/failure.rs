@@ -17,7 +17,15 @@ pub const VRAM_STILL_HELD: &str =
     "The GPU's memory was not back 10 s after the job ended. Look for its holder with nvidia-smi.";
 
 pub const RERUN_AS_INFERENCE: &str = "the job ran a model over its data and never trained, so it runs again as an inference job. --kind inference saves this first run";
-pub const BUSY_WITH_NO_STEP: &str = "the job is busy, but no step has been seen yet. That is as it should be if it is still loading, compiling or evaluating. If it never trains, stop it and pass --kind inference. A loop that is not PyTorch's must append its steps to $ORCHESTRATE_EVENTS";
+pub const BUSY_WITH_NO_STEP: &str = "the job is still in its own start-up: it is busy, but has taken no step. That is fine while it loads, compiles or evaluates. If it never trains, stop it and pass --kind inference. A loop that is not PyTorch's must append its steps to $ORCHESTRATE_EVENTS";
+
+/// The status, and the cause where that says more.
+pub fn name(cause: Cause) -> String {
+    match cause {
+        Cause::Crash => cause.status().to_string(),
+        _ => format!("{} ({cause})", cause.status()),
+    }
+}
 
 /// Turns a failure's reason into the line that is stored and shown.
 pub fn put_into_words(outcome: &mut Outcome) {

@@ -8,8 +8,8 @@ use orchestrate_core::text::{count, memory};
 
 use orchestrate_protocol::scout::Obstacle;
 
-use crate::evidence;
 use crate::message::{Message, background, note, warning};
+use crate::{evidence, gain};
 
 pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
     let soaked = report.best.as_ref().is_some_and(|best| best.soaked);
@@ -92,7 +92,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
             "soak_failed",
             format!("The soak of {cell} failed ({cause}), so the recommendation stepped down."),
         ),
-        Finding::Evidence(evidence) => evidence::message(evidence),
+        Finding::Evidence(evidence) => evidence::message(evidence, report),
         Finding::NotScouted(obstacle) => {
             let why = obstacle_words(*obstacle);
             background(
@@ -114,7 +114,7 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
             )
         }
         Finding::Noisy { margin } => {
-            let (percent, more) = (100.0 * margin, report.plan.confirm + 3);
+            let (percent, more) = (100.0 * margin, gain::more_rounds(report));
             background(
                 "noisy",
                 format!(

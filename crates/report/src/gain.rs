@@ -8,12 +8,20 @@ use crate::figures::times;
 use crate::verdict;
 
 /// The speedup, with its interval where that shows in the digits.
-fn speedup(gain: &Gain) -> Option<String> {
-    let interval = match (gain.speedup_low.map(times), gain.speedup_high.map(times)) {
+fn speedup(gain: &Gain, yours: &str) -> Option<String> {
+    let is_close = gain.speedup_low.is_some_and(|low| low < 1.5);
+    let end = |ratio: f64| {
+        if is_close {
+            format!("{ratio:.2}")
+        } else {
+            times(ratio)
+        }
+    };
+    let interval = match (gain.speedup_low.map(end), gain.speedup_high.map(end)) {
         (Some(low), Some(high)) if low != high => format!(" (95% interval {low} to {high})"),
         _ => String::new(),
     };
-    let (figure, yours) = (times(gain.speedup?), gain.baseline.as_ref()?);
+    let figure = times(gain.speedup?);
     Some(format!("{figure} times as fast as your {yours}{interval}"))
 }
 
@@ -27,6 +35,11 @@ fn objection(objection: Objection) -> &'static str {
     }
 }
 
+/// The `--confirm` to advise where it was too noisy.
+pub fn more_rounds(report: &Report) -> u32 {
+    report.plan.confirm + 2
+}
+
 fn comparison(report: &Report) -> Option<String> {
     let best = report.best.as_ref()?.outcome.cell();
     let Some(yours) = verdict::yours(report) else {
@@ -38,22 +51,24 @@ fn comparison(report: &Report) -> Option<String> {
     let tolerance = (report.plan.tolerance * 1e4).round() / 100.0;
     let longer = format!(
         "To measure for longer, run it again with --confirm {}.",
-        report.plan.confirm + 2
+        more_rounds(report)
     );
-    Some(match (report.verdict?, speedup(gain)) {
+    let is_best = *yours == best;
+    let (yours, best) = (verdict::named(yours, report), verdict::named(&best, report));
+    Some(match (report.verdict?, speedup(gain, &yours)) {
         (Verdict::Switch, speedup) => match (speedup, gain.objection.map(objection)) {
             (Some(speedup), Some(why)) => format!("{speedup}. Yours {why}."),
             (Some(speedup), None) => format!("{speedup}."),
             (None, why) => format!("Your {yours} {}.", why?),
         },
-        (Verdict::Keep, Some(speedup)) if *yours != best => {
+        (Verdict::Keep, Some(speedup)) if !is_best => {
             format!("None worth a change: {best} is {speedup}.")
         }
         (Verdict::Keep, _) => format!("None: nothing beat your setting by more than {tolerance}%."),
-        (Verdict::Inconclusive, Some(_)) if *yours == best => {
+        (Verdict::Inconclusive, Some(_)) if is_best => {
             format!("Nothing beat your setting, but it was too noisy to rule that out. {longer}")
         }
-        (Verdict::Inconclusive, Some(speedup)) => format!("Too noisy to tell: {speedup}. {longer}"),
+        (Verdict::Inconclusive, Some(speedup)) => format!("Not proved: {speedup}. {longer}"),
         (Verdict::Inconclusive, None) => format!("It has yet to be compared with your {yours}."),
     })
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use orchestrate_core::cell::Axes;
+use itertools::Itertools;
+use orchestrate_core::cell::{Axes, Cell};
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
@@ -18,16 +19,15 @@ pub struct Matrix<'a> {
     pub shows_vram: bool,
 }
 
-/// At most `most` neighbouring values, around `centre`.
-fn around(values: &mut Vec<u32>, centre: u32, most: usize) {
-    let at = values
-        .iter()
-        .position(|&value| value == centre)
-        .unwrap_or(0);
-    let from = at
-        .saturating_sub(most / 2)
-        .min(values.len().saturating_sub(most));
-    *values = values.iter().skip(from).take(most).copied().collect();
+/// Leaves the `most` values that lie nearest to `centre`, with those `kept` among them.
+pub fn keep_near(values: &mut Vec<u32>, centre: u32, kept: &[u32], most: usize) {
+    let middle = values.partition_point(|&value| value < centre);
+    let distance = |&(place, value): &(usize, u32)| match kept.contains(&value) {
+        true => 0,
+        false => place.abs_diff(middle),
+    };
+    let nearest = values.iter().copied().enumerate().sorted_by_key(distance);
+    *values = nearest.take(most).map(|it| it.1).sorted().collect();
 }
 
 impl<'a> Matrix<'a> {
@@ -86,9 +86,22 @@ impl<'a> Matrix<'a> {
             .as_ref()
             .map(|best| best.outcome.cell())
             .unwrap_or_default();
-        around(&mut self.batches, centre.batch_size, rows);
-        around(&mut self.workers, centre.num_workers, columns);
+        let (batch, workers) = self
+            .yours()
+            .map(|it| (it.batch_size, it.num_workers))
+            .unzip();
+        keep_near(&mut self.batches, centre.batch_size, batch.as_slice(), rows);
+        keep_near(
+            &mut self.workers,
+            centre.num_workers,
+            workers.as_slice(),
+            columns,
+        );
         cropped
+    }
+
+    fn yours(&self) -> Option<&Cell> {
+        self.report.gain.as_ref()?.baseline.as_ref()
     }
 
     pub fn get(&self, batch: u32, workers: u32) -> Option<&'a Row> {
@@ -141,6 +154,7 @@ impl<'a> Matrix<'a> {
                 ..
             } => Some(('!', "over the memory limit")),
             _ if row.outcome.disturbed.is_some() => Some(('?', "disturbed")),
+            _ if self.yours() == Some(&row.outcome.cell()) => Some(('<', "yours")),
             Row { tied: true, .. } => Some(('=', "tied")),
             _ => row
                 .outcome

@@ -83,7 +83,7 @@ fn scouted(report: &Report, best: Option<Setting>, most: usize) -> Option<Titled
         "95%",
         "Data wait",
         "VRAM",
-        "",
+        "Remarks",
     ];
     let is_shown = |(place, it): &(usize, &Scouted)| {
         *place < most || [best, baseline].contains(&Some(it.setting))

@@ -19,10 +19,21 @@ pub fn width() -> usize {
         .clamp(60, 120)
 }
 
-pub fn height() -> usize {
+/// `None` where the output goes to no screen.
+pub fn height() -> Option<usize> {
     Term::stdout()
         .size_checked()
-        .map_or(30, |(rows, _)| usize::from(rows))
+        .map(|(rows, _)| usize::from(rows))
+}
+
+/// With those that the screen wraps.
+pub fn lines_taken(page: &str) -> usize {
+    let columns = Term::stdout()
+        .size_checked()
+        .map_or(usize::MAX, |(_, columns)| usize::from(columns));
+    page.lines()
+        .map(|line| measure_text_width(line).div_ceil(columns).max(1))
+        .sum()
 }
 
 /// A paragraph whose first line starts with `first`.

@@ -45,7 +45,7 @@ pub fn lines(means: &Means, best: &Row, report: &Report) -> String {
         .edit
         .map_or(job.command.clone(), |edit| edit.command(&job.command));
 
-    let mut lines = Vec::from_iter(means.diff());
+    let mut lines = Vec::new();
     if has_loader {
         lines.extend(loader(&open, best, means));
     }
@@ -71,7 +71,8 @@ pub fn lines(means: &Means, best: &Row, report: &Report) -> String {
             .find(is_switched)
             .map(|it| format!("# and turn activation checkpointing {}", it.value)),
     );
-    lines.join("\n")
+    let diff = means.diff(!lines.is_empty());
+    diff.into_iter().chain(lines).join("\n")
 }
 
 fn of_worker(mut job: Job, best: &Row) -> String {

@@ -7,10 +7,22 @@ use orchestrate_core::rank::Report;
 use orchestrate_core::text;
 use orchestrate_protocol::protection::{Offer, Protection, Refusal};
 
+/// A list of paths takes about a line.
+const LIST_WIDTH: usize = 90;
+
 /// The start of the list, and how long the rest is.
 fn some_of(mut paths: Vec<String>) -> String {
     paths.dedup();
-    match paths.split_at_checked(4) {
+    let fits = |&count: &usize| {
+        paths
+            .iter()
+            .take(count)
+            .map(|it| it.len() + 2)
+            .sum::<usize>()
+            <= LIST_WIDTH
+    };
+    let shown = (1..=4).rfind(fits).unwrap_or(1);
+    match paths.split_at_checked(shown) {
         Some((first, rest)) if !rest.is_empty() => format!(
             "{} and {} more (--format json lists them)",
             first.join(", "),

@@ -47,7 +47,7 @@ fn why_best(why: &WhyBest, report: &Report) -> String {
                 " that passes the checks"
             };
             format!(
-                "Of {settings} settings compared, it has the fewest workers and the smallest batch within {tolerance}% of the fastest{safe}."
+                "Of {settings} settings compared, it was judged to be within {tolerance}% of the fastest{safe}, with the fewest workers and the smallest batch."
             )
         }
         Some(tie) if why.never_waits => {

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use orchestrate_core::cell::describe_axes;
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::rank::{Report, Row};
+use orchestrate_core::scouting::setting_of;
 use orchestrate_core::text;
 
 use crate::figures;
@@ -208,9 +209,17 @@ pub fn surroundings(report: &Report) -> Vec<(String, String)> {
 
 /// How much was measured.
 pub fn effort(report: &Report) -> String {
+    let has_row = |setting| {
+        report
+            .trials
+            .iter()
+            .any(|row| setting_of(&row.outcome.cell()) == setting)
+    };
+    let only_scouted = report.scouted.iter().filter(|it| !has_row(it.setting));
+    let settings = report.trials.len() + only_scouted.count();
     format!(
         "{} in {} of the job, {} in all",
-        text::count(text::whole(report.trials.len() as f64), "setting"),
+        text::count(text::whole(settings as f64), "setting"),
         text::count(text::whole(report.trials_run as f64), "start"),
         text::duration(report.trial_seconds)
     )

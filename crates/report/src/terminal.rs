@@ -3,6 +3,7 @@
 use console::style;
 use itertools::Itertools;
 use orchestrate_core::cell::describe_axes;
+use orchestrate_core::plan::Mode;
 use orchestrate_core::rank::{Report, Row};
 use orchestrate_core::text;
 use orchestrate_protocol::status::{Cause, Status};
@@ -21,43 +22,87 @@ use crate::{checks, figures, sanitize};
 /// A grid of `tune` shrinks to fit the screen, but not below so many batches.
 const FEWEST_BATCHES: usize = 3;
 const MOST_BATCHES: usize = 12;
-/// A grid's title, header and legend, the line after it, the gaps around them and the prompt.
-const LINES_AROUND_GRID: usize = 7;
+/// A screen's lines, where the output goes to none.
+const USUAL_HEIGHT: usize = 30;
+/// The line that names the page, and the prompt.
+const LINES_AFTER: usize = 2;
 const TOP: usize = 5;
 /// Notes on one screen. Warnings are always shown.
 const MOST_NOTES: usize = 3;
 /// Rows of a table of `--details`. `--format csv` has any number.
 const MOST_ROWS: usize = 200;
 
+type Block = Vec<String>;
+
 pub fn render(document: &Document, extent: Extent) -> String {
     let report = &document.report;
     let answer = Answer::of(document, extent);
     let (notes, unshown) = notes(document, extent);
-    let mut blocks = vec![lead(&answer), parts(&answer), notes];
-
-    let (batches, ranks) = match extent {
-        Extent::Details => (MOST_ROWS, MOST_ROWS),
-        Extent::OneScreen if shows_search(report, extent) => (MOST_BATCHES, TOP),
-        Extent::OneScreen => {
-            let used = page::join(&blocks).lines().count() + LINES_AROUND_GRID;
-            let room = page::height().saturating_sub(used);
-            (room.clamp(FEWEST_BATCHES, MOST_BATCHES), 0)
-        }
+    let (lead, parts) = (lead(&answer), parts(&answer));
+    let more = Vec::from_iter(more(document, unshown));
+    let troubles = troubles::of(report).iter().flat_map(trouble).collect();
+    let search = |ranks| {
+        let ranking = Matrix::of(report).map(|matrix| top(&matrix, report, ranks));
+        [
+            plane(report, MOST_ROWS, extent),
+            ranking.unwrap_or_default(),
+        ]
     };
-    let mut matrix = Matrix::of(report);
-    blocks.extend(match Compared::of(report) {
-        Some(compared) => Some(shares(compared, batches)),
-        None => matrix.as_mut().map(|matrix| grid(matrix, report, batches)),
-    });
-    if shows_search(report, extent) {
-        blocks.extend(matrix.map(|matrix| top(&matrix, report, ranks)));
-        blocks.push(troubles::of(report).iter().flat_map(trouble).collect());
-    }
-    match extent {
-        Extent::Details => blocks.extend(details(report)),
-        Extent::OneScreen => blocks.push(Vec::from_iter(more(document, unshown))),
+    let mut blocks = vec![lead, parts, notes];
+    match (extent, report.plan.mode) {
+        (Extent::Details, _) => {
+            blocks.extend(search(MOST_ROWS));
+            blocks.push(troubles);
+            blocks.extend(details(report));
+        }
+        (_, Mode::Tune) if report.best.is_none() => blocks.insert(2, troubles),
+        (_, Mode::Tune) => {
+            blocks.push(more);
+            blocks.insert(3, plane_that_fits(report, &page::join(&blocks)));
+        }
+        _ => {
+            blocks.extend(search(TOP));
+            blocks.extend([troubles, more]);
+        }
     }
     page::join(&blocks)
+}
+
+/// The grid in the room that the `rest` leaves. On a screen, it gives way rather than push the verdict off the top.
+fn plane_that_fits(report: &Report, rest: &str) -> Block {
+    let room = page::height()
+        .unwrap_or(USUAL_HEIGHT)
+        .saturating_sub(LINES_AFTER);
+    let fits = |grid: &Block| page::lines_taken(&format!("{rest}\n{}", grid.join("\n"))) <= room;
+    let sized = |batches| plane(report, batches, Extent::OneScreen);
+    let largest = (FEWEST_BATCHES..=MOST_BATCHES).rev().map(sized).find(fits);
+    largest.unwrap_or_else(|| match page::height() {
+        Some(_) => Block::new(),
+        None => sized(FEWEST_BATCHES),
+    })
+}
+
+/// The scout's grid or else the measured one, with at most so many batches.
+fn plane(report: &Report, batches: usize, extent: Extent) -> Block {
+    let width = match extent {
+        Extent::OneScreen => page::width(),
+        Extent::Details => usize::MAX,
+    };
+    match (Compared::of(report), Matrix::of(report)) {
+        (Some(compared), _) => shares(compared, batches, width),
+        (None, Some(mut matrix)) => grid(&mut matrix, report, batches, width),
+        (None, None) => Block::new(),
+    }
+}
+
+/// The rows in columns. The header says what its numbers are, where there is room.
+fn by_workers(rows: &[Vec<String>]) -> Block {
+    let mut lines = columns(rows, " ");
+    let labelled = format!("{} workers", lines[0]);
+    if labelled.len() <= page::width() {
+        lines[0] = labelled;
+    }
+    lines
 }
 
 fn lead(answer: &Answer) -> Vec<String> {
@@ -158,7 +203,7 @@ fn more(document: &Document, unshown: usize) -> Option<String> {
     ];
     let command = sanitize::line(&text::shell_line(&words.map(str::to_owned)));
     has_more.then(|| {
-        style(format!("The rest{notes}: {command}"))
+        style(format!("The whole report{notes}: {command}"))
             .dim()
             .to_string()
     })
@@ -189,8 +234,8 @@ fn legend(signs: impl IntoIterator<Item = (char, &'static str)>) -> Option<Strin
     (!words.is_empty()).then(|| style(hang(&words, "", "")).dim().to_string())
 }
 
-fn shares(mut compared: Compared, batches: usize) -> Vec<String> {
-    compared.crop(batches, (page::width() - 16) / 7);
+fn shares(mut compared: Compared, batches: usize, width: usize) -> Vec<String> {
+    compared.crop(batches, (width - 16) / 7);
     let spot = |batch: u32, workers: u32| {
         let Some(spot) = compared.get(batch, workers) else {
             return style("· ").dim().to_string();
@@ -215,8 +260,7 @@ fn shares(mut compared: Compared, batches: usize) -> Vec<String> {
         row.extend(compared.workers.iter().map(|&workers| spot(batch, workers)));
         rows.push(row);
     }
-    let mut lines = columns(&rows, " ");
-    lines[0] += " workers";
+    let mut lines = by_workers(&rows);
     lines.insert(0, compared.title());
     lines.extend(legend(compared.legend()));
     lines
@@ -252,7 +296,7 @@ fn memory_title(matrix: &Matrix) -> String {
     }
 }
 
-fn grid(matrix: &mut Matrix, report: &Report, batches: usize) -> Vec<String> {
+fn grid(matrix: &mut Matrix, report: &Report, batches: usize, width: usize) -> Vec<String> {
     let widest = report
         .trials
         .iter()
@@ -260,7 +304,7 @@ fn grid(matrix: &mut Matrix, report: &Report, batches: usize) -> Vec<String> {
         .max()
         .unwrap_or(0)
         .max(4);
-    let cropped = matrix.crop(batches, (page::width() - 15) / (widest + 2));
+    let cropped = matrix.crop(batches, (width - 15) / (widest + 2));
     let cell = |row: Option<&Row>| {
         let Some(row) = row else {
             return style("· ".to_owned()).dim().to_string();
@@ -313,7 +357,7 @@ fn grid(matrix: &mut Matrix, report: &Report, batches: usize) -> Vec<String> {
     });
     let gaps = has_gaps.then_some(('·', "not tried"));
     let mut lines = vec![format!("Samples/s by batch and workers{plane}{part}")];
-    lines.extend(columns(&rows, " "));
+    lines.extend(by_workers(&rows));
     lines.extend(legend(matrix.marks().into_iter().chain(gaps)));
     lines
 }
@@ -383,5 +427,15 @@ fn top(matrix: &Matrix, report: &Report, most: usize) -> Vec<String> {
         );
         rows.push(cells);
     }
-    columns(&rows, "  ")
+    columns(&without_blank_columns(&rows), "  ")
+}
+
+/// Leaves out what was not measured for any row, such as the GPU's use on a machine with none.
+fn without_blank_columns(rows: &[Vec<String>]) -> Vec<Vec<String>> {
+    let has_figure = |column: usize| rows[1..].iter().any(|row| row[column] != "-");
+    let kept = (0..rows[0].len())
+        .filter(|&column| has_figure(column))
+        .collect_vec();
+    let cut = |row: &Vec<String>| kept.iter().map(|&column| row[column].clone()).collect();
+    rows.iter().map(cut).collect()
 }

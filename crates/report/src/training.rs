@@ -3,7 +3,7 @@
 use orchestrate_core::rank::{Checkpointing, Report, Row, Verdict};
 use orchestrate_core::text;
 
-use crate::figures;
+use crate::{figures, verdict};
 
 const SCOPE: &str =
     "Only speed and memory were measured. Batch size also changes what a model learns.";
@@ -65,7 +65,7 @@ fn same_batch(report: &Report) -> Option<String> {
     };
     Some(format!(
         "To keep it at {from}, use {}{accumulate}: {}, {} of the best.",
-        same.outcome.ran(),
+        verdict::named(&same.outcome.ran(), report),
         figures::rate(&same.outcome),
         figures::percent(Some(100.0 * rate(same)? / rate(best)?)),
     ))

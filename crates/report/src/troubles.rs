@@ -35,7 +35,7 @@ pub fn of(report: &Report) -> Vec<Trouble> {
         };
         Trouble {
             cause,
-            title: format!("{} ({}) at {}{others}", cause.status(), cause, first.cell()),
+            title: format!("{} at {}{others}", failure::name(cause), first.cell()),
             error: first.failure().map(failure::line).unwrap_or_default(),
             log: first.log.as_ref().map(|log| shorten(Path::new(log))),
             advice: first.failure().map_or("", failure::advice),

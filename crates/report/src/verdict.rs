@@ -23,8 +23,20 @@ impl fmt::Display for Headline {
     }
 }
 
+/// A cell in words, which leave out the workers of a job that can have none.
+pub fn named(cell: &Cell, report: &Report) -> String {
+    let facts = &report.facts;
+    let lacks_loader = facts.versions.contains_key("python") && facts.num_workers.is_none();
+    let has_none =
+        facts.most_workers == Some(0) || lacks_loader && report.plan.space.workers == [0];
+    match has_none && cell.num_workers == 0 && cell.axes.is_empty() {
+        true => format!("batch {}", cell.batch_size),
+        false => cell.to_string(),
+    }
+}
+
 /// The values to use.
-fn setting(best: &Row) -> String {
+fn setting(best: &Row, name: &str) -> String {
     let accumulate = if best.accumulate > 1 {
         format!(", accumulating {}", best.accumulate)
     } else {
@@ -34,13 +46,16 @@ fn setting(best: &Row) -> String {
         given if given == best.outcome.batch_size => String::new(),
         given => format!(" (given a batch of {given})"),
     };
-    format!("{}{given}{accumulate}", best.outcome.ran())
+    format!("{name}{given}{accumulate}")
 }
 
 /// A setting with its figures.
 pub fn summary(best: &Row) -> String {
     let figures = figures::rate_and_memory(&best.outcome);
-    format!("{}: {figures}", setting(best))
+    format!(
+        "{}: {figures}",
+        setting(best, &best.outcome.ran().to_string())
+    )
 }
 
 /// The user's current setting, if it is known.
@@ -61,22 +76,27 @@ pub fn headline(report: &Report) -> Headline {
             figures: None,
         };
     };
-    let setting = setting(best);
     let added = speedups::recommended(report).count();
     let add = format!("add {}", text::count(added, "speed-up"));
+    let setting = setting(best, &named(&best.outcome.ran(), report));
     let action = match (verdict, yours(report)) {
         (Verdict::Switch, Some(yours)) if added > 0 && *yours == best.outcome.cell() => {
-            format!("Keep your {yours}, and {add}")
+            format!("Keep your {}, and {add}", named(yours, report))
         }
         (Verdict::Switch, _) if added > 0 => format!("Use {setting}, and {add}"),
-        (_, _) if added > 0 => format!("Not sure yet, but try {setting}, and {add}"),
+        (_, _) if added > 0 => format!("Too noisy to tell, but try {setting}, and {add}"),
         (_, None) => format!("Best: {setting}"),
         (Verdict::Switch, _) => format!("Switch to {setting}"),
-        (Verdict::Keep, Some(yours)) => format!("Keep your {yours}"),
+        (Verdict::Keep, Some(yours)) => format!("Keep your {}", named(yours, report)),
         (Verdict::Inconclusive, Some(yours)) if *yours == best.outcome.cell() => {
-            format!("Keep your {yours} for now")
+            format!("Keep your {} for now", named(yours, report))
         }
-        (Verdict::Inconclusive, _) => format!("Not sure yet, but try {setting}"),
+        (Verdict::Inconclusive, _)
+            if report.gain.as_ref().is_some_and(|it| it.speedup.is_none()) =>
+        {
+            format!("Best so far: {setting}")
+        }
+        (Verdict::Inconclusive, _) => format!("Too noisy to tell, but the best guess is {setting}"),
     };
     let figures = match passed_over(report) {
         Some(_) => {

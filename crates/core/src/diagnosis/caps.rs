@@ -11,6 +11,8 @@ const LEAST_SECONDS: f64 = 0.2;
 /// A worker whose process computes this many times as much as its own thread has a pool of threads. Sending
 /// its batches takes another thread too.
 const THREADED: f64 = 1.5;
+/// Less than a sector for each sample comes from a late import or the like, and not from the data.
+const SECTOR_BYTES: f64 = 512.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(tag = "cap", rename_all = "snake_case")]
@@ -66,7 +68,7 @@ pub(super) fn cap(costs: &Costs, best: &Outcome, hardware: &Hardware, ranks: u32
         let reads_storage = best
             .usage
             .storage_bytes_per_sample
-            .is_some_and(|bytes| bytes > 0.0);
+            .is_some_and(|bytes| bytes >= SECTOR_BYTES);
         return Some(Cap::Waiting {
             share,
             reads_storage,

@@ -29,8 +29,9 @@ static EXPLAINS: LazyLock<Regex> = LazyLock::new(|| {
 static PREAMBLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^.*?([a-z]*Warning: |\.(py|cpp):\d+\] (\[[\d/_]+\] )?)"));
 /// A guess at the worker count, which has been measured, and the source line under a warning.
-static IDLE_TALK: LazyLock<Regex> =
-    LazyLock::new(|| pattern("does not have many workers|warnings?\\.warn"));
+static IDLE_TALK: LazyLock<Regex> = LazyLock::new(|| {
+    pattern("does not have many workers|suggested max number of worker|warnings?\\.warn")
+});
 
 pub fn slow_warnings(output: &str) -> Vec<String> {
     let lines = output.split(['\n', '\r']).map(str::as_bytes);

@@ -10,6 +10,7 @@ use super::evidence::{self, Evidence};
 use super::gain::Verdict;
 use super::{Report, Row};
 use crate::cell::Cell;
+use crate::diagnosis::Cap;
 use crate::fitted::Fitted;
 use crate::outcome::{Caveat, Outcome, VramSource};
 use crate::results::Results;
@@ -174,9 +175,15 @@ fn edge(report: &Report, best: &Row, fitted: &Fitted) -> Option<Finding> {
         plan: &report.plan,
         fitted,
     };
+    let cap = report
+        .diagnosis
+        .as_ref()
+        .and_then(|it| it.loader_limit?.cap);
+    let is_capped = cap.is_some_and(|cap| !matches!(cap, Cap::Waiting { .. }));
     let (batch, workers) = (
         edge.batches(report.facts.dataset_size),
-        edge.workers(report.hardware.usable_cores),
+        edge.workers(report.hardware.usable_cores)
+            .filter(|_| !is_capped),
     );
     (batch.is_some() || workers.is_some()).then_some(Finding::Edge { batch, workers })
 }

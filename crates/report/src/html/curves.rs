@@ -118,7 +118,7 @@ fn loader(curves: &Curves, best: Option<u32>) -> Option<Markup> {
         chart(Curve {
             id: "loader-curve",
             title: "The loader, by workers",
-            colour: "series2",
+            colour: "series1",
             x: Axis::through("workers", ticks),
             unit: "samples/s",
             points: &curves.loader,

@@ -164,7 +164,7 @@ fn cells(report: &Report) -> Markup {
     html! {
         @if let Some(matrix) = Matrix::of(report) {
             section #cells {
-                h2 { @if report.scouted.is_empty() { "All settings " } @else { "Settings that had a start of their own " } small { (text::whole(report.trials.len() as f64)) "; click a title to sort" } }
+                h2 { @if report.scouted.is_empty() { "All settings " } @else { "Settings that had a start of their own " } @if report.trials.len() > 1 { small { (text::whole(report.trials.len() as f64)) "; click a title to sort" } } }
                 (table(&Table::ranking(&matrix, report, MOST_ROWS)))
             }
         }
@@ -186,8 +186,8 @@ fn checks(report: &Report) -> Markup {
 
 fn beside_the_cells(report: &Report) -> Markup {
     html! {
-        @for it in outlook::tables(report, 33, 17) {
-            section { h2 { (it.title) } (table(&it.table)) }
+        @for it in outlook::tables(report, 33, 9) {
+            section.outlook { h2 { (it.title) } (table(&it.table)) }
         }
     }
 }

@@ -179,8 +179,12 @@ impl Progress {
 
     fn tell_of_slow_start(&mut self, seconds: f64) {
         if seconds >= SLOW_START && !std::mem::replace(&mut self.has_told_of_slow_start, true) {
+            let again = match self.place {
+                (this, last) if this < last => ", and may take as long at each further start",
+                _ => "",
+            };
             say::note(&format!(
-                "{} took {} to its first step. That is its own start-up, and it may take as long at each further start.",
+                "{} took {} to its first step. That is its own start-up{again}.",
                 self.subject,
                 text::duration(seconds)
             ));

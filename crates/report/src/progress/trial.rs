@@ -49,9 +49,8 @@ pub fn line(trial: &Trial, folder: &Folder) -> String {
             let log = shorten(&folder.trial_path(&trial.id, "log"));
             let error = console::truncate_str(failure.line().unwrap_or_default(), 160, "…");
             format!(
-                "{title}: {} ({}): {error} [{log}]",
-                outcome.status(),
-                failure.cause
+                "{title}: {}: {error} [{log}]",
+                crate::failure::name(failure.cause)
             )
         }
         None if trial.purpose == Purpose::Scout => scouted(trial),
