@@ -1,6 +1,7 @@
 """A Hugging Face Trainer job that reads a config file, for docs/finetuning.md.
 
-Its model's weights and its texts are made up, so it downloads nothing. It needs transformers and accelerate.
+Its model's weights and its texts are made up, so it downloads nothing, and it is small enough for a CPU.
+It needs transformers and accelerate.
 
 orchestrate tune -- python examples/finetune.py examples/finetune.yaml
 """
@@ -13,9 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import HfArgumentParser, LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 TEXTS = 20_000
-USUAL_TOKENS = 100
-WIDTH = 512
-LAYERS = 8
+USUAL_TOKENS = 20
+WIDTH = 32
+LAYERS = 2
 
 
 def made_up_text() -> torch.Tensor:
