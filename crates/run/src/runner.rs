@@ -12,6 +12,8 @@ use orchestrate_core::job::Kind;
 use orchestrate_core::knobs::Attempt;
 use orchestrate_core::measure::Meter;
 use orchestrate_core::observer::Observer;
+use orchestrate_core::scout::Brief;
+use orchestrate_core::scout_trial::{ScoutTrial, starts_with_own};
 use orchestrate_core::search::Assignment;
 use orchestrate_core::speedups::context_of;
 use orchestrate_core::text;
@@ -22,7 +24,7 @@ use orchestrate_machine::gpu::Gpus;
 use orchestrate_machine::{allocation, cores};
 use orchestrate_protocol::record::Record;
 use orchestrate_protocol::status::Cause;
-use orchestrate_report::{device, failure};
+use orchestrate_report::{device, failure, progress};
 use orchestrate_sandbox::{Protector, Sandbox};
 use orchestrate_store::TrialFiles;
 use tracing::debug;
@@ -34,9 +36,6 @@ use crate::signals::{Interruption, Signals};
 use crate::state::RunState;
 use crate::supervise::{ProcessSpec, supervise};
 use crate::{edited, protect, unused_gpu};
-use orchestrate_core::scout::Brief;
-use orchestrate_core::scout_trial::{ScoutTrial, starts_with_own};
-use orchestrate_report::progress;
 
 pub struct Runner {
     pub launcher: Launcher,

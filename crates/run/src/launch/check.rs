@@ -6,7 +6,7 @@ use orchestrate_core::cell::Space;
 use orchestrate_core::job::{Job, loader_option};
 use orchestrate_core::placeholders;
 
-use super::invocation::loader_value;
+use super::probe_orders::loader_value;
 use super::python;
 
 pub(super) fn check(job: &Job, space: &Space) -> Result<()> {

@@ -3,25 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::edited::Copies;
-use crate::{checks, orders};
 use orchestrate_common::secrets;
 use orchestrate_core::cell::Cell;
 use orchestrate_core::edit::Edit;
-use orchestrate_core::job::{loader_option, variable};
+use orchestrate_core::job::variable;
 use orchestrate_core::measure::Rule;
 use orchestrate_core::placeholders;
-use orchestrate_core::scout_trial::starts_with_own;
 use orchestrate_core::search::Assignment;
-use orchestrate_core::training::checkpointing_of;
 use orchestrate_core::trial::Task;
-use orchestrate_protocol::knobs::Sets;
 use orchestrate_protocol::variables;
 use orchestrate_sandbox::{Entrance, Sandbox};
 use orchestrate_store::TrialFiles;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use crate::launch::Launcher;
+use super::Launcher;
+use super::probe_orders::ProbeOrders;
+use crate::edited::Copies;
 
 /// What `{warmup_steps}` and `{measure_steps}` become where no count is fixed.
 const USUAL_STEPS: (u64, u64) = (100, 300);
@@ -35,25 +32,17 @@ pub struct Invocation {
     pub entrance: Entrance,
 }
 
-pub(super) fn loader_value(option: &str, text: &str) -> Option<Value> {
-    match option {
-        "prefetch_factor" => text.parse::<u32>().ok().filter(|&n| n > 0).map(Value::from),
-        _ => text.to_lowercase().parse::<bool>().ok().map(Value::from),
-    }
-}
-
 impl Launcher {
     pub fn invocation(
         &self,
         assignment: &Assignment,
-        accumulate: Option<u32>,
+        set_accumulation: Option<u32>,
         edited: Option<(&Edit, &Copies)>,
         files: &TrialFiles,
         sandbox: Option<&Sandbox>,
     ) -> Invocation {
         let seed = files.seed();
-        let switches = self.switches(assignment, accumulate, edited.map(|(edit, _)| edit));
-        let accumulate = accumulate.unwrap_or(1);
+        let accumulate = set_accumulation.unwrap_or(1);
         // From here on, the files go by the names that they have in the sandbox.
         let mut files = files.clone();
         let mut entrance = Entrance::default();
@@ -119,114 +108,28 @@ impl Launcher {
                 values.get(name).cloned().or_else(|| secrets::reveal(name))
             })
         };
-        let edit = edited.map(|(edit, _)| edit);
-        let mut probe = json!({
-            "set": self.loader_settings(assignment, edit),
-            "kind": self.job.kind,
-            "switches": switches,
-            "protect": self.job.protect,
-            "guard": sandbox.map(|sandbox| &sandbox.guard),
-            "self_reporting": self.job.reports_itself(),
-            // All that is in this folder is unprotected, so it must not be the one that the job lives in.
-            "run_dir": if self.job.cwd.starts_with(&files.run_dir) { files.events.parent() } else { Some(files.run_dir.as_path()) },
-        });
-        if let Some(slot) = self.affinity.orders() {
-            probe["slot"] = slot;
-        }
+        let probe = ProbeOrders {
+            job: &self.job,
+            assignment,
+            accumulate: set_accumulation,
+            edited,
+            files: &files,
+            sandbox,
+            affinity: &self.affinity,
+        };
         let moved = sandbox.iter().flat_map(|sandbox| &sandbox.variables);
         env.extend(moved.map(|(name, value)| (name.to_string(), text(value.as_ref()))));
-        if let Some(brief) = &assignment.scout
-            && !self.job.reports_itself()
-        {
-            probe["scout"] = json!({
-                "orders": orders::path(&files),
-                "workers": brief.workers.last(),
-                "accumulates": brief.keeping.effective.is_some(),
-            });
-        }
-        if assignment.diagnoses {
-            probe["diagnose"] = true.into();
-        }
-        if let Some(brief) = &assignment.tryout {
-            probe["tryout"] = json!({
-                "orders": orders::path(&files),
-                "waits_for_data": brief.waits_for_data,
-                "epoch_seconds": brief.epoch_seconds,
-            });
-        }
-        if !assignment.speedups.is_empty() {
-            probe["speedups"] = json!(assignment.speedups);
-        }
         let mut command = self.job.command.clone();
-        match edited {
-            Some((edit, copies)) => {
-                command = edit.command(&command);
-                env.extend(edit.variables());
-                probe["edited"] = json!(copies);
-                probe["edits_workers"] = json!(edit.sets(Sets::Workers));
-            }
-            None => probe["knobs"] = json!({"command": command, "cwd": text(&self.job.cwd)}),
+        if let Some((edit, _)) = edited {
+            command = edit.command(&command);
+            env.extend(edit.variables());
         }
-        if let Some(allowance) = assignment.checks {
-            let seconds = allowance.order(0.0, None).seconds;
-            probe["checks"] = json!({"order": checks::path(&files), "seconds": seconds});
-        }
-        env.insert(variables::PROBE.into(), probe.to_string());
+        env.insert(variables::PROBE.into(), probe.to_json().to_string());
         Invocation {
             command: command.iter().map(fill).collect(),
             env,
             entrance,
         }
-    }
-
-    /// The values that have neither a placeholder nor a knob, for the probe to set through a framework.
-    fn switches(
-        &self,
-        assignment: &Assignment,
-        accumulate: Option<u32>,
-        edit: Option<&Edit>,
-    ) -> Value {
-        let has_knob = |sets| edit.is_some_and(|edit| edit.sets(sets));
-        let is_given = self.job.takes("accumulate") || has_knob(Sets::Accumulation);
-        let mut switches = json!({});
-        if let Some(batches) = accumulate
-            && !is_given
-            && !starts_with_own(&self.job, assignment, "batch")
-        {
-            switches["accumulate"] = batches.into();
-        }
-        if let Some(on) = checkpointing_of(&assignment.cell.axes)
-            && !has_knob(Sets::Checkpointing)
-        {
-            switches["checkpointing"] = on.into();
-        }
-        switches
-    }
-
-    /// The values that have neither a placeholder nor a knob, for the probe to set on the training loader.
-    fn loader_settings(&self, assignment: &Assignment, edit: Option<&Edit>) -> Map<String, Value> {
-        let cell = &assignment.cell;
-        let first = [
-            (Sets::Batch, ("batch", "batch_size", json!(cell.batch_size))),
-            (
-                Sets::Workers,
-                ("workers", "num_workers", json!(cell.num_workers)),
-            ),
-        ];
-        let first = first
-            .into_iter()
-            .filter(|(sets, _)| !edit.is_some_and(|edit| edit.sets(*sets)))
-            .map(|(_, setting)| setting)
-            .filter(|(name, _, _)| !starts_with_own(&self.job, assignment, name));
-        let further = cell.axes.iter().filter_map(|(name, value)| {
-            let option = loader_option(name)?;
-            Some((name.as_str(), option, loader_value(option, value)?))
-        });
-        let open = first
-            .chain(further)
-            .filter(|(name, _, _)| !self.job.has_placeholder(name));
-        open.map(|(_, option, value)| (option.to_owned(), value))
-            .collect()
     }
 
     fn worker_command(

@@ -5,6 +5,7 @@ mod check;
 mod fork_server;
 pub mod guardian;
 mod invocation;
+mod probe_orders;
 pub mod python;
 mod terminal;
 

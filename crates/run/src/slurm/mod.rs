@@ -7,9 +7,11 @@
 mod client;
 mod follow;
 pub mod job;
+mod leftovers;
 mod request;
 mod round;
 mod sender;
 mod submitter;
 
-pub use submitter::{Submitter, clear_the_way};
+pub use leftovers::clear_the_way;
+pub use submitter::Submitter;
