@@ -101,7 +101,7 @@ def raw_targets() -> Job:
 
 
 def exact_fit() -> Job:
-    """Targets with no noise, so that rounding limits the loss only late in training."""
+    """A linear model, and targets with no noise."""
 
     def draw() -> tuple[Any, Any]:
         inputs = noise(256, 32)

@@ -96,6 +96,25 @@ def test_what_the_script_has_is_not_offered(torch_server):
     assert "bf16" not in trial.offers and "channels_last" in trial.offers
 
 
+def test_the_model_is_compiled_once_as_one_graph_and_held_against_other_seeds(torch_server):
+    backend = """
+import functools
+graphs = []
+def count(graph, _):
+    graphs.append(graph)
+    tell(graphs=len(graphs))
+    return graph.forward
+torch.compile = functools.partial(torch.compile, backend=count)
+"""
+    source = backend + CONVNET.replace("model[0].register_forward_hook(note)", "")
+    with tried_out(torch_server, source) as trial:
+        found = trial.compare(["bf16", "compile"])
+        for on in [["bf16"], ["bf16", "compile"]]:
+            trial.turn(on)
+    assert trial.told == {"graphs": 1}
+    assert found["switched"]["gradients"] < 0.1 < found["reseeded"]["gradients"]
+
+
 def test_a_model_that_is_called_through_forward_is_compiled_there(torch_server):
     with tried_out(torch_server, CONVNET.replace("model(images)", "model.forward(images)")) as trial:
         assert edits(trial, "compile") == [("line", "model.forward = torch.compile(model.forward)", None)]

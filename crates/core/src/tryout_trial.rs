@@ -42,11 +42,13 @@ impl<'a> TryoutTrial<'a> {
 
     /// What an interrupted tryout has learnt, if anything.
     pub fn interrupted(&self) -> Option<Trial> {
-        let log = self.guide.as_ref()?.log();
+        let guide = self.guide.as_ref()?;
+        let log = guide.log();
         (!log.entries.is_empty()).then(|| Trial {
             format_version: FORMAT_VERSION,
             purpose: Purpose::Tryout,
             outcome: Outcome::of(&self.assignment.cell),
+            wall_seconds: guide.clock(),
             tryout: Some(Box::new(log)),
             ..Trial::default()
         })

@@ -200,3 +200,25 @@ fn a_difference_is_judged_by_what_plain_steps_differ_by() {
     assert_eq!(judged(0.2, 0.2, 0.2), Numerics::NotChecked);
     assert_eq!(Numerics::of(&Compared::default()), Numerics::NotChecked);
 }
+
+/// `benchmarks/numerics/record.py` made the recording on an H100. A job is harmed if its loss ends twice as high.
+#[test]
+fn recorded_jobs_differ_just_where_training_shows_harm() {
+    #[derive(serde::Deserialize)]
+    struct Recorded {
+        loss_ratio: f64,
+        compared: Compared,
+    }
+    let mut harmed = 0;
+    for line in include_str!("recordings/numerics.jsonl").lines() {
+        let it: Recorded = serde_json::from_str(line).unwrap();
+        let (numerics, is_harmed) = (Numerics::of(&it.compared), it.loss_ratio > 2.0);
+        assert_eq!(
+            (numerics == Numerics::Differs, numerics.holds()),
+            (is_harmed, !is_harmed),
+            "{line}"
+        );
+        harmed += usize::from(is_harmed);
+    }
+    assert_eq!(harmed, 5);
+}

@@ -161,6 +161,10 @@ impl Guide {
         self.doing.as_ref().map(|(question, _)| question)
     }
 
+    pub fn clock(&self) -> f64 {
+        self.clock
+    }
+
     /// What this start has added.
     pub fn log(&self) -> Log {
         Log {
