@@ -83,7 +83,7 @@ pub fn headline(report: &Report) -> Headline {
         (Verdict::Switch, Some(yours)) if added > 0 && *yours == best.outcome.cell() => {
             format!("Keep your {}, and {add}", named(yours, report))
         }
-        (Verdict::Switch, _) if added > 0 => format!("Use {setting}, and {add}"),
+        (Verdict::Switch, _) if added > 0 => format!("Switch to {setting}, and {add}"),
         (_, _) if added > 0 => format!("Too noisy to tell, but try {setting}, and {add}"),
         (_, None) => format!("Best: {setting}"),
         (Verdict::Switch, _) => format!("Switch to {setting}"),
