@@ -79,7 +79,7 @@ def test_finetuning(here):
 
 def test_a_slow_loader(here):
     (answer,) = follow(here, "docs/slow-loader.md")
-    assert "denoise (" in answer
+    assert re.search(r"denoise\s+\(", answer)
 
 
 def test_an_overnight_grid(here):
