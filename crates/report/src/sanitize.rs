@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use orchestrate_common::secrets::mask;
 use orchestrate_core::plan::Plan;
 use orchestrate_core::text;
@@ -12,9 +13,15 @@ pub fn line(words: &str) -> String {
     text::plain(&mask(words))
 }
 
-/// All of it, for a command that is to be pasted. What cannot be shown becomes `?`.
+/// All of it, for a command or a diff that is to be pasted. What cannot be shown becomes `?`.
+/// A carriage return that ends a line stays, as `patch` needs it for a file that has them.
 pub fn whole(words: &str) -> String {
-    mask(words).replace(|c| !matches!(c, '\n' | '\t') && text::is_unsafe(c), "?")
+    let shown = |part: &str| part.replace(|c| c != '\t' && text::is_unsafe(c), "?");
+    let line = |line: &str| match line.strip_suffix('\r') {
+        Some(rest) => shown(rest) + "\r",
+        None => shown(line),
+    };
+    mask(words).split('\n').map(line).join("\n")
 }
 
 /// The values of an axis tell cells apart, so the secrets among them are masked last of all, in the finished text.

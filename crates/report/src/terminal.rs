@@ -113,7 +113,7 @@ fn lead(answer: &Answer) -> Vec<String> {
         } else {
             "\n     "
         };
-        let lines = sanitize::whole(&paste.replace("\r\n", "\n")).replace('\n', indent);
+        let lines = sanitize::whole(paste).replace('\n', indent);
         format!("Use: {}", style(lines).green().bold())
     });
     let headline = page::title(&answer.headline.to_string());
