@@ -84,6 +84,12 @@ def test_a_mistake_stops_the_run_within_three_trials_and_mending_it_is_enough(he
     assert [cell["status"] for cell in here.json(*command)["trials"]] == ["SUCCESS"] * 16
 
 
+def test_a_mistake_is_the_same_with_and_without_pythons_guess_at_the_name(here):
+    code = "die('AttributeError: no attribute sise' + ('' if w else '. Did you mean: size?'))"
+    here.run(*FULL, *fake(code), code=1)
+    assert len(here.calls()) == 3
+
+
 def test_a_program_that_is_not_there_is_named(here):
     assert "could not start `pyhton`" in here.run(*FULL, "--", "pyhton", "train.py", code=1).stderr
 

@@ -120,8 +120,11 @@ impl Failure {
 
     /// Its line without the numbers, so that one mistake reads the same in every cell.
     pub fn signature(&self) -> String {
-        let words = self.line().unwrap_or_default().split_whitespace();
-        words
+        let line = self.line().unwrap_or_default();
+        // Python adds its guess at a misspelt name in the main process, but not in a loader's worker.
+        let error = line.split_once(". Did you mean").map_or(line, |it| it.0);
+        error
+            .split_whitespace()
             .filter(|word| !word.contains(|c: char| c.is_ascii_digit()))
             .join(" ")
     }
