@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::log::Log;
 use super::pairs::{Ratio, belief, compare};
-use crate::model::{Model, Setting};
+use crate::model::{Model, Setting, nearest};
 use crate::parse::Amount;
 use crate::stats::median;
 use crate::training::{Keeping, Own};
@@ -116,7 +116,26 @@ impl Brief {
             None => self.batches.clone(),
         };
         batches.retain(|&batch| !self.log.rules_out(Setting::new(batch, self.workers[0])));
+        if let Some(most) = self.blind_reach(&batches) {
+            batches.retain(|&batch| batch <= most);
+        }
         batches
+    }
+
+    /// With no memory figures, each step towards a batch that died may cost a start. So the scout goes halfway
+    /// there after one death, and no higher than it has been after two, which leaves it a start to finish in.
+    fn blind_reach(&self, batches: &[u32]) -> Option<u32> {
+        if self.log.turns.iter().any(|it| it.reading.vram_mb.is_some()) {
+            return None;
+        }
+        let walls = self.log.walls.iter().filter(|wall| wall.workers == 0);
+        let wall = walls.clone().map(|wall| wall.batch).min()?;
+        let top = self.replayed().into_iter().filter(|&it| it < wall).max()?;
+        let halfway = (u64::from(top) * u64::from(wall)).isqrt() as u32;
+        match walls.count() {
+            1 => nearest(batches.iter().copied(), halfway).map(|it| it.max(top)),
+            _ => Some(top),
+        }
     }
 
     /// Whether the setting has not killed the job, and keeps within the memory limit.

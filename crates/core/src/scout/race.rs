@@ -256,9 +256,11 @@ impl<'a> Race<'a> {
         let is_far_over = self.brief.seconds_spent() + self.turn_seconds(order.setting)
             > OVERTIME * self.brief.seconds();
         if order.aim == Aim::Baseline || order.setting == self.winner {
+            // The baseline's first turn came before the survey's replays, long before any of the winner's.
+            let short = TURN_SECONDS.max(self.turn_seconds(self.winner));
             return turns == 0
                 || turns < FEWEST_TURNS
-                    && (!is_far_over || self.turn_seconds(order.setting) < TURN_SECONDS);
+                    && (!is_far_over || self.turn_seconds(order.setting) < short);
         }
         // However late it is, a gain far beyond the model's doubt is not left untried.
         let least_gain = if is_far_over {

@@ -45,6 +45,7 @@ pub struct Job {
     pub mb_per_sample: f64,
     /// The memory at which it really dies, which may be less than the GPU has.
     pub cap_mb: f64,
+    pub reports_memory: bool,
     pub samples: u64,
     pub worker_start_seconds: f64,
     /// Standard deviations, as shares: between steps, and of the host's speed.
@@ -103,6 +104,7 @@ impl Job {
             new_shape_seconds: 0.2,
             mb_per_sample: 50.0,
             cap_mb: TOTAL_MB,
+            reports_memory: true,
             samples: 1_000_000_000,
             worker_start_seconds: 0.04,
             jitter: 0.0,

@@ -229,6 +229,40 @@ fn a_scout_that_dies_starts_again_with_what_it_has_learnt() {
 }
 
 #[test]
+fn slow_steps_still_leave_the_baseline_a_turn_beside_the_winners() {
+    let job = Job {
+        gpu_fixed_seconds: 2.0,
+        gpu_rate: 100.0,
+        ..Job::quiet()
+    };
+    let (report, results) = tune(&job, true);
+    let turns = &results.scouts()[0].scout.as_ref().unwrap().turns;
+    let settings: Vec<Setting> = turns.iter().map(|turn| turn.order.setting).collect();
+    let is_pair = |two: &[Setting]| two.contains(&job.own) && two.contains(&pick(&report));
+    assert!(settings.windows(2).any(is_pair), "{settings:?}");
+}
+
+#[test]
+fn with_no_memory_figures_deaths_leave_the_scout_a_start_to_finish_in() {
+    for (own, largest) in [(8, 32), (8, 48), (8, 64), (8, 192), (8, 384), (256, 96)] {
+        let job = Job {
+            own: Setting::new(own, 2),
+            reports_memory: false,
+            cap_mb: launch_bound().memory_mb(largest),
+            ..launch_bound()
+        };
+        let (report, results) = tune(&job, true);
+        let (batch, mut starts) = (pick(&report).batch, purposes(&results));
+        assert!(
+            (largest / 2..=largest).contains(&batch),
+            "{batch} of {largest}"
+        );
+        assert!(starts.len() <= 4, "{starts:?}");
+        assert_eq!(starts.pop(), Some(Purpose::Confirmation));
+    }
+}
+
+#[test]
 fn a_setting_that_does_not_fit_is_to_be_left() {
     for can_scout in [true, false] {
         let job = Job {

@@ -56,8 +56,8 @@ impl<'a> Process<'a> {
             t: Some(self.host.clock - self.began),
             samples: Some(f64::from(batch)),
             wait: Some(timing.wait),
-            peak_vram_mb: Some(self.job.memory_mb(batch)),
-            total_vram_mb: Some(TOTAL_MB),
+            peak_vram_mb: self.job.reports_memory.then(|| self.job.memory_mb(batch)),
+            total_vram_mb: self.job.reports_memory.then_some(TOTAL_MB),
             ..Line::default()
         }
     }
