@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from cli.driver import OLDEST_PYTHON, best, by_cell, fake
+from cli.driver import BINARY, OLDEST_PYTHON, best, by_cell, fake
 from knobs.answer import apply
 from protection.machines import LANDLOCK
 
@@ -118,6 +118,39 @@ def test_a_script_with_no_loader_is_tuned_through_a_knob_named_for_its_batch(her
     assert report["paste"].endswith("+batch_size = 32")
 
 
+def test_a_model_that_takes_only_tens_gets_multiples_of_its_own_batch(here, train):
+    command = train("""
+        model.register_forward_pre_hook(lambda _, given: given[0].view(-1, 10, 4))
+        batch_size = 10
+        fit(iter(lambda: data[:batch_size], None))
+    """)
+    report = here.json("tune", "--batch=16,128", "--no-checks", *command)
+    assert [(it["name"], it["to"]) for it in report["changes"]] == [("batch_size", 120)]
+
+
+def test_inference_with_no_loader_is_tuned_through_its_flag(here):
+    (here.path / "embed.py").write_text(
+        textwrap.dedent("""
+            import sys, time, torch
+            model, rows, size = torch.nn.Linear(4, 1).eval(), torch.ones(100_000, 4), int(sys.argv[2])
+            for at in range(0, len(rows), size):
+                time.sleep(0.05)
+                model(rows[at : at + size])
+        """)
+    )
+    report = here.json(*GRID, "--", OLDEST_PYTHON, "embed.py", "--batch-size", "2")
+    assert report["changes"] == [{"where": "command", "name": "--batch-size", "from": 2, "to": 32}]
+
+
+def test_the_diff_of_a_file_with_windows_line_ends_applies(here, train):
+    command = train("size = 2\nfit(DataLoader(data, size))")
+    script = here.path / "train.py"
+    script.write_bytes(before := script.read_bytes().replace(b"\n", b"\r\n"))
+    here.run(*GRID, *command)
+    subprocess.run(f"{BINARY} report out | patch -p0", shell=True, cwd=here.path, env=here.env, check=True)
+    assert script.read_bytes() == before.replace(b"size = 2", b"size = 32")
+
+
 def test_without_a_knob_the_answer_says_what_was_changed_and_where(here, train):
     report = here.json(*GRID, *train("build = eval('lambda: DataLoader(data, 2)')\nfit(build())"))
     assert report["paste"].endswith(f"batch_size=32, num_workers=0)  # at train.py:{FIRST_LINE + 1}")
@@ -128,6 +161,16 @@ def test_a_scout_leaves_out_no_workers_where_that_is_an_error(here, train):
     command = train("fit(DataLoader(data, 2, num_workers=2, persistent_workers=True))")
     report = here.json("tune", "--batch=4,32", "--workers=0,1", "--no-checks", "--out=out", *command)
     assert best(report)[1] == 1
+
+
+def test_a_search_cell_by_cell_leaves_out_no_workers_where_a_later_loader_needs_them(here, train):
+    command = train("""
+        workers = 1
+        fit(DataLoader(data, batch_sampler=[[0, 1]] * 100_000, num_workers=workers))
+        DataLoader(data, num_workers=workers, persistent_workers=True)
+    """)
+    report = here.json("tune", "--batch=2", "--workers=0..2", "--no-checks", "--out=out", *command)
+    assert {cell["num_workers"] for cell in report["trials"]} <= {1, 2} and best(report)
 
 
 def test_no_workers_is_never_printed_as_an_edit_that_would_be_an_error(here, train):

@@ -239,6 +239,56 @@ def test_without_a_loader_the_knobs_go_by_their_names_and_numbers(probe):
     assert len(candidates(trial, "batch")) == 1
 
 
+INPUTS = {
+    "a list of samples": ("torch.cat(x)", "[data[:3]] * config.batch_size"),
+    "time first": ("x", "torch.ones(5, config.batch_size, 4)"),
+    "by keyword": ("x", "x=data[: config.batch_size]"),
+}
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_without_a_loader_any_input_shows_the_batch_and_its_knob_may_be_in_another_module(probe, name):
+    source = """
+        import settings
+        config = settings.Config()
+        class Net(torch.nn.Sequential):
+            def forward(self, x):
+                return self[0]({})
+        Net(model)({}).mean().backward()
+        optimizer.step()
+    """.format(*INPUTS[name])
+    files = {"settings.py": "class Config:\n    def __init__(self):\n        self.batch_size = 8"}
+    trial = run(probe, source, files=files)
+    assert edited(trial, "batch") == "self.batch_size = N"
+    assert (trial.facts["batch_size"], trial.each("samples")) == (8, [8])
+
+
+@pytest.mark.parametrize(
+    ("kept", "options"),
+    [("self.size", ", collate_fn=lambda items: items[0]"), ("self.batch_size", "")],
+    ids=["unwrapped by collate_fn", "with a leading 1"],
+)
+def test_a_dataset_of_whole_batches_keeps_its_loader_at_one_item(probe, kept, options):
+    script = probe.write("")
+    script.write_text(
+        START
+        + textwrap.dedent(f"""
+            class Batches(torch.utils.data.Dataset):
+                def __init__(self, batch_size):
+                    {kept} = batch_size
+                def __len__(self):
+                    return 3
+                def __getitem__(self, index):
+                    return data[: {kept}]
+            fit(DataLoader(Batches(int(sys.argv[2])), batch_size=1{options}))
+        """)
+    )
+    argv = [script.name, "--batch", "6"]
+    trial = probe.run(argv, batch=16, knobs={"command": ["python", *argv], "cwd": str(probe.folder)})
+    assert (trial.facts["batch_size"], trial.each("samples")) == (6, [6] * 3)
+    assert candidates(trial, "batch")[0]["name"] == "--batch"
+
+
 @pytest.mark.parametrize(("option", "needs"), [("True", True), ("workers > 0", False)])
 def test_an_option_that_needs_workers_is_seen(torch_server, option, needs):
     source = f"workers = 1\nfit(DataLoader(data, 16, num_workers=workers, persistent_workers={option}))"

@@ -42,6 +42,46 @@ def test_each_batch_of_inference_is_a_step(probe, source):
     assert {key: trial.facts[key] for key in expected} == expected
 
 
+SLICES = "model.eval(); rows = torch.ones(80, 4)\nfor at in range(0, 80, 8):\n    x = rows[at : at + 8]\n    "
+# Stands for a library's `generate`.
+LIBRARY = "exec(compile('def thrice(f, x): f(x), f(x), f(x)', '/site-packages/library.py', 'exec'))\n"
+BY_KEYWORD = """
+class Net(torch.nn.Sequential):
+    def forward(self, *, x):
+        return [self[0](x) for _ in range(4)]
+net = Net(model)
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        SLICES + "with torch.no_grad(): model(x)",
+        SLICES + "model(x)",
+        SLICES + "model(x), torch.nn.Linear(4, 1).eval()(x)",
+        LIBRARY + SLICES + "thrice(model, x)",
+        BY_KEYWORD + SLICES + "with torch.no_grad(): net(x=x)",
+    ],
+    ids=["no_grad", "forgot", "two models", "a library calls it again", "by keyword"],
+)
+def test_with_no_loader_each_call_of_the_model_is_a_step(probe, source):
+    trial = run(probe, source)
+    # Three calls show the loop, and each later one ends a step.
+    assert trial.each("samples") == [8] * 7
+    assert (trial.facts["inference"], trial.facts["batch_size"]) == (True, 8)
+
+
+def test_calls_of_the_model_before_a_loader_are_no_steps(probe):
+    trial = run(probe, SLICES + "model(x[:3])\n" + CORPUS + "evaluate(loader)")
+    assert trial.each("samples") == [8] * 5 + [4]
+
+
+def test_calls_of_the_model_before_training_are_no_steps(probe):
+    source = SLICES + "model(x)\noptimizer = torch.optim.SGD(model.parameters(), lr=0)\n"
+    trial = run(probe, source + "model(x).mean().backward(), optimizer.step()")
+    assert len(trial.steps) == 1 and "inference" not in trial.facts
+
+
 TRAINING = "optimizer = torch.optim.SGD(model.parameters(), lr=0)\nfor batch in a:\n"
 TRAINING += "    loss_of(batch).backward(), optimizer.step()\n"
 INDENTED = "".join(f"    {line}\n" for line in TRAINING.splitlines())

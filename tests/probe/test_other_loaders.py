@@ -138,7 +138,7 @@ for batch in DataLoader(Numbers(8), 2, collate_fn=collate):
 
 def test_an_optimizer_that_steps_once_for_each_group_makes_one_step(probe):
     trial = probe.script("""
-        for batch in [Numbers(1)[0]] * 4:
+        for batch in [(torch.ones(8, 4), torch.ones(8, 1))] * 4:
             loss_of(batch).backward(), optimizer.step(), optimizer.step()
     """)
     assert trial.each("samples") == [8] * 4

@@ -18,7 +18,9 @@ def test_accumulation_makes_one_step_of_several_batches(probe):
     assert list(zip(trial.each("samples"), trial.each("batches"))) == [(24, 3)] * 2
 
 
-@pytest.mark.parametrize("batches", ["DataLoader(Numbers(32), 2)", "[Numbers(1)[0]] * 4"])
+@pytest.mark.parametrize(
+    "batches", ["DataLoader(Numbers(32), 2)", "[(torch.ones(8, 4), torch.ones(8, 1))] * 4"]
+)
 def test_two_optimizers_on_a_batch_are_one_step(probe, batches):
     trial = probe.script(f"""
         second = torch.optim.SGD(model.parameters(), lr=0)
@@ -30,7 +32,9 @@ def test_two_optimizers_on_a_batch_are_one_step(probe, batches):
     assert trial.each("samples")[1:] == [8] * 3
 
 
-@pytest.mark.parametrize("batches", ["DataLoader(Numbers(16), 2)", "[Numbers(1)[0]] * 2"])
+@pytest.mark.parametrize(
+    "batches", ["DataLoader(Numbers(16), 2)", "[(torch.ones(8, 4), torch.ones(8, 1))] * 2"]
+)
 def test_closures_nested_optimizers_and_checkpointing_count_once(probe, batches):
     trial = probe.script(f"""
         from torch.utils.checkpoint import checkpoint
@@ -97,10 +101,19 @@ def test_samples_are_counted_in_any_kind_of_batch(probe, collate, samples):
     assert trial.each("samples") == [samples] * 2
 
 
+def test_a_model_that_is_traced_first_as_for_tensorboard_trains_as_usual(probe):
+    trial = probe.script("""
+        net = nn.Sequential(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.ReLU()), model).eval()
+        torch.jit.trace(net, torch.ones(1, 4))
+        learn(DataLoader(Numbers(16), 2))
+    """)
+    assert trial.each("samples") == [8, 8]
+
+
 @pytest.mark.parametrize("fed", [8, 3])
 def test_without_a_loader_the_models_input_shows_the_batch(probe, fed):
     trial = probe.script(f"learn([(torch.ones({fed}, 4), torch.ones({fed}, 1))] * 3)")
-    assert trial.each("samples") == [8] * 3
+    assert trial.each("samples") == [fed] * 3
     assert trial.facts["batch_size"] == fed
     assert "num_workers" not in trial.facts
 
@@ -144,7 +157,9 @@ def test_the_wait_covers_the_loading(probe):
     ],
     ids=["no_grad", "eval mode", "no loader"],
 )
-@pytest.mark.parametrize("batches", ["DataLoader(Numbers(32), 2, shuffle=True)", "[Numbers(1)[0]] * 4"])
+@pytest.mark.parametrize(
+    "batches", ["DataLoader(Numbers(32), 2, shuffle=True)", "[(torch.ones(8, 4), torch.ones(8, 1))] * 4"]
+)
 def test_evaluation_is_paused_time(probe, batches, evaluation):
     trial = probe.script(f"a = {batches}\nlearn(a)\n{evaluation}\nlearn(a)")
     assert [paused is not None for paused in trial.each("paused")] == [False] * 4 + [True] + [False] * 3

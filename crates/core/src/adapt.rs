@@ -1,10 +1,14 @@
 //! The plan as it stands once the job has shown how it trains. The stored plan stays what was asked for.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use orchestrate_protocol::knobs::Sets;
+use orchestrate_protocol::status::Cause;
 
 use crate::knobs;
 use crate::plan::{Mode, Plan};
-use crate::results::Results;
+use crate::results::{CellResult, Results};
 use crate::scouting::Scouting;
 use crate::training::{Keeping, Own, needs_checkpointing};
 
@@ -14,6 +18,9 @@ pub fn plan_for<'a>(asked: &'a Plan, results: &Results) -> Cow<'a, Plan> {
     let mut plan = Cow::Borrowed(asked);
     if asked.mode != Mode::Tune {
         return plan;
+    }
+    if let Some(batches) = multiples_of_own(asked, results) {
+        plan.to_mut().space.batch = batches;
     }
     let keeping = Keeping::of(asked)
         .given(knobs::found(results))
@@ -32,4 +39,20 @@ pub fn plan_for<'a>(asked: &'a Plan, results: &Results) -> Cow<'a, Plan> {
             .extend(axes.map(|(name, value)| (name, vec![value])));
     }
     plan
+}
+
+/// A model may take only multiples of some number, as one that packs its samples in tens does. Multiples of
+/// the script's own batch are safe, and take the range's place once every other batch so far has crashed.
+fn multiples_of_own(asked: &Plan, results: &Results) -> Option<Vec<u32>> {
+    let own = knobs::find(results, Sets::Batch)?.runs;
+    let sizes = &asked.space.batch;
+    let is_other = |it: &&CellResult| !it.cell.batch_size.is_multiple_of(own);
+    let mut others = results.cells().filter(is_other).peekable();
+    let crashed = |it: &CellResult| it.outcome.cause() == Some(Cause::Crash);
+    if own == 0 || sizes.contains(&own) || others.peek().is_none() || !others.all(crashed) {
+        return None;
+    }
+    let rounded = sizes.iter().map(|size| size / own * own);
+    let batches = BTreeSet::from_iter(rounded.filter(|&batch| batch > 0));
+    (!batches.is_empty()).then(|| batches.into_iter().collect())
 }

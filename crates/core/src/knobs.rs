@@ -180,6 +180,7 @@ impl Attempt {
         let adds = knob.place == Place::End
             || matches!(&knob.spelling, Spelling::Number { before } if !before.is_empty());
         let died_early = trial.facts.num_workers.is_none()
+            && trial.facts.parameters.is_none()
             && matches!(trial.outcome.cause(), Some(Cause::Crash | Cause::BadConfig));
         died_early && (adds || !knob.traced)
     }

@@ -15,6 +15,9 @@ import torch
 
 from . import hooks
 
+# Runs once for each call of a module that is under way.
+MODULE_CALL = torch.nn.Module._call_impl.__code__
+
 # The compiler
 
 # Sets the function that compiles frames, or None, and returns the one before.

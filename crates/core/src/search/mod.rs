@@ -16,6 +16,7 @@ use tracing::debug;
 
 use crate::cell::Cell;
 use crate::checking::Allowance;
+use crate::knobs;
 use crate::measure::{Effort, Rule};
 use crate::model::Motive;
 use crate::outcome::Caveat;
@@ -118,6 +119,8 @@ pub struct View<'a> {
     in_flight: BTreeSet<&'a Cell>,
     /// `tune` tries no more workers than the job is known to use.
     most_workers: Option<u32>,
+    /// Nor does it try none where the script's own run would fail with that.
+    least_workers: u32,
 }
 
 impl<'a> View<'a> {
@@ -125,8 +128,11 @@ impl<'a> View<'a> {
         let eligible = eligible(results, plan, |result| plan.space.contains(&result.cell));
         let leaders = Choice::among(&eligible, plan.tolerance, CellResult::rate);
         let most_workers = results.most_workers().filter(|_| plan.mode == Mode::Tune);
+        let knobs = knobs::found(results).filter(|_| plan.mode == Mode::Tune);
+        let least_workers = knobs::workable(knobs, &plan.space.workers)[0];
         Self {
-            most_workers: most_workers.map(|most| most.max(plan.space.workers[0])),
+            least_workers,
+            most_workers: most_workers.map(|most| most.max(least_workers)),
             results,
             plan,
             eligible,
@@ -149,6 +155,7 @@ impl<'a> View<'a> {
     pub(crate) fn is_open(&self, cell: &Cell) -> bool {
         self.results.get(cell).is_none()
             && !self.in_flight.contains(cell)
+            && cell.num_workers >= self.least_workers
             && self
                 .most_workers
                 .is_none_or(|most| cell.num_workers <= most)

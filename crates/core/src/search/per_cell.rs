@@ -195,10 +195,11 @@ fn ask<T>(view: &View, axes: &Axes, question: impl Fn(&Plane) -> Option<T>) -> O
     let usable = view.eligible.iter().filter(|it| it.cell.axes == *axes);
     let usable: Vec<_> = usable.filter_map(|it| measured(it)).collect();
     let top = usable.iter().map(|it| it.setting.batch).max()?;
-    // Whatever made a larger batch fail is likely to meet a still larger one too.
+    // Whatever made a larger batch of the range fail is likely to meet a still larger one too.
     let mut walls = walls(view, axes);
+    let is_larger = |batch: u32| batch > top && view.plan.space.batch.contains(&batch);
     let failed =
-        in_plane(view, axes).filter(|it| !it.outcome.succeeded() && it.cell.batch_size > top);
+        in_plane(view, axes).filter(|it| !it.outcome.succeeded() && is_larger(it.cell.batch_size));
     walls.extend(failed.map(|it| setting_of(&it.cell)));
     let mut open = open_in(view, axes);
     open.retain(|setting| {

@@ -20,6 +20,9 @@ from .origins import Frame, Origin
 from .parsers import Parsers
 from .trail import Trail
 
+# The options that need workers, and the values that they may have been left at.
+_WITHOUT_WORKERS = {"persistent_workers": (False,), "prefetch_factor": (None, 2)}
+
 
 class Finder:
     def __init__(
@@ -36,8 +39,8 @@ class Finder:
         self._accumulation = 1
         self._update: list[Frame] | None = None
         self._delivered: int | None = None
-        # The batch that the model was given, for a job without a loader.
-        self._input_batch: int | None = None
+        # What the batch of a job without a loader may be.
+        self._input_sizes: list[int] = []
         self._reported_batch: int | None = None
         self._process = os.getpid()
         tracker.loaders.listeners.append(shielded(self._loader_built))
@@ -51,6 +54,8 @@ class Finder:
             sampler = options.batch_sampler(loader)
             is_own = loader.batch_size is not None and not options.sampler_batches(loader)
             batched_by = "DataLoader" if is_own else type(sampler).__name__
+            if options.passes_batches_through(loader):
+                batched_by = type(loader.dataset).__name__
             if not is_own and (batching := web_dataset.batching_stage(loader.dataset)):
                 batched_by, self._stages[role] = "batched", batching.stage
             self._loaders[role] = origins.stack(type(loader).__name__), batched_by
@@ -69,7 +74,7 @@ class Finder:
             self._trained_on = list(dict.fromkeys(it.role for it in sources))
             self._accumulation = sum(it is sources[0] for it in sources) or backwards
             self._delivered = feed.used[0][1].samples if feed.used else None
-            self._input_batch = next((shape[0] for shape in self._tracker.facts.model_batch.shapes), None)
+            self._input_sizes = self._tracker.facts.model_batch.sizes()
             self._parsers.note_callers()
             self._configs.stop_watching()
         elif self._tracker.timer.steps_ended == 1 and self._accumulation < len(feed.used) == backwards:
@@ -87,17 +92,25 @@ class Finder:
     def _report(self) -> None:
         self._reported_batch = self._tracker.facts.model_batch.regrouped
         role = next((role for role in self._trained_on if role in self._loaders), None)
-        if protocol.whole_number("RANK") or (role is None and not self._input_batch):
+        if protocol.whole_number("RANK") or (role is None and not self._input_sizes):
             return
         calls, batched_by = self._loaders[role] if role else ([], "")
-        site = next((frame for frame in calls if source.of(frame.path)), None)
+        site = _site(calls)
         loader = site and {"path": os.path.realpath(site.path), "line": site.line, "batched_by": batched_by}
         events.emit(
             "knobs",
             candidates=self._candidates(role),
             loader=loader,
             several_loaders=len(self._trained_on) > 1,
-            needs_workers=bool(role and _needs_workers(role, site)),
+            needs_workers=self._any_needs_workers(),
+        )
+
+    def _any_needs_workers(self) -> bool:
+        """The knob may feed any loader, also one that is built only once training is under way."""
+        sites = {role: _site(calls) for role, (calls, _) in self._loaders.items()}
+        files = filter(None, (source.of(site.path) for site in sites.values() if site))
+        return any(_needs_workers(role, site) for role, site in sites.items()) or any(
+            _always_needs_workers(call) for file in files for call in file.calls
         )
 
     def _candidates(self, role: Role | None) -> list[dict[str, Any]]:
@@ -109,8 +122,8 @@ class Finder:
             if role in self._stages:
                 known["batch"] = origins.of_batching_stage(self._stages[role], own_batch)
         values = {sets: origin.value for sets, origin in known.items()}
-        if models_batch := self._reported_batch if role else self._input_batch:
-            values["batch"] = models_batch
+        models_batches = list(filter(None, [self._reported_batch])) if role else self._input_sizes
+        if models_batches:
             known.pop("batch", None)
         # A script may accumulate by itself, beside a framework that does not.
         if self._update is not None and values.get("accumulation", 1) == 1 and not self._sets_accumulation:
@@ -128,23 +141,38 @@ class Finder:
             if sets in known:
                 trail.from_origin(known[sets])
             else:
-                trail.from_names(self._update or [])
+                trail.from_names(self._update or [], sets)
             if sets == "accumulation":
                 trail.from_conditions(self._update or [])
             ran = candidates.Ran(sets, values.get(sets), ranks, accumulation, command.passes_words_on(words))
-            found += candidates.best(ran, trail, settings)
+            readings = [ran._replace(value=size) for size in models_batches if sets == "batch"] or [ran]
+            found += next(filter(None, (candidates.best(it, trail, settings) for it in readings)), [])
         return found
+
+
+def _site(calls: list[Frame]) -> Frame | None:
+    """The innermost that is in the user's code."""
+    return next((frame for frame in calls if source.of(frame.path)), None)
+
+
+def _always_needs_workers(call: ast.Call) -> bool:
+    given = (source.passed(call, option, None) for option in _WITHOUT_WORKERS)
+    is_loader = source.last_name(call.func).endswith("Loader")
+    return is_loader and any(isinstance(it, ast.Constant) and it.value for it in given)
 
 
 def _needs_workers(role: Role, builder: Frame | None) -> bool:
     """Whether the loader has an option that is an error without workers, and gets it on no condition."""
     code = source.of(builder.path) if builder else None
     calls = code.calls_at(builder.line) if code and builder else []
-    for option, harmless in (("persistent_workers", (False,)), ("prefetch_factor", (None, 2))):
+    for option, harmless in _WITHOUT_WORKERS.items():
         given = next(filter(None, (source.passed(call, option, None) for call in calls)), None)
-        if isinstance(given, ast.Constant):
-            if given.value:
-                return True
-        elif role.own[option] not in harmless and not isinstance(given, (ast.IfExp, ast.Compare, ast.BoolOp)):
+        if role.own[option] not in harmless and not (given and _hangs_on_workers(given)):
             return True
-    return False
+    return any(map(_always_needs_workers, calls))
+
+
+def _hangs_on_workers(value: ast.expr) -> bool:
+    names = map(source.last_name, ast.walk(value))
+    is_condition = isinstance(value, (ast.IfExp, ast.Compare, ast.BoolOp))
+    return is_condition or any(map(candidates.LIKE["workers"].search, names))

@@ -59,9 +59,13 @@ class Trail:
                     self._at_constructor(source, call, origin)
         self._follow()
 
-    def from_names(self, stack: list[Frame]) -> None:
-        """With no call to start from, takes what the running code calls by a name like the value's."""
-        for source in filter(None, map(sources.of, dict.fromkeys(frame.path for frame in stack))):
+    def from_names(self, stack: list[Frame], word: str) -> None:
+        """With no call to start from, takes what the code calls by a name like the value's.
+
+        The running code comes first. The setting may as well stand in a module of its own.
+        """
+        running = filter(None, (sources.of(frame.path) for frame in stack))
+        for source in dict.fromkeys([*running, *sources.mentioning(word)]):
             for name, value in source.named(self._like):
                 if isinstance(value, ast.Constant) and isinstance(value.value, int):
                     self.literals.append((_literal(source, value, name), None))

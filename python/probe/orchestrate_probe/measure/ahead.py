@@ -22,6 +22,7 @@ from . import ranks
 
 _VERB = r"_*((run|do|start|pre)_?)?(train|fit|learn|fine_?tune)(_(model|loop|epoch|one_\w+))?|\w+_training"
 _TRAINS = re.compile(rf"{_VERB}|backward|optim|optimi[sz]er")
+_LOADER = re.compile(r"(?i)(data_?|_|^)loaders?$")
 # What another process will do cannot be read.
 _STARTS_PROCESS = {"subprocess", "system", "spawn", "Process"}
 # These serve training and inference alike, so only the names of their running functions tell.
@@ -46,13 +47,21 @@ def may_train() -> bool:
     is_helper = multiprocessing.parent_process() is not None and not ranks.are_several()
     if is_helper or _wrapper_trains():
         return True
-    running = list(_frames())
-    if any(re.fullmatch(_VERB, frame.f_code.co_name) for frame in running):
+    if any(re.fullmatch(_VERB, frame.f_code.co_name) for frame in _frames()):
         return True
+    return any(_TRAINS.fullmatch(name) or name in _STARTS_PROCESS for name in _names_ahead())
+
+
+def may_use_loader() -> bool:
+    return any(map(_LOADER.search, _names_ahead()))
+
+
+def _names_ahead() -> Iterator[str]:
+    """Those in the rest of each running function, and in the user's functions that it names."""
     functions = _users_functions(len(sys.modules))
     to_read = [
         (frame.f_code, frame.f_lasti)
-        for frame in running
+        for frame in _frames()
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in _FRAMEWORKS
     ]
     nested = [inner for code, _ in to_read for inner in _nested(code)]
@@ -63,13 +72,11 @@ def may_train() -> bool:
             continue
         read.add(place)
         names, lambdas = _still_to_run(code, offset)
-        if any(map(_TRAINS.fullmatch, names)) or names & _STARTS_PROCESS:
-            return True
+        yield from names
         called = [inner for inner in (*nested, *_nested(code)) if inner.co_name in names]
         if not _is_installed(code.co_filename):
             called += [function for name in names for function in functions.get(name, ())]
         to_read += [(function, 0) for function in (*called, *lambdas)]
-    return False
 
 
 def _frames() -> Iterator[FrameType]:
@@ -131,12 +138,12 @@ def _users_functions(_modules_loaded: int) -> dict[str, list[CodeType]]:
         if type(value) in (staticmethod, classmethod):
             value = value.__func__  # type: ignore[attr-defined]
         code = getattr(inspect.unwrap(value), "__code__", None) if type(value) is FunctionType else None
-        if code is not None and _is_users(code.co_filename):
+        if code is not None and is_users(code.co_filename):
             found[name].append(code)
 
     for module in list(sys.modules.values()):
         members = object.__getattribute__(module, "__dict__") if inspect.ismodule(module) else {}
-        if not _is_users(members.get("__file__")):
+        if not is_users(members.get("__file__")):
             continue
         for name, value in list(members.items()):
             add(name, value)
@@ -145,7 +152,7 @@ def _users_functions(_modules_loaded: int) -> dict[str, list[CodeType]]:
     return found
 
 
-def _is_users(file: object) -> bool:
+def is_users(file: object) -> bool:
     return type(file) is str and not _is_installed(file) and not file.startswith((_STANDARD_LIBRARY, _PROBE))
 
 

@@ -24,7 +24,8 @@ class Facts:
 
     def __init__(self, reporter: Reporter, forced: Mapping[str, Any]) -> None:
         self.rank, self.world_size = 0, 1
-        self.asked_batch = protocol.whole_number(protocol.BATCH) or 1
+        self._asked_batch = protocol.whole_number(protocol.BATCH) or 1
+        self._unloaded_batch: int | None = None
         self._reporter = reporter
         self._forced = forced
         self._known: dict[str, Any] = {}
@@ -93,17 +94,15 @@ class Facts:
         """How the job accumulates, and whether it checkpoints its activations."""
         self._tell(**facts)
 
-    def no_loader(self) -> None:
-        """Steps are being taken without a DataLoader, so only the model's input shows the batch size."""
-        if self.rank:
+    def no_loader(self) -> int:
+        """The samples in a batch of a job with no DataLoader: those asked for, unless the model got fewer."""
+        if self._unloaded_batch is None:
             # A later stage of a pipeline gets micro-batches, so the first rank speaks for all.
-            return
-        shapes = self.model_batch.shapes
-        if any(self.asked_batch in shape[:2] for shape in shapes):
-            self._tell(batch_size=self.asked_batch)
-        elif shapes:
-            self._tell(batch_size=shapes[0][0])
-        self.model_batch.shapes = []
+            sizes = [] if self.rank else self.model_batch.sizes()
+            seen = self._asked_batch if self._asked_batch in sizes else next(iter(sizes), None)
+            self._tell(batch_size=seen)
+            self._unloaded_batch = min(seen or self._asked_batch, self._asked_batch)
+        return self._unloaded_batch
 
     def _count(self, parameters: Any) -> None:
         lazy, parameters = torch.nn.parameter.UninitializedParameter, list(parameters)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import caught, libraries, model_batch, no_optimizer, ranks, repeats, switches, tokens
+from . import caught, libraries, model_batch, model_calls, no_optimizer, ranks, repeats, switches, tokens
 from .loaders import Loaders
 from .patches import loaders, modules, steps
 from .shield import shielded
@@ -34,6 +34,7 @@ def install(
     loaders.watch(tracker, loop)
     steps.watch(tracker, loop)
     modules.watch(tracker)
+    model_calls.watch(tracker, loop)
     _watch_failure(tracker)
     ranks.watch_data_parallel()
     caught.watch(lambda: tracker.caught)

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from .. import hooks
+from . import batches
 from .passes import Pass
 from .shield import replace, shielded
 
 # Regrouping shows after so many further batches of the loader. It is looked for over so many updates.
 _FETCHES, _MOST_UPDATES = 2, 300
+# A list of no more items than this is as likely to hold the parts of a batch as its samples.
+_MOST_PARTS = 3
 
 
 class ModelBatch:
@@ -19,12 +22,30 @@ class ModelBatch:
     def __init__(self) -> None:
         # The shapes of the model's input, at its last call before the first update.
         self.shapes: list[Any] = []
+        # The lengths of the lists in that input, and the first dimensions of what any module got.
+        self._lengths: list[int] = []
+        self._inner: dict[int, None] = {}
         # The model's batch, if the script cuts or joins the loader's batches to make it.
         self.regrouped: int | None = None
         # After each of the first optimizer's updates: the batches fetched and the backward passes so far.
         self._history: list[tuple[int, int]] = []
         self._watched: tuple[int, int] | None = None
         self._is_settled = False
+
+    def module_called(self, inputs: Any, is_model: bool) -> None:
+        shapes = [it.shape for it in batches.arrays(inputs, []) if it.shape]
+        self._inner.update(dict.fromkeys(shape[0] for shape in shapes[:1]))
+        if is_model:
+            self.shapes = shapes
+            self._lengths = [len(it) for it in inputs if isinstance(it, list) and len(it) > _MOST_PARTS]
+
+    def sizes(self) -> list[int]:
+        """What the batch may be, going by the inputs alone. The likeliest comes first.
+
+        The model may take a list of samples, have time come first, or get its input by keyword.
+        """
+        dimensions = [shape[at] for at in (0, 1) for shape in self.shapes if at < len(shape)]
+        return list(dict.fromkeys([*self._lengths, *dimensions, *self._inner]))
 
     def devices_and_repeats(self, source: Pass) -> tuple[int, int]:
         """The Trainer's loader carries a batch for each GPU of DataParallel, and GRPO's for several steps."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import random
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -179,6 +181,25 @@ def sampler_batches(loader: Any) -> bool:
     return isinstance(loader.sampler, data.BatchSampler)
 
 
+def passes_batches_through(loader: Any) -> bool:
+    """Whether each item of the dataset is a whole batch, which a loader with `batch_size=1` hands on."""
+    was_given_one = loader.batch_size == 1 and not vars(loader).get("_orchestrate_own", {}).get("batch_size")
+    if not was_given_one or sampler_batches(loader):
+        return False
+    size = datasets_batch(loader)
+    return size > 1 if size else _takes_batch_size(type(loader.dataset).__init__)
+
+
+def datasets_batch(loader: Any) -> int | None:
+    size = getattr(loader.dataset, "__dict__", {}).get("batch_size")
+    return size if type(size) is int else None
+
+
+@functools.cache
+def _takes_batch_size(constructor: Any) -> bool:
+    return "batch_size" in inspect.signature(constructor).parameters
+
+
 def _samplers(loader: Any) -> list[Any]:
     """The loader's samplers, each wrapping the next."""
     chain = [batch_sampler(loader)]
@@ -195,6 +216,8 @@ def _samplers(loader: Any) -> list[Any]:
 def _sized_samplers(loader: Any) -> list[Any]:
     if loader.batch_size is None and (stage := batching_stage(loader.dataset)) is not None:
         return [stage]
+    if passes_batches_through(loader):
+        return []
     chain = _samplers(loader)
     if loader.batch_size is not None and not sampler_batches(loader):
         # The loader's own batching; a sampler below it may have a `batch_size` that means something else.

@@ -71,6 +71,8 @@ class Pass:
         self.restarted: Any = None
         self._streamed = options.streams(loader)
         self._asked: deque[int | None] = deque()
+        self._items_are_batches = options.passes_batches_through(loader)
+        self._item_size = options.datasets_batch(loader)
         # Of the workers that deliver now, if the dataset is a stream.
         self.comparison: WorkerComparison | None = None
         if self._streamed:
@@ -94,7 +96,7 @@ class Pass:
         if self._spread_batches is not None:
             indices = next(self._spread_batches, indices)
         asked = len(indices[0]) if len(indices) == 1 and type(indices[0]) is list else len(indices)
-        self._asked.append(asked)
+        self._asked.append(self._item_size if self._items_are_batches else asked)
         return self.rotated(indices)
 
     def rotated(self, indices: list[Any]) -> list[Any]:

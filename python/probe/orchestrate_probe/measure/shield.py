@@ -1,10 +1,12 @@
-"""Keeps the probe from showing: its errors never reach the script, and `torch.compile` never traces it."""
+"""Keeps the probe from showing: its errors never reach the script, and neither compiler traces it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 from typing import Any
+
+import torch
 
 from .. import events, torch_internals
 from ..torch_internals import set_compiler
@@ -27,7 +29,8 @@ def shielded(observer: Callable[..., Any]) -> Callable[..., Any]:
         # What `torch.compiler.disable` does, at a fraction of its cost and without importing the compiler.
         compiler = set_compiler(None)
         try:
-            return observer(*args)
+            # `torch.jit.trace` would record what the observer reads, and then find that its traces differ.
+            return None if torch.jit.is_tracing() else observer(*args)
         except Exception as error:
             warn(f"the probe failed in {observer.__name__}, so figures may be missing: {error!r}")
             return None

@@ -226,8 +226,7 @@ class Tracker:
     def _end_unloaded_step(self, backwards: int) -> bool:
         """Ends a step that took no batch from a loader, unless it is one more update on the last batch."""
         if self.epochs.source is None:
-            self.facts.no_loader()
-            batch_size = self.facts.asked_batch
+            batch_size = self.facts.no_loader()
         else:
             self.updates.repeats += 1
             if self.updates.repeats > _MOST_UPDATES_PER_BATCH:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-from .. import batches
 from ..shield import before_compiling, replace, shielded
 from ..tracker import Tracker
 
@@ -33,8 +32,8 @@ def _watch_first_forward(tracker: Tracker) -> None:
             if not called and any(p.requires_grad for p in module.parameters()):
                 called.append(weakref.ref(module))
                 tracker.facts.model_called(module)
-            if called and called[0]() is module:
-                tracker.facts.model_batch.shapes = [it.shape for it in batches.arrays(inputs, []) if it.shape]
+            if called:
+                tracker.facts.model_batch.module_called(inputs, is_model=called[0]() is module)
 
     handle = torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
     before_compiling(handle.remove)
