@@ -128,6 +128,11 @@ def test_a_model_that_takes_only_tens_gets_multiples_of_its_own_batch(here, trai
     assert [(it["name"], it["to"]) for it in report["changes"]] == [("batch_size", 120)]
 
 
+def test_the_range_reaches_past_an_own_batch_that_lies_beyond_it(here, train):
+    command = train("batch_size = 10_000\nfit(iter(lambda: data[:batch_size], None))")
+    assert best(here.json("tune", "--no-checks", *command))[0] > 10_000
+
+
 def test_inference_with_no_loader_is_tuned_through_its_flag(here):
     (here.path / "embed.py").write_text(
         textwrap.dedent("""

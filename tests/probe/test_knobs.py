@@ -264,18 +264,22 @@ def test_without_a_loader_any_input_shows_the_batch_and_its_knob_may_be_in_anoth
 
 
 @pytest.mark.parametrize(
-    ("kept", "options"),
-    [("self.size", ", collate_fn=lambda items: items[0]"), ("self.batch_size", "")],
-    ids=["unwrapped by collate_fn", "with a leading 1"],
+    ("name", "kept", "options"),
+    [
+        ("batch_size", "self.size", ", collate_fn=lambda items: items[0]"),
+        ("batch_size", "self.batch_size", ""),
+        ("size", "self.mini_batch_size", ", collate_fn=lambda items: items[0]"),
+    ],
+    ids=["unwrapped by collate_fn", "with a leading 1", "by a longer name"],
 )
-def test_a_dataset_of_whole_batches_keeps_its_loader_at_one_item(probe, kept, options):
+def test_a_dataset_of_whole_batches_keeps_its_loader_at_one_item(probe, name, kept, options):
     script = probe.write("")
     script.write_text(
         START
         + textwrap.dedent(f"""
             class Batches(torch.utils.data.Dataset):
-                def __init__(self, batch_size):
-                    {kept} = batch_size
+                def __init__(self, {name}):
+                    {kept} = {name}
                 def __len__(self):
                     return 3
                 def __getitem__(self, index):

@@ -22,6 +22,9 @@ pub fn plan_for<'a>(asked: &'a Plan, results: &Results) -> Cow<'a, Plan> {
     if let Some(batches) = multiples_of_own(asked, results) {
         plan.to_mut().space.batch = batches;
     }
+    if let Some(batches) = from_own_upwards(asked, results) {
+        plan.to_mut().space.batch.extend(batches);
+    }
     let keeping = Keeping::of(asked)
         .given(knobs::found(results))
         .for_script(Own::of(results, asked));
@@ -55,4 +58,14 @@ fn multiples_of_own(asked: &Plan, results: &Results) -> Option<Vec<u32>> {
     let rounded = sizes.iter().map(|size| size / own * own);
     let batches = BTreeSet::from_iter(rounded.filter(|&batch| batch > 0));
     (!batches.is_empty()).then(|| batches.into_iter().collect())
+}
+
+/// Where the range that `tune` chose ends below the script's own batch: that batch and a few multiples of it.
+/// A scout keeps the range that it began with.
+fn from_own_upwards(asked: &Plan, results: &Results) -> Option<[u32; 4]> {
+    let own = knobs::find(results, Sets::Batch)?.runs;
+    let is_beyond = asked.space.batch.iter().all(|&batch| batch < own);
+    let last = own.checked_mul(4)?;
+    (asked.any_batch && is_beyond && results.scouts().is_empty())
+        .then(|| [own, 2 * own, 3 * own, last])
 }

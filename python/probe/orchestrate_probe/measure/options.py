@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import random
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ _WITHOUT_WORKERS = {
     "timeout": 0,
     torch_internals.WORKER_CONTEXT: None,
 }
+_BATCH_SIZE = re.compile(r"(?i)_?(mini|micro|train)?_?batch_?size")
 _WHOLE_DATASET = {"RandomSampler", "SeedableRandomSampler", "SequentialSampler", "DistributedSampler"}
 _PLAIN_BATCHING = {"BatchSampler", "BatchSamplerShard", "_RepeatSampler", "_IndexBatchSamplerWrapper"}
 
@@ -191,13 +193,13 @@ def passes_batches_through(loader: Any) -> bool:
 
 
 def datasets_batch(loader: Any) -> int | None:
-    size = getattr(loader.dataset, "__dict__", {}).get("batch_size")
-    return size if type(size) is int else None
+    attributes = getattr(loader.dataset, "__dict__", {}).items()
+    return next((it for name, it in attributes if type(it) is int and _BATCH_SIZE.fullmatch(name)), None)
 
 
 @functools.cache
 def _takes_batch_size(constructor: Any) -> bool:
-    return "batch_size" in inspect.signature(constructor).parameters
+    return any(map(_BATCH_SIZE.fullmatch, inspect.signature(constructor).parameters))
 
 
 def _samplers(loader: Any) -> list[Any]:
