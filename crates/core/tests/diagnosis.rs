@@ -73,6 +73,7 @@ fn what_caps_the_workers() {
     for (workers, costs, cap) in [
         (1, json!({"shards": 1}), Some(Cap::Shards { shards: 1 })),
         (4, clocks(2.0, 2.0, 0.0), Some(waiting)),
+        (4, clocks(1.0, 2.0, 0.0), Some(waiting)),
         (
             4,
             clocks(2.0, 2.0, 6.0),

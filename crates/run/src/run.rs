@@ -95,7 +95,7 @@ impl Run {
 fn introduce(run: &RunState, place: &Place, neighbours: Option<String>) {
     let Manifest { plan, hardware, .. } = &run.manifest;
     let cells = text::count(plan.space.size(), "setting");
-    let verb = if plan.mode == Mode::Tune {
+    let verb = if plan.mode == Mode::Tune && plan.space.size() > 1 {
         "choosing among "
     } else {
         ""

@@ -60,10 +60,7 @@ pub(super) fn cap(costs: &Costs, best: &Outcome, hardware: &Hardware, ranks: u32
     let outnumber = |each: f64| {
         (f64::from(best.num_workers) * each + 1.0) * f64::from(ranks) >= f64::from(cores)
     };
-    let each = clocks.process_cpu / clocks.thread_cpu;
-    if clocks.thread_cpu > 0.0 && clocks.process_cpu > LEAST_SECONDS && each > THREADED {
-        return outnumber(each).then_some(Cap::Threads { each, cores });
-    }
+    // First, as any other thread outweighs one that hardly computes.
     if let Some(share) = waiting_share(costs).filter(|&share| share > 0.5) {
         let reads_storage = best
             .usage
@@ -73,6 +70,10 @@ pub(super) fn cap(costs: &Costs, best: &Outcome, hardware: &Hardware, ranks: u32
             share,
             reads_storage,
         });
+    }
+    let each = clocks.process_cpu / clocks.thread_cpu;
+    if clocks.thread_cpu > 0.0 && clocks.process_cpu > LEAST_SECONDS && each > THREADED {
+        return outnumber(each).then_some(Cap::Threads { each, cores });
     }
     outnumber(1.0).then_some(match hardware.logical_cores {
         Some(of) if of > cores => Cap::Quota { cores, of },
