@@ -68,6 +68,27 @@ def test_reading_ahead_moves_no_sample_to_another_step(probe):
     assert trial.each("epoch") == [0, 0, 0, 1, 1, 1]
 
 
+def test_a_batch_that_the_script_passes_over_was_not_trained_on(torch_server):
+    trial = torch_server.script("""
+        learn(batch for at, batch in enumerate(DataLoader(Numbers(64), 2)) if at not in (2, 4, 5))
+    """)
+    assert list(zip(trial.each("samples"), trial.each("batches"))) == [(8, 1)] * 5
+
+
+@pytest.mark.parametrize(
+    "loss", ["sum(map(loss_of, group))", "loss_of([torch.cat(parts) for parts in zip(*group)])"]
+)
+def test_batches_that_share_a_backward_pass_were_all_trained_on(probe, loss):
+    trial = probe.script(f"""
+        batches = iter(DataLoader(Numbers(128), 2))
+        for size in (2, 2, 1, 2, 3):
+            group = [next(batches) for _ in range(size)]
+            ({loss}).backward()
+            optimizer.step()
+    """)
+    assert trial.each("samples")[1:] == [16, 8, 16, 24]
+
+
 def test_a_peek_and_a_pass_for_statistics_are_not_training(probe):
     trial = probe.script(LOADER + "next(iter(loader)); [x.mean() for x, _ in loader]; learn(loader)")
     assert trial.each("samples") == [8] * 4

@@ -193,6 +193,12 @@ def edits(tensors: list[Any]) -> int:
     return sum(tensor._version for tensor in tensors if not tensor.is_inference())
 
 
+def autograd_nodes() -> int:
+    """How many nodes this thread has added to autograd's graphs. torch 2.0 does not say, and gives 0."""
+    count = getattr(torch._C._autograd, "_get_sequence_nr", None)
+    return count() if count else 0
+
+
 def ranks_store() -> Any:
     return torch.distributed.distributed_c10d._get_default_store()
 

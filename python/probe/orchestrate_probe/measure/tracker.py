@@ -21,6 +21,7 @@ from .passes import Batch, Pass
 from .profile import Profiler
 from .reporter import Reporter
 from .shield import warn
+from .skips import Skips
 from .switches import Switches
 from .timer import StepTimer
 from .updates import Updates
@@ -85,6 +86,7 @@ class Tracker:
         self.switches = Switches(self.facts.training)
         self._model = TrainedModel()
         self._profiler = Profiler()
+        self._skips = Skips()
         self._ran_wrong_batch = False
 
     def pass_starts(self, loader: Any) -> Pass:
@@ -160,7 +162,7 @@ class Tracker:
         joins_step = updates.in_step and (id(optimizer) not in updates.in_step or updates.continues)
         if used := self.feed.take_used(backwards):
             updates.repeats = 0
-            self._end_loaded_step(used)
+            self._end_loaded_step(used, backwards)
         elif joins_step or not self._end_unloaded_step(backwards):
             updates.in_step[id(optimizer)] = backwards
             self.micro_batches.step_ends(0)
@@ -183,7 +185,7 @@ class Tracker:
             clock.follow(gpu)
         self.facts.optimizer(parameters, parameters[0].device.type if clock.device is None else "cuda")
 
-    def _end_loaded_step(self, used: list[tuple[Pass, Batch]]) -> None:
+    def _end_loaded_step(self, used: list[tuple[Pass, Batch]], backwards: int) -> None:
         wrong_batch = any(source.restart_on is not None for source, _ in used)
         if wrong_batch or self._ran_wrong_batch:
             # The next step's memory is mixed up with that of the wrong batch, so it is left out too.
@@ -193,15 +195,16 @@ class Tracker:
             if not wrong_batch:
                 self.reporter.reset_peaks()
             return
-        source, last = used[0]
+        trained = self._skips.trained(used, backwards, self.facts.model_batch.shapes)
+        source, last = trained[0]
         batches = largest = 0
-        for origin, batch in used:
+        for origin, batch in trained:
             if origin.role is source.role:
                 source, last, batches, largest = origin, batch, batches + 1, max(largest, batch.samples)
             if not origin.role.proven:
                 self.loaders.prove(origin.role)
         self.epochs.trained_on(source, last.lap, largest)
-        keys = {**self._contents(used), "batches": batches, "epoch": self.epochs.number}
+        keys = {**self._contents(trained), "batches": batches, "epoch": self.epochs.number}
         self.facts.fed(keys["samples"] // batches)
         if last.ready is not None:
             keys["ready"] = last.ready
