@@ -133,6 +133,22 @@ for batch in loader:
     assert trial.told["seen"] == [*range(10, 20), 10, 11]
 
 
+def test_a_sampler_that_groups_samples_for_the_loaders_batch_follows_it(probe):
+    source = """
+class Buckets(data.Sampler):
+    def __init__(self, batch_size): self.batch_size = batch_size
+    def __len__(self): return 60
+    def __iter__(self): return (at // self.batch_size for at in range(60))
+kinds = set()
+for batch in DataLoader(Numbers(100), 2, sampler=Buckets(2)):
+    kinds.add((len(batch[0]), len(batch[0][:, 0].unique())))
+    tell(kinds=sorted(kinds)), learn([batch])
+"""
+    with scouted(probe, source, scout=0) as trial:
+        trial.order(6, 0)
+    assert trial.told["kinds"] == [[6, 1], [8, 1]]
+
+
 def test_a_script_may_edit_its_batches_and_samples_in_place(probe):
     source = """
 class Rows(Numbers):

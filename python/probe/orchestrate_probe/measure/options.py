@@ -166,6 +166,11 @@ def batches_plainly(loader: Any) -> bool:
     return bool(batching) and all(map(_passes_batches_on, batching))
 
 
+def regroups(loader: Any) -> bool:
+    """Whether its indices make batches of any size. Those that are grouped for one size do not."""
+    return batches_plainly(loader) and all(it is not _samplers(loader)[-1] for it in _sized_samplers(loader))
+
+
 def _passes_batches_on(layer: Any) -> bool:
     """A wrapper that holds nothing but a batch sampler can do little else than repeat it."""
     held = [type(value) for value in vars(layer).values()]
@@ -222,6 +227,9 @@ def _sized_samplers(loader: Any) -> list[Any]:
         return []
     chain = _samplers(loader)
     if loader.batch_size is not None and not sampler_batches(loader):
-        # The loader's own batching; a sampler below it may have a `batch_size` that means something else.
-        chain = [sampler for sampler in chain if isinstance(sampler, data.BatchSampler)][:1]
-    return [sampler for sampler in chain if type(getattr(sampler, "__dict__", {}).get("batch_size")) is int]
+        own = [sampler for sampler in chain if isinstance(sampler, data.BatchSampler)][:1]
+        chain = [*own, *(sampler.sampler for sampler in own if type(sampler) is data.BatchSampler)]
+    sized = [sampler for sampler in chain if type(getattr(sampler, "__dict__", {}).get("batch_size")) is int]
+    # Below plain batching, another `batch_size` than that one's means something else.
+    is_below = len(sized) > 1 and type(sized[-2]) is data.BatchSampler and not sampler_batches(loader)
+    return sized[:-1] if is_below and sized[-1].batch_size != sized[-2].batch_size else sized

@@ -18,7 +18,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 class Spread:
     def __init__(self, loader: Any) -> None:
-        self._is_plain = options.batches_plainly(loader)
+        self._is_plain = options.regroups(loader)
         # The indices in their order; or whole batches, if the sampler chooses what goes together.
         self._items: Sequence[Any]
         if self._is_plain:

@@ -17,7 +17,7 @@ SURVEYED_SAMPLES, _SURVEYED_BATCHES = 512, 16
 class Indices:
     def __init__(self, loader: Any, source: Pass) -> None:
         self._loader, self._source = loader, source
-        self._regroups = options.batches_plainly(loader)
+        self._regroups = options.regroups(loader)
         self._spread = source.spread
         self._batches = self._epochs()
         self._singly = itertools.chain.from_iterable(self._batches)
