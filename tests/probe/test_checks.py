@@ -296,6 +296,15 @@ def test_the_pages_that_workers_will_copy_are_foreseen(torch_server):
     assert results(trial)["host_memory"]["growth_mb"] == pytest.approx(trial.told["copied"], rel=0.3)
 
 
+def test_a_sampler_that_goes_through_the_data_many_times_copies_it_once(torch_server):
+    source = f"""{PIECES}
+rows = [torch.ones(4) for _ in range(2000)]
+fit(DataLoader(rows, 2, sampler=data.RandomSampler(rows, True, 10**10)), epochs=1)"""
+    trial = checked(torch_server, source, workers=1)
+    assert results(trial)["host_memory"]["result"] == "passed"
+    assert 0 <= results(trial)["host_memory"]["growth_mb"] < 10
+
+
 def test_a_script_is_stopped_before_it_hands_on_a_model_whose_epochs_were_cut(torch_server):
     source = PIECES + "fit(DataLoader(torch.ones(800, 4), 2), epochs=1)\nos.system('echo UPLOADED')"
     with torch_server.started([torch_server.write(source)], checks=order(torch_server.folder)) as trial:

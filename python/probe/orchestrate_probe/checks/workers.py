@@ -67,7 +67,8 @@ def yet_to_copy_mb(loader: Any, samples_read: int) -> float:
     if not workers or not samples or context.get_start_method() != "fork":
         return 0.0
     together = 1 if options.shuffles(loader) else options.read(loader)["batch_size"] or 1
-    whole = (options.rank_samples(loader) or samples) / samples / workers
+    # A sampler that draws with replacement may go through the data many times in an epoch.
+    whole = min(1.0, (options.rank_samples(loader) or samples) / samples / workers)
     # Workers that persist get other samples in each epoch, and come to read them all.
     at_last = 1.0 if loader.persistent_workers and together == 1 else whole
     so_far = min(at_last, samples_read / samples / workers)
