@@ -3,8 +3,9 @@
 use orchestrate_protocol::status::Cause;
 
 use crate::measure::{HOST_WANDER, left_of_wander};
+use crate::memory::worst_gaps_mb;
 use crate::outcome::{Outcome, Speed};
-use crate::stats::{mean, scatter};
+use crate::stats::{largest, mean, scatter};
 use crate::trial::{Purpose, Trial};
 
 /// `trials` must not be empty.
@@ -30,6 +31,8 @@ pub fn outcome(trials: &[Trial]) -> Outcome {
         out.batches_vary |= other.batches_vary;
         out.printed_oom = out.printed_oom.take().or(other.printed_oom.clone());
     }
+    let gaps = counted.iter().filter_map(|it| worst_gaps_mb(&it.checks));
+    out.memory.worst_gaps_mb = largest(gaps);
     if let Some(soak) = counted.iter().rfind(|trial| trial.purpose == Purpose::Soak) {
         // Only a soak that lasted shows that memory has settled.
         let ended_early = soak.soak.is_some_and(|length| length.ended_early());
@@ -104,11 +107,10 @@ fn average(runs: &[&Trial]) -> Outcome {
     let (Ok(last), [_, _, ..]) = (&out.result, runs) else {
         return out;
     };
-    let seconds = |run: &Outcome| Some(run.measure_steps? as f64 * run.speed()?.avg_batch_cost?);
     let are_timed = runs
         .iter()
-        .all(|run| seconds(&run.outcome).is_some_and(f64::is_normal));
-    let weight = |run: &Outcome| match seconds(run) {
+        .all(|run| measured_seconds(&run.outcome).is_some_and(f64::is_normal));
+    let weight = |run: &Outcome| match measured_seconds(run) {
         Some(seconds) if are_timed => seconds,
         _ => 1.0,
     };

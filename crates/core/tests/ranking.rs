@@ -4,12 +4,13 @@ mod support;
 
 use orchestrate_core::cell::Cell;
 use orchestrate_core::hardware::Hardware;
-use orchestrate_core::outcome::{Outcome, Speed};
+use orchestrate_core::outcome::{Memory, Outcome, Speed};
 use orchestrate_core::plan::{Mode, Plan};
 use orchestrate_core::rank::{Finding, Rationale, Report, Scope, WhyBest};
 use orchestrate_core::results::Results;
 use orchestrate_core::search::{Assignment, forks_disagree};
 use orchestrate_core::trial::{Purpose, Trial};
+use orchestrate_protocol::checks::{Check, Kind, Rung, Standing};
 
 use support::{out_of_memory, plan, search};
 
@@ -327,4 +328,36 @@ fn the_page_cache_is_a_worry_only_for_a_dataset_that_does_not_fit() {
             warned
         );
     }
+}
+
+/// The figures are those of the text job in `benchmarks/traps`, at batch 46.
+#[test]
+fn the_gaps_of_other_steps_are_not_added_to_a_worst_batch_that_came_through() {
+    let fits = |rung_mb: Option<f64>| {
+        let mut trial = trial_at(&Cell::new(32, 0), Purpose::Search, Speed::of(1.0, None));
+        trial.outcome.batches_vary = true;
+        trial.outcome.memory = Memory {
+            vram_cap_mb: Some(6144.0),
+            peak_reserved_mb: Some(5828.0),
+            peak_allocated_mb: Some(5215.0),
+            peak_fragmented_mb: Some(1099.0),
+            ..Memory::default()
+        };
+        trial.checks.extend(rung_mb.map(|mb| Check {
+            check: Kind::WorstBatch,
+            result: Standing::Passed,
+            rungs: vec![Rung {
+                samples: 32,
+                vram_mb: Some(mb),
+                allocated_mb: Some(5215.0),
+            }],
+            ..Check::default()
+        }));
+        let results = Results::new(vec![trial], &Default::default());
+        report(&results, &plan(Mode::Grid, 32, 0)).best.is_some()
+    };
+    assert_eq!(
+        [None, Some(5452.0), Some(5600.0)].map(fits),
+        [false, true, false]
+    );
 }

@@ -8,5 +8,5 @@ mod pressure;
 pub(crate) use curve::largest_batch;
 pub use curve::{Curve, Figure};
 pub use ladder::{BatchRow, Ladder, LadderFinding, Verdict};
-pub use need::need_mb;
+pub use need::{need_mb, worst_gaps_mb};
 pub use pressure::Pressure;

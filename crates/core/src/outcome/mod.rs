@@ -94,6 +94,9 @@ pub struct Memory {
     /// The most that the allocator held idle between tensors, and so could not have given back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_fragmented_mb: Option<f64>,
+    /// The gaps beside the tensors of a cell's worst batch. It follows from the checks, and is not stored.
+    #[serde(skip)]
+    pub worst_gaps_mb: Option<f64>,
     pub alloc_retries: Option<u64>,
     pub peak_ram_mb: Option<f64>,
     pub vram_growth_mb_per_min: Option<f64>,
@@ -140,6 +143,12 @@ impl Speed {
 }
 
 impl Memory {
+    /// What the process holds beside its allocator.
+    pub fn context_mb(&self) -> f64 {
+        let both = self.peak_vram_mb.zip(self.peak_reserved_mb);
+        both.map_or(0.0, |(all, reserved)| all - reserved)
+    }
+
     /// Takes a reading of GPU memory, if it is the largest so far.
     pub fn saw_vram(&mut self, mb: Option<f64>, source: VramSource) {
         if mb.unwrap_or(0.0) > self.peak_vram_mb.unwrap_or(0.0) {
@@ -222,9 +231,8 @@ impl Outcome {
     pub fn spare_vram_mb(&self) -> f64 {
         let it = &self.memory;
         let reserved = it.peak_reserved_mb.filter(|_| self.batches_vary);
-        reserved.map_or(0.0, |mb| {
-            mb - need_mb(mb, it.peak_allocated_mb, it.peak_fragmented_mb)
-        })
+        let gaps = it.worst_gaps_mb.or(it.peak_fragmented_mb);
+        reserved.map_or(0.0, |mb| mb - need_mb(mb, it.peak_allocated_mb, gaps))
     }
 
     pub fn needed_vram_mb(&self) -> Option<f64> {
