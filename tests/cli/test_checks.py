@@ -51,10 +51,15 @@ def test_tune_picks_the_largest_batch_that_survives_a_late_trap_in_two_starts(he
     assert best(report) == (largest, 0)
     assert checks(report)["evaluation"][0] == "passed"
     assert checks(report)["worst_batch"][0] == ("not_needed" if trap == "evaluation" else "passed")
-    assert [trial["purpose"] for trial in here.trials() if trial["purpose"] != "baseline"] == [
-        "scout",
-        "confirmation",
-    ]
+    assert [trial["purpose"] for trial in here.trials()] == ["scout", "confirmation"]
+
+
+@pytest.mark.parametrize(("trap", "largest"), [("text", 36), ("graphs", 80), ("evaluation", 26)])
+def test_with_no_range_tune_takes_a_finer_last_step_up_to_the_limit(here, trap, largest):
+    report = here.json("tune", "--workers=0", *USUAL, *TRAPPED, trap)
+    assert best(report) == (largest, 0) and report["best"]["peak_vram_mb"] <= 3600
+    assert checks(report)["evaluation"][0] == "passed"
+    assert here.json("report", "out")["best"] == report["best"]
 
 
 def test_a_grid_goes_from_a_failed_check_straight_to_the_batch_that_fits(here):

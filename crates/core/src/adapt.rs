@@ -6,20 +6,28 @@ use std::collections::BTreeSet;
 use orchestrate_protocol::knobs::Sets;
 use orchestrate_protocol::status::Cause;
 
+use crate::cell::Axes;
+use crate::checks::Walls;
+use crate::fitted::Fitted;
 use crate::knobs;
+use crate::model::{Setting, last_step};
 use crate::plan::{Mode, Plan};
 use crate::results::{CellResult, Results};
-use crate::scouting::Scouting;
+use crate::scouting::{Scouting, Stage, cell_in};
+use crate::stats::largest;
 use crate::training::{Keeping, Own, needs_checkpointing};
+use crate::trial::Purpose;
 
-/// For `tune`: with the script's effective batch and the batches that keep it, and with any change of
-/// activation checkpointing as its one further axis.
+/// For `tune`: with the script's effective batch and the batches that keep it, with any change of
+/// activation checkpointing as its one further axis, and with the last steps up to the memory limit.
 pub fn plan_for<'a>(asked: &'a Plan, results: &Results) -> Cow<'a, Plan> {
     let mut plan = Cow::Borrowed(asked);
     if asked.mode != Mode::Tune {
         return plan;
     }
-    if let Some(batches) = multiples_of_own(asked, results) {
+    let multiples = multiples_of_own(asked, results);
+    let takes_any_size = multiples.is_none();
+    if let Some(batches) = multiples {
         plan.to_mut().space.batch = batches;
     }
     if let Some(batches) = from_own_upwards(asked, results) {
@@ -40,6 +48,13 @@ pub fn plan_for<'a>(asked: &'a Plan, results: &Results) -> Cow<'a, Plan> {
         space
             .axes
             .extend(axes.map(|(name, value)| (name, vec![value])));
+    }
+    if takes_any_size && keeping.takes_any_batch() {
+        let planned = BTreeSet::from_iter(plan.space.batch.iter().copied());
+        let steps = &last_steps(results, &plan) - &planned;
+        let plan = plan.to_mut();
+        plan.space.batch = Vec::from_iter(&planned | &steps);
+        plan.last_steps = Vec::from_iter(steps);
     }
     plan
 }
@@ -68,4 +83,43 @@ fn from_own_upwards(asked: &Plan, results: &Results) -> Option<[u32; 4]> {
     let last = own.checked_mul(4)?;
     (asked.any_batch && is_beyond && results.scouts().is_empty())
         .then(|| [own, 2 * own, 3 * own, last])
+}
+
+/// The batches that have run and those that are next, planned ones among them.
+fn last_steps(results: &Results, plan: &Plan) -> BTreeSet<u32> {
+    let chosen = results
+        .cells()
+        .filter(|it| it.count(Purpose::Baseline) < it.trials.len());
+    let mut batches = BTreeSet::from_iter(chosen.map(|it| it.cell.batch_size));
+    batches.retain(|batch| Some(batch) < plan.space.batch.last());
+    let Scouting { brief, stage, .. } = Scouting::of(results, plan);
+    batches.extend(brief.batches);
+    if let Stage::Winner(setting) = stage {
+        batches.insert(setting.batch);
+    }
+    if matches!(stage, Stage::PerCell(_)) {
+        let known = Vec::from_iter(batches.iter().copied());
+        let planes = BTreeSet::from_iter(results.cells().map(|it| &it.cell.axes));
+        let step_in = |axes| last_step_by_cells(&known, axes, results, plan);
+        batches.extend(planes.into_iter().filter_map(step_in));
+    }
+    batches
+}
+
+/// A start is dear, so the memory line is trusted this near to the limit only for one doubling.
+fn last_step_by_cells(batches: &[u32], axes: &Axes, results: &Results, plan: &Plan) -> Option<u32> {
+    let Fitted {
+        model, limit_mb, ..
+    } = Fitted::of_cells(results, plan, |cell| cell.axes == *axes)?;
+    let walls = Walls::of(results, plan);
+    let below = walls.over_limit(axes);
+    let fits = |batch| model.fits(batch, limit_mb) && below.is_none_or(|most| batch < most);
+    let rate = |batch| {
+        let row = plan.space.workers.iter();
+        largest(row.map(|&workers| model.rate(Setting::new(batch, workers)))).unwrap_or(0.0)
+    };
+    let step = last_step(batches, fits, rate, plan.tolerance)?;
+    let cell = cell_in(axes, Setting::new(step, 0));
+    let is_known = !model.memory.lacks_slope() && model.step.distance(step) <= 1.0;
+    (is_known && !walls.rule_out(&cell) && results.ruled_out_by(&cell).is_none()).then_some(step)
 }

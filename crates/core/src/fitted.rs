@@ -23,10 +23,9 @@ pub fn measured(result: &CellResult) -> Option<Measured> {
         setting: setting_of(&result.cell),
         rate: result.rate()?,
         margin: outcome.ips_margin().unwrap_or(0.0),
-
         error: outcome.speed()?.ips_error.unwrap_or(0.0),
         waiting_share: outcome.reader_ratio(),
-        vram_mb: outcome.memory.peak_vram_mb,
+        vram_mb: outcome.needed_vram_mb(),
     })
 }
 
@@ -58,10 +57,9 @@ impl Fitted {
     ) -> Option<Self> {
         let plane = || results.cells().filter(|result| counts(&result.cell));
         let cells: Vec<Measured> = plane().filter_map(measured).collect();
-        let total_mb = plane().find_map(|result| {
-            let memory = &result.outcome.memory;
-            memory.vram_cap_mb.or(memory.total_vram_mb)
-        });
+        let limit_mb = plane()
+            .filter(|result| result.outcome.succeeded())
+            .find_map(|result| plan.vram_limit_mb(&result.outcome.memory));
         let epoch = results.facts().and_then(|facts| {
             Some(Epoch {
                 samples: facts.dataset_size? / u64::from(facts.data_ranks()),
@@ -72,7 +70,7 @@ impl Fitted {
         Some(Self {
             model: Model::fit(&readings(&cells), None)?,
             ranks: 1.0,
-            limit_mb: plan.max_vram.of(total_mb),
+            limit_mb,
             batches: epoch.map_or_else(|| all.clone(), |epoch| epoch.useful_batches(all)),
         })
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use crate::cell::{Cell, Space};
-use crate::outcome::Outcome;
+use crate::outcome::{Memory, Outcome};
 use crate::parse::Amount;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -69,6 +69,9 @@ pub struct Plan {
     /// Whether `tune` chose the batches, and so may add to them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub any_batch: bool,
+    /// The batches of the space that `tune` has added at the memory limit. They follow from its trials.
+    #[serde(skip)]
+    pub last_steps: Vec<u32>,
     /// How long `validate` trains, and what it profiles afterwards.
     pub epochs: u32,
     pub profiling: Option<Profiling>,
@@ -95,6 +98,7 @@ impl Default for Plan {
             effective_batch: None,
             free_batch: false,
             any_batch: false,
+            last_steps: Vec::new(),
             epochs: 1,
             profiling: None,
         }
@@ -102,6 +106,14 @@ impl Default for Plan {
 }
 
 impl Plan {
+    /// The most VRAM that a process like this one may take, its CUDA context included.
+    pub fn vram_limit_mb(&self, memory: &Memory) -> Option<f64> {
+        let of_cap = self.max_vram.of(memory.vram_cap_mb);
+        let of_cap = of_cap.map(|mb| mb + memory.context_mb());
+        let limits = [self.max_vram.of(memory.total_vram_mb), of_cap];
+        limits.into_iter().flatten().reduce(f64::min)
+    }
+
     /// Memory that is unknown passes. A job that caps its own allocator keeps the same margin below that cap.
     pub fn exceeds_vram(&self, outcome: &Outcome) -> bool {
         let (memory, spare) = (&outcome.memory, outcome.spare_vram_mb());

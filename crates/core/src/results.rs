@@ -206,8 +206,7 @@ impl Results {
 
     /// The job's own limit on its workers, if a trial has met one.
     pub fn most_workers(&self) -> Option<u32> {
-        let trials = self.scouts().iter().chain(self.trials());
-        trials.filter_map(|trial| trial.facts.most_workers).min()
+        self.trials().filter_map(|it| it.facts.most_workers).min()
     }
 
     /// What the job's latest successful trial said about it.

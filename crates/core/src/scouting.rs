@@ -73,8 +73,10 @@ impl Scouting {
         let ooms = results.trials().filter(counts).filter(is_early_oom);
         log.walls
             .extend(ooms.map(|it| Setting::new(it.outcome.batch_size, 0)));
+        let mut batches = plan.space.batch.clone();
+        batches.retain(|batch| !plan.last_steps.contains(batch));
         let mut brief = Brief {
-            batches: plan.space.batch.clone(),
+            batches,
             workers: knobs::workable(knobs::found(results), &plan.space.workers),
             tolerance: plan.tolerance,
             max_vram: plan.max_vram,
@@ -83,6 +85,7 @@ impl Scouting {
             keeping: Keeping::of(plan).given(knobs::found(results)),
             log,
         };
+        brief.adopt_last_steps();
         let mut stage = stage(&brief, &scouts, &axes, results, plan);
         if matches!(stage, Stage::Winner(_)) {
             leave_out_failed(&mut brief, &axes, results, plan);
@@ -153,9 +156,12 @@ fn stage(brief: &Brief, scouts: &[&Trial], axes: &Axes, results: &Results, plan:
     }
 }
 
-/// Takes the batches that a check has ruled out from those to choose from.
+/// Takes the batches that a check has ruled out from those to choose from, and adds the last that it leaves.
 fn leave_out_failed(brief: &mut Brief, axes: &Axes, results: &Results, plan: &Plan) {
     let walls = Walls::of(results, plan);
+    if let Some(below) = walls.over_limit(axes) {
+        brief.stop_below(below);
+    }
     brief
         .batches
         .retain(|&batch| !walls.rule_out(&cell_in(axes, Setting::new(batch, 0))));
@@ -176,6 +182,11 @@ fn winner(mut brief: Brief, axes: &Axes, results: &Results, plan: &Plan) -> Stag
             return Stage::Winner(setting);
         };
         let outcome = &result.outcome;
+        if let Some(below) = over_limit(&brief, result, plan) {
+            brief.stop_below(below);
+            winner = director::best_left(&brief);
+            continue;
+        }
         let wall = match outcome.cause() {
             Some(Cause::GpuOom) => Setting::new(setting.batch, 0),
             Some(Cause::HostOom | Cause::Shm | Cause::OpenFiles) => setting,
@@ -190,20 +201,32 @@ fn winner(mut brief: Brief, axes: &Axes, results: &Results, plan: &Plan) -> Stag
     Stage::PerCell(Some(Obstacle::Disagrees))
 }
 
+/// For a cell that needed more than the limit: the smallest batch that would too, by the scout's memory line
+/// in proportion to that need. A tie is given away, as a second near miss would cost another start.
+fn over_limit(brief: &Brief, result: &CellResult, plan: &Plan) -> Option<u32> {
+    let (outcome, batch) = (&result.outcome, result.cell.batch_size);
+    if !outcome.succeeded() || !plan.exceeds_vram(outcome) {
+        return None;
+    }
+    let line = brief.model()?.memory;
+    let share = plan.vram_limit_mb(&outcome.memory)? / outcome.needed_vram_mb()?;
+    let most = Some((1.0 - plan.tolerance) * share * line.mb(batch)?);
+    let smallest = (1..=batch).find(|&size| line.mb(size) > most)?;
+    // A line that is nearly flat says only that this batch is too large.
+    (smallest > batch / 2).then_some(smallest)
+}
+
 fn agrees(brief: &Brief, result: &CellResult) -> bool {
     let (setting, outcome) = (setting_of(&result.cell), &result.outcome);
     let (Some(model), Some((low, high))) = (brief.model(), outcome.ips_bounds()) else {
         return false;
     };
-    // The scout's texts have the average length, and a short trial's may not.
-    let lengths = outcome.sample_tokens().zip(brief.log.job.sample_tokens);
-    let length = lengths.map_or(1.0, |(drawn, usual)| drawn / usual);
     // A short trial sees the ends of epochs only if those are short too, so either rate will do.
     let turns = brief.log.turns_of(setting).map(|turn| turn.reading.rate());
     let rates = turns.flat_map(|rate| [rate, rate * model.epoch_share(setting)]);
     let rates: Vec<f64> = rates
         .chain([model.rate(setting)])
-        .map(|rate| rate * brief.log.ranks() / length)
+        .map(|rate| brief.log.as_in(outcome, rate))
         .collect();
     let ran_it = outcome.num_workers == setting.workers
         && (model.filled(setting.batch)..=setting.batch).contains(&outcome.batch_size);

@@ -101,6 +101,11 @@ impl Keeping {
         }
     }
 
+    /// Whether a batch of any size may be added to the planned ones.
+    pub fn takes_any_batch(&self) -> bool {
+        self.any_batch && (self.effective.is_none() || self.is_free)
+    }
+
     /// The batches to try in place of `planned`. If the user named none that would do, theirs stand.
     pub fn batches(&self, planned: &[u32]) -> Vec<u32> {
         let Some(effective) = self.effective else {

@@ -97,9 +97,7 @@ pub fn conclude(progress: Progress, out: &mut Outcome, sampled: &Sampled) -> Vec
 
 fn reserve(memory: &mut Memory, rung: &Rung) {
     let Some(mb) = rung.vram_mb else { return };
-    let context = memory.peak_vram_mb.zip(memory.peak_reserved_mb);
-    let context = context.map_or(0.0, |(all, reserved)| all - reserved);
-    memory.saw_vram(Some(mb + context), VramSource::Trial);
+    memory.saw_vram(Some(mb + memory.context_mb()), VramSource::Trial);
     memory.peak_reserved_mb = higher(memory.peak_reserved_mb, Some(mb));
     let gaps = rung.allocated_mb.map(|tensors| mb - tensors);
     memory.peak_allocated_mb = higher(memory.peak_allocated_mb, rung.allocated_mb);

@@ -7,7 +7,7 @@ use orchestrate_protocol::checks::{Check, Kind, Standing};
 use orchestrate_protocol::status::Cause;
 
 use crate::cell::{Axes, Cell};
-use crate::outcome::{Memory, Outcome};
+use crate::outcome::Outcome;
 use crate::plan::Plan;
 use crate::results::Results;
 use crate::trial::Trial;
@@ -16,6 +16,8 @@ use crate::trial::Trial;
 pub struct Walls {
     /// For each plane, the smallest batch that would not fit.
     too_large: BTreeMap<Axes, u32>,
+    /// The same by memory figures alone. A death does not say how much less would do, and these do.
+    over_limit: BTreeMap<Axes, u32>,
     /// The batches that leave a last batch on which the job fails.
     bad_remainders: Vec<u32>,
 }
@@ -25,18 +27,8 @@ pub(super) fn limit_mb(trial: &Trial, plan: &Plan) -> Option<f64> {
     if let Some(log) = &trial.scout {
         return log.limit_mb(plan.max_vram);
     }
-    let Memory {
-        peak_vram_mb,
-        peak_reserved_mb,
-        total_vram_mb,
-        vram_cap_mb,
-        ..
-    } = trial.outcome.memory;
-    let context = peak_vram_mb.zip(peak_reserved_mb);
-    let context = context.map_or(0.0, |(all, reserved)| all - reserved);
-    let of_gpu = plan.max_vram.of(total_vram_mb).map(|mb| mb - context);
-    let limits = [of_gpu, plan.max_vram.of(vram_cap_mb)];
-    limits.into_iter().flatten().reduce(f64::min)
+    let memory = &trial.outcome.memory;
+    Some(plan.vram_limit_mb(memory)? - memory.context_mb())
 }
 
 /// The samples at which the rungs' line passes the limit.
@@ -55,18 +47,36 @@ fn crossing(check: &Check, limit_mb: f64) -> Option<f64> {
     (high > low).then(|| from + (to - from) * (limit_mb - low) / (high - low))
 }
 
-/// The smallest training batch that this check shows not to fit.
-pub(super) fn wall(check: &Check, trial: &Trial, plan: &Plan) -> Option<u32> {
+/// The training batch at which this check has so many samples, if a smaller one would help it.
+fn batch_at(samples: f64, check: &Check) -> Option<u32> {
     let is_about_size = matches!(check.check, Kind::WorstBatch | Kind::Evaluation);
     let is_about_workers = matches!(check.cause, Some(Cause::Shm | Cause::OpenFiles));
     if !is_about_size || is_about_workers || check.is_beyond_batch {
         return None;
     }
-    let died_at = check.trying.filter(|_| check.result == Standing::Failed);
-    let over_at = limit_mb(trial, plan).and_then(|mb| crossing(check, mb));
-    let samples = died_at.map(f64::from).into_iter().chain(over_at);
-    let share = samples.reduce(f64::min)? / f64::from(check.samples?.max(1));
+    let share = samples / f64::from(check.samples?.max(1));
     Some((share * f64::from(check.batch?)).ceil() as u32)
+}
+
+fn over_limit(check: &Check, trial: &Trial, plan: &Plan) -> Option<u32> {
+    batch_at(crossing(check, limit_mb(trial, plan)?)?, check)
+}
+
+/// The smallest training batch that this check shows not to fit.
+pub(super) fn wall(check: &Check, trial: &Trial, plan: &Plan) -> Option<u32> {
+    let died_at = check.trying.filter(|_| check.result == Standing::Failed);
+    let died_at = died_at.and_then(|samples| batch_at(samples.into(), check));
+    died_at
+        .into_iter()
+        .chain(over_limit(check, trial, plan))
+        .min()
+}
+
+fn lower(known: &mut BTreeMap<Axes, u32>, axes: &Axes, batch: Option<u32>) {
+    if let Some(batch) = batch {
+        let least = known.entry(axes.clone()).or_insert(batch);
+        *least = batch.min(*least);
+    }
 }
 
 impl Walls {
@@ -85,10 +95,10 @@ impl Walls {
             for check in &trial.checks {
                 // What a scout's worst batches showed is in its own log, for each of its planes.
                 let is_in_log = trial.scout.is_some() && check.check == Kind::WorstBatch;
-                if let Some(wall) = wall(check, trial, plan).filter(|_| !is_in_log) {
-                    let known = walls.too_large.entry(trial.outcome.axes.clone());
-                    let known = known.or_insert(wall);
-                    *known = wall.min(*known);
+                if !is_in_log {
+                    let axes = &trial.outcome.axes;
+                    lower(&mut walls.too_large, axes, wall(check, trial, plan));
+                    lower(&mut walls.over_limit, axes, over_limit(check, trial, plan));
                 }
                 if (check.check, check.result) == (Kind::LastBatch, Standing::Failed) {
                     walls.bad_remainders.push(trial.outcome.batch_size);
@@ -100,6 +110,10 @@ impl Walls {
 
     pub fn too_large(&self, axes: &Axes) -> Option<u32> {
         self.too_large.get(axes).copied()
+    }
+
+    pub fn over_limit(&self, axes: &Axes) -> Option<u32> {
+        self.over_limit.get(axes).copied()
     }
 
     pub fn rule_out(&self, cell: &Cell) -> bool {

@@ -6,6 +6,7 @@
 
 mod epoch;
 mod fit;
+mod last_step;
 mod loader;
 mod memory;
 mod next_cell;
@@ -18,6 +19,7 @@ mod trials;
 
 pub use epoch::Epoch;
 pub use fit::{DOUBT, Model};
+pub use last_step::last_step;
 pub use loader::Loader;
 pub use memory::MemoryLine;
 pub use next_cell::{Motive, Plane, USUAL_CELLS};

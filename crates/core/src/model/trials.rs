@@ -13,7 +13,6 @@ pub struct Measured {
     pub rate: f64,
     /// Half the rate's interval, as a share.
     pub margin: f64,
-
     /// The standard error from its steps alone.
     pub error: f64,
     pub waiting_share: Option<f64>,

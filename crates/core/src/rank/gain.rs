@@ -99,8 +99,11 @@ pub(super) struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    fn paired(&self) -> Option<Ratio> {
-        self.scout?.gain_of(&self.best.cell)
+    fn by_scout(&self) -> Option<Ratio> {
+        let (scout, best) = (self.scout?, self.best);
+        scout
+            .gain_of(&best.cell)
+            .or_else(|| scout.clear_gain(&best.outcome))
     }
 
     fn ratio(&self, baseline: &Cell) -> Option<Ratio> {
@@ -108,7 +111,7 @@ impl Comparison<'_> {
             return Some(Ratio::SAME);
         }
         let apart = || unpaired(self.best, self.results.get(baseline)?);
-        self.paired().or_else(apart).map(in_long_run)
+        self.by_scout().or_else(apart).map(in_long_run)
     }
 
     /// Where the baseline is the best cell: the fastest other one over it.
@@ -179,7 +182,7 @@ impl Comparison<'_> {
         let speedup = ratio.map(|ratio| ratio.log.exp());
         // From paired turns, this is the baseline's rate at the host's speed during the confirmation.
         // For text, it is the rate on the same texts.
-        let is_relative = self.paired().is_some() || self.best.outcome.sample_tokens().is_some();
+        let is_relative = self.by_scout().is_some() || self.best.outcome.sample_tokens().is_some();
         let baseline_ips = match (is_relative, speedup) {
             (true, Some(speedup)) => Some(ips / speedup),
             _ => compared.and_then(|cell| Some(long_run * results.get(cell)?.outcome.ips()?)),

@@ -2,11 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::log::Log;
+use super::log::{Aim, Log};
 use super::pairs::{Ratio, belief, compare};
-use crate::model::{Model, Setting, nearest};
+use crate::measure::HOST_WANDER;
+use crate::model::{Model, Setting, last_step, nearest};
+use crate::outcome::Outcome;
 use crate::parse::Amount;
-use crate::stats::median;
+use crate::stats::{largest, mean, median};
 use crate::training::{Keeping, Own};
 
 /// After this many seconds of turns, only what the answer cannot do without is measured.
@@ -53,6 +55,47 @@ impl Brief {
     pub fn keep_effective_batch(&mut self) {
         self.keeping = self.keeping.for_script(self.own());
         self.batches = self.keeping.batches(&self.batches);
+    }
+
+    /// Adds the last steps that have been replayed to the batches to choose from.
+    pub fn adopt_last_steps(&mut self) {
+        if self.keeping.takes_any_batch() {
+            let turns = self.log.turns.iter();
+            let steps = turns.filter(|turn| turn.order.aim == Aim::LastStep);
+            self.add_batches(Vec::from_iter(steps.map(|turn| turn.order.setting.batch)));
+        }
+    }
+
+    /// Leaves the batches below one that has passed the memory limit, and adds the last step up to there.
+    pub fn stop_below(&mut self, batch: u32) {
+        if let Some(model) = self.model() {
+            self.add_batches(self.last_step(&model, Some(batch), self.tolerance));
+        }
+        self.batches.retain(|&size| size < batch);
+    }
+
+    fn add_batches(&mut self, more: impl IntoIterator<Item = u32>) {
+        self.batches.extend(more);
+        self.batches.sort_unstable();
+        self.batches.dedup();
+    }
+
+    /// The [`last_step`] by the memory line, and below the batch at which a check passed the limit. There is
+    /// none if the job has died of less, since the line is then wrong.
+    pub fn last_step(&self, model: &Model, below: Option<u32>, least_gain: f64) -> Option<u32> {
+        if !self.keeping.takes_any_batch() {
+            return None;
+        }
+        let fits =
+            |batch| model.fits(batch, self.limit_mb()) && below.is_none_or(|most| batch < most);
+        let rate = |batch| self.promise(model, &[batch]);
+        last_step(&self.batches, fits, rate, least_gain)
+    }
+
+    /// The best rate that the model expects of these batches, in settings that are safe.
+    pub fn promise(&self, model: &Model, batches: &[u32]) -> f64 {
+        let rates = model.rates(self.settings(model, batches));
+        largest(rates.iter().map(|&(_, rate)| rate)).unwrap_or(0.0)
     }
 
     /// The batches that a step of the real run would have, at this size.
@@ -159,6 +202,24 @@ impl Brief {
             margin: ratio.margin.hypot(predicted / 2.0),
             ..ratio
         })
+    }
+
+    /// For a cell that took no turns: its own trial's rate over that of the baseline's turns, if the two
+    /// differ by more than the host may have wandered in between.
+    pub fn clear_gain(&self, trial: &Outcome) -> Option<Ratio> {
+        let (model, baseline) = (self.model()?, self.baseline()?);
+        let rate = mean(self.log.turns_of(baseline).map(|it| it.reading.rate()))?;
+        // A short trial may or may not have met the ends of epochs.
+        let in_doubt = |at: Setting| model.epoch_share(at).ln();
+        let of_epochs =
+            in_doubt(baseline).hypot(in_doubt(Setting::new(trial.batch_size, trial.num_workers)));
+        let margin = trial
+            .ips_margin()?
+            .hypot(2.0 * HOST_WANDER)
+            .hypot(of_epochs);
+        let log = (trial.ips()? / self.log.as_in(trial, rate)).ln();
+        let error = margin / 2.0;
+        (log > margin && trial.axes.is_empty()).then_some(Ratio { log, error, margin })
     }
 
     /// The rate over this setting's of each other safe one that took turns.

@@ -43,5 +43,5 @@ pub fn best_left(brief: &Brief) -> Option<Setting> {
 
 /// The setting to recommend as things stand.
 pub fn winner(brief: &Brief) -> Option<Setting> {
-    Some(Race::new(brief, &brief.model()?)?.winner)
+    Some(Race::new(brief, &brief.model()?)?.answer())
 }

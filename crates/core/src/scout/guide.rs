@@ -149,6 +149,7 @@ impl Guide {
                 true => log.switched.push(turn),
                 false => log.turns.push(turn),
             }
+            self.brief.adopt_last_steps();
             self.give_next_order();
         }
     }

@@ -4,6 +4,7 @@ use orchestrate_protocol::scout::ScoutFacts;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Epoch, Reading, Setting};
+use crate::outcome::Outcome;
 use crate::parse::Amount;
 
 /// The CUDA context counts towards the memory limit. Whatever else is out of reach belongs to others.
@@ -15,6 +16,8 @@ const LARGEST_CONTEXT_MB: f64 = 1024.0;
 pub enum Aim {
     /// The step alone at this batch, by replaying one.
     StepCurve,
+    /// The same for the largest batch that fits between two of the usual ones.
+    LastStep,
     /// What a sample costs to load.
     LoaderCost,
     Baseline,
@@ -43,7 +46,10 @@ pub struct Order {
 
 impl Order {
     pub fn replays(&self) -> bool {
-        matches!(self.aim, Aim::StepCurve | Aim::SwitchedCurve)
+        matches!(
+            self.aim,
+            Aim::StepCurve | Aim::LastStep | Aim::SwitchedCurve
+        )
     }
 
     pub fn is_switched(&self) -> bool {
@@ -105,6 +111,12 @@ impl Log {
         f64::from(self.job.data_ranks())
     }
 
+    /// A turn's rate as that trial would give it: for all ranks, and on texts as long as it drew.
+    pub fn as_in(&self, trial: &Outcome, rate: f64) -> f64 {
+        let lengths = trial.sample_tokens().zip(self.job.sample_tokens);
+        rate * self.ranks() / lengths.map_or(1.0, |(drawn, usual)| drawn / usual)
+    }
+
     pub fn epoch(&self) -> Option<Epoch> {
         let job = &self.job;
         let restart_seconds = match job.persistent_workers {
@@ -118,7 +130,8 @@ impl Log {
         })
     }
 
-    /// The most that the allocator may reserve.
+    /// The most that the allocator may reserve. It keeps the same margin below its own cap, and below what
+    /// other processes leave, as below the GPU's size.
     pub fn limit_mb(&self, max_vram: Amount) -> Option<f64> {
         let job = &self.job;
         let beside = job
@@ -127,7 +140,12 @@ impl Log {
             .map(|(total, room)| total - room);
         let context = beside.unwrap_or(0.0).clamp(0.0, LARGEST_CONTEXT_MB);
         let allowed = max_vram.of(job.total_vram_mb).map(|mb| mb - context);
-        let limits = [allowed, max_vram.of(job.vram_cap_mb), job.vram_room_mb];
+        let limits = [
+            allowed,
+            max_vram.of(job.vram_cap_mb),
+            max_vram.of(job.vram_room_mb),
+            job.vram_room_mb,
+        ];
         limits.into_iter().flatten().reduce(f64::min)
     }
 

@@ -111,6 +111,21 @@ impl<'a> Race<'a> {
         Some(race)
     }
 
+    /// The winner, unless it needs more than the user's own setting and lost to it in their turns. The model
+    /// has a say in the race, but is no ground for such an edit.
+    pub fn answer(&self) -> Setting {
+        let beats_winner = |own: &Setting| {
+            let ratio = compare(&self.brief.log, self.model, *own, self.winner);
+            self.entrants.contains(own)
+                && *own < self.winner
+                && ratio.is_some_and(|it| it.log > 0.0)
+        };
+        self.brief
+            .baseline()
+            .filter(beats_winner)
+            .unwrap_or(self.winner)
+    }
+
     /// The least ratio to the leader that ties with it.
     fn tie(&self) -> f64 {
         (1.0 - self.brief.tolerance).ln()

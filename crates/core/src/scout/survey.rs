@@ -5,7 +5,6 @@ use super::brief::Brief;
 use super::log::{Aim, Order};
 use super::stopwatch::TURN_SECONDS;
 use crate::model::{DOUBT, Model, Setting, nearest, octaves};
-use crate::stats::largest;
 
 /// Where to begin when the script's own batch is unknown. Nearly any job can take it.
 pub const FIRST_BATCH: u32 = 8;
@@ -36,10 +35,12 @@ pub fn next(brief: &Brief, model: &Model) -> Option<Order> {
     batch
         .map(replay)
         .or_else(|| loader_cost(brief, model, &done))
+        .or_else(|| below_plateau(brief, model, &done).map(replay))
         .or_else(|| larger(brief, model, &done).map(replay))
         .or_else(|| smaller(brief, model, &done).map(replay))
         .or_else(|| for_slope(brief, model, &done).map(replay))
         .or_else(|| between(brief, model, &done).map(replay))
+        .or_else(|| last_step(brief, model))
 }
 
 /// A batch that could be recommended, if none has run yet: the script's own may be outside the ranges.
@@ -73,12 +74,6 @@ fn loader_cost(brief: &Brief, model: &Model, done: &[u32]) -> Option<Order> {
     })
 }
 
-/// The best rate that the model expects of these batches.
-fn promise(brief: &Brief, model: &Model, batches: &[u32]) -> f64 {
-    let rates = model.rates(brief.settings(model, batches));
-    largest(rates.iter().map(|&(_, rate)| rate)).unwrap_or(0.0)
-}
-
 /// Whether a replay would end within this share of the scout's time. It takes four steps or so.
 fn ends_within(share: f64, brief: &Brief, model: &Model, batch: u32) -> bool {
     let cost = brief.new_shape_seconds() + 4.0 * model.step.seconds(model.filled(batch));
@@ -92,11 +87,30 @@ fn alone(model: &Model, batch: u32) -> f64 {
 }
 
 fn loader_is_limit(brief: &Brief, model: &Model, batch: u32) -> bool {
-    alone(model, batch) > 1.5 * promise(brief, model, &[batch])
+    alone(model, batch) > 1.5 * brief.promise(model, &[batch])
 }
 
-/// Up, until the loader is the limit, or two doublings have gained nothing. One may be a dip, or a slow
-/// moment of the host.
+/// Whether the step's rate falls between two batches by more than the host's wander explains.
+fn falls(model: &Model, low: u32, high: u32) -> bool {
+    alone(model, high) * (1.0 + DOUBT) < alone(model, low)
+}
+
+/// One look far down, where the rate has hardly risen above the script's own batch. That batch may already
+/// lie beyond a cliff, and the curve there would show nothing of it.
+fn below_plateau(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
+    let bottom = *done.iter().min().filter(|_| done.len() > 1)?;
+    let mut below = brief.open_batches();
+    below.retain(|batch| (FIRST_BATCH..bottom).contains(batch));
+    let next = nearest(below, (bottom / 4).max(1))?;
+    let is_flat =
+        brief.promise(model, &[bottom]) * (1.0 + 2.0 * DOUBT) > brief.promise(model, done);
+    let is_due =
+        is_flat && bottom >= brief.baseline()?.batch && !loader_is_limit(brief, model, bottom);
+    (is_due && ends_within(CURIOSITY, brief, model, next)).then_some(next)
+}
+
+/// Up, until the loader is the limit, or two doublings have gained nothing. A fall may be a dip, or a slow
+/// moment of the host, so it takes one more batch to believe it.
 fn larger(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
     let mut above = brief.open_batches();
     let top = *done.iter().filter(|batch| above.contains(batch)).max()?;
@@ -116,12 +130,15 @@ fn larger(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
         .filter(|&batch| batch <= top / 4)
         .collect();
     let gains = |these: &[u32], those: &[u32]| {
-        promise(brief, model, these) > promise(brief, model, those) * (1.0 + brief.tolerance)
+        brief.promise(model, these) > brief.promise(model, those) * (1.0 + brief.tolerance)
     };
 
-    let is_curious = !loader_is_limit(brief, model, top)
-        && gains(done, &earlier)
-        && ends_within(CURIOSITY, brief, model, next);
+    let before = done.iter().filter(|&&batch| batch < top).max();
+    let is_curious = match before.is_some_and(|&before| falls(model, before, top)) {
+        true => ends_within(1.0, brief, model, next),
+        false => gains(done, &earlier) && ends_within(CURIOSITY, brief, model, next),
+    };
+    let is_curious = is_curious && !loader_is_limit(brief, model, top);
     (gains(&above, done) || is_curious).then_some(next)
 }
 
@@ -130,22 +147,38 @@ fn larger(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
 fn between(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
     let mut done = done.to_vec();
     done.sort_unstable();
-    let best = promise(brief, model, &done);
-    done.windows(2).skip(1).find_map(|pair| {
+    let best = brief.promise(model, &done);
+    done.windows(2).find_map(|pair| {
         let [low, high] = [pair[0], pair[1]];
         let mut inside = brief.open_batches();
         inside.retain(|&batch| low < batch && batch < high);
         let last = *inside.last()?;
         let speedup = model.step.seconds(last) / model.step.least_seconds(last);
-        let so_far = promise(brief, model, &[last]);
+        let so_far = brief.promise(model, &[last]);
         let is_fed = so_far * (1.0 + DOUBT) > alone(model, last);
         let middle = nearest(
             inside,
             (u64::from(low) * u64::from(high)).isqrt() as u32 + 1,
         )?;
-        let may_gain = is_fed && so_far * speedup > best * (1.0 + DOUBT);
+        let least_gain = match falls(model, low, high) {
+            true => brief.tolerance,
+            false => DOUBT,
+        };
+        let may_gain = is_fed && so_far * speedup > best * (1.0 + least_gain);
         (may_gain && octaves(low, high) >= 1.0 && ends_within(1.0, brief, model, middle))
             .then_some(middle)
+    })
+}
+
+/// Up to the memory limit. Once the time is up, it must promise more than the model's doubt.
+fn last_step(brief: &Brief, model: &Model) -> Option<Order> {
+    let least_gain = match ends_within(1.0, brief, model, model.step.span().1) {
+        true => brief.tolerance,
+        false => brief.tolerance.max(DOUBT),
+    };
+    Some(Order {
+        aim: Aim::LastStep,
+        ..replay(brief.last_step(model, None, least_gain)?)
     })
 }
 
@@ -155,8 +188,8 @@ fn smaller(brief: &Brief, model: &Model, done: &[u32]) -> Option<u32> {
     let mut below = brief.open_batches();
     below.retain(|&batch| batch < bottom);
     let next = nearest(below, (bottom / 2).max(1))?;
-    let hope = promise(brief, model, &[next]) * (1.0 + model.doubt(next));
-    let may_tie = hope >= promise(brief, model, done) * (1.0 - brief.tolerance)
+    let hope = brief.promise(model, &[next]) * (1.0 + model.doubt(next));
+    let may_tie = hope >= brief.promise(model, done) * (1.0 - brief.tolerance)
         && !loader_is_limit(brief, model, bottom);
     (may_tie && ends_within(CURIOSITY, brief, model, next) || done.len() == 1).then_some(next)
 }

@@ -165,7 +165,6 @@ fn by_model(view: &View, axes: &Axes) -> Option<(Cell, Motive)> {
             .is_some_and(|cause| cause != Cause::GpuOom)
     });
     // The sixth start is the confirmation, which may itself go to a new cell.
-
     let is_time_to_confirm =
         view.plan.confirm == 1 && starts(view, axes) >= USUAL_CELLS && view.none_is_confirmed();
     if is_time_to_confirm || unexplained.count() >= USUAL_CELLS {

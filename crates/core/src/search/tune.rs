@@ -99,6 +99,7 @@ fn prove_winner(view: &View, brief: &Brief, winner: Cell) -> Option<Assignment> 
     }
     let best = Choice::of(&view.eligible, view.plan.tolerance)?.best;
     let is_compared = brief.gain_of(&best.cell).is_some()
+        || brief.clear_gain(&best.outcome).is_some()
         || brief
             .baseline()
             .is_some_and(|baseline| brief.log.rules_out(baseline));

@@ -103,7 +103,7 @@ fn score(kind: Kind, can_scout: bool) -> Score {
         );
         let true_gain = job.true_rate(pick(&report)) / job.true_rate(job.own);
         let own_fits = job.memory_mb(job.own.batch) <= job.cap_mb.min(0.9 * TOTAL_MB);
-        let count = |is_true: bool| f64::from(u8::from(is_true)) / jobs as f64;
+        let count = |is_true: bool| f64::from(u8::from(is_true));
         score.right += count(share >= 0.97);
         score.gain_held += count(match gain.speedup_low.zip(gain.speedup_high) {
             Some((low, high)) => (low..=high).contains(&true_gain),
@@ -118,6 +118,16 @@ fn score(kind: Kind, can_scout: bool) -> Score {
         score.in_time += count(host.clock <= 45.0 + 2.0 * START_SECONDS);
         seconds.push(host.clock);
         shares.push(share);
+    }
+    // Adding up each job's share instead would round an exact 95% down.
+    for count in [
+        &mut score.right,
+        &mut score.gain_held,
+        &mut score.verdict_wrong,
+        &mut score.within_six_starts,
+        &mut score.in_time,
+    ] {
+        *count /= jobs as f64;
     }
     let worst = shares.iter().copied().fold(1.0, f64::min);
     let (seconds, mean) = (
@@ -138,25 +148,9 @@ fn assert_scouted_well(kind: Kind) -> Score {
 
 #[test]
 fn a_scout_picks_within_3_percent_of_the_best() {
-    for kind in [
-        Kind::GpuBound,
-        Kind::LoaderBound,
-        Kind::LaunchBound,
-        Kind::Crowded,
-    ] {
+    for kind in KINDS {
         assert!(assert_scouted_well(kind).right >= 0.95);
     }
-}
-
-#[test]
-fn with_cliffs_its_gains_and_verdicts_still_hold() {
-    assert_scouted_well(Kind::Cliffs);
-}
-
-#[test]
-#[ignore = "MISSES ITS TARGET: see docs/benchmarks.md"]
-fn a_scout_picks_within_3_percent_of_the_best_with_cliffs_too() {
-    assert!(score(Kind::Cliffs, true).right >= 0.95);
 }
 
 #[test]
@@ -206,6 +200,87 @@ fn a_scout_comes_at_the_memory_limit_from_below_and_takes_a_batch_between_powers
             .iter()
             .any(|it| matches!(it, Finding::Edge { .. }))
     );
+}
+
+fn tune_with_no_range(job: &Job, can_scout: bool, plan: Plan) -> (Report, Results) {
+    let plan = Plan {
+        any_batch: true,
+        ..plan
+    };
+    let mut results = Results::default();
+    let report = finish(job, &plan, can_scout, &mut Host::new(0), &mut results);
+    (report, results)
+}
+
+#[test]
+fn with_no_range_given_a_finer_last_step_goes_up_to_the_memory_limit() {
+    // 118 samples fit.
+    let (report, results) = tune_with_no_range(&launch_bound(), true, plan());
+    assert_eq!(pick(&report), Setting::new(116, 0));
+    assert_eq!(purposes(&results), [Purpose::Scout, Purpose::Confirmation]);
+
+    let report = tune_with_no_range(&launch_bound(), false, plan()).0;
+    assert_eq!(pick(&report).batch, 116);
+    assert!(report.trials_run <= 6);
+}
+
+#[test]
+fn a_winner_that_passes_the_limit_by_a_little_on_its_own_gives_way_by_a_little() {
+    let plan = Plan {
+        any_batch: true,
+        ..plan()
+    };
+    let needs_more = Job {
+        mb_per_sample: 620.0,
+        ..launch_bound()
+    };
+    let (report, results) = scout_one_and_prove_another(&launch_bound(), &needs_more, &plan);
+    assert_eq!(pick(&report), Setting::new(112, 0));
+    // The baseline's turns will do for so clear a gain.
+    assert_eq!(
+        (results.trials().count(), report.verdict),
+        (3, Some(Verdict::Switch))
+    );
+    let gain = report.gain.unwrap();
+    let truth = needs_more.true_rate(Setting::new(112, 0)) / needs_more.true_rate(needs_more.own);
+    assert!((gain.speedup_low.unwrap()..gain.speedup_high.unwrap()).contains(&truth));
+}
+
+fn scout_one_and_prove_another(scouted: &Job, proved: &Job, plan: &Plan) -> (Report, Results) {
+    let (mut host, mut results) = (Host::new(0), Results::default());
+    let Next::Run(scout) = schedule::next(&results, plan) else {
+        panic!("there is no first trial");
+    };
+    results.add(Process::start(scouted, &mut host).run(&scout, true));
+    (finish(proved, plan, true, &mut host, &mut results), results)
+}
+
+#[test]
+fn no_last_step_is_taken_for_no_gain_or_beyond_a_death_or_against_the_effective_batch() {
+    let gpu_bound = Job {
+        launch_seconds: 0.001,
+        gpu_fixed_seconds: 0.0005,
+        ..launch_bound()
+    };
+    let dies_sooner = Job {
+        cap_mb: 45_000.0,
+        ..launch_bound()
+    };
+    let keeping = Plan {
+        effective_batch: Some(384),
+        ..plan()
+    };
+    let cases = [
+        (gpu_bound, plan()),
+        (dies_sooner, plan()),
+        (launch_bound(), keeping),
+    ];
+    for (job, plan) in cases {
+        for can_scout in [true, false] {
+            let report = tune_with_no_range(&job, can_scout, plan.clone()).0;
+            assert!(report.plan.last_steps.is_empty(), "{job:?} {can_scout}");
+        }
+    }
 }
 
 #[test]
@@ -340,16 +415,11 @@ fn predictions_are_kept_apart_from_measured_cells_and_hold_the_truth() {
 
 #[test]
 fn a_winner_that_runs_differently_on_its_own_leads_to_a_process_per_cell() {
-    let (plan, mut host, mut results) = (plan(), Host::new(0), Results::default());
-    let Next::Run(scout) = schedule::next(&results, &plan) else {
-        panic!("there is no first trial");
-    };
-    results.add(Process::start(&launch_bound(), &mut host).run(&scout, true));
     let slow_loader = Job {
         worker_rate: 300.0,
         ..launch_bound()
     };
-    let report = finish(&slow_loader, &plan, true, &mut host, &mut results);
+    let report = scout_one_and_prove_another(&launch_bound(), &slow_loader, &plan()).0;
     assert_eq!(report.not_scouted, Some(Obstacle::Disagrees));
     assert!(report.scouted.is_empty() && share_of_best(&slow_loader, pick(&report)) >= 0.97);
 }

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Optional
 
+import torch
+
 from .. import torch_internals
 from ..measure import options
 from ..scout.replay import Replay
@@ -175,6 +177,9 @@ class Course:
 
         if afresh and not job.is_scout:
             job.tracker.reporter.reset_peaks()
+        elif check == WORST_BATCH:
+            # The allocator would give back what the batches before have left, so that is no part of the need.
+            torch.cuda.empty_cache()
         while len(trained) < copies:
             source = job.source
             records.tell(check, TRYING, trying=size)
