@@ -2,7 +2,8 @@
 
     python benchmarks/late_traps.py --out DIR [--jobs text,graphs] [--no-peers] [--only-tune]
 
-The jobs, in traps/trapped.py, cap their allocators and run side by side. Only the true rates are timed alone.
+The jobs, in traps/trapped.py, cap their allocators. Each `tune` and the true rates have the GPU to
+themselves, and all else runs side by side.
 A `tune` that is in --out is reused. Other options go to `tune`.
 """
 
@@ -11,6 +12,7 @@ from __future__ import annotations
 import argparse
 import fcntl
 import json
+import statistics
 import subprocess
 import sys
 import time
@@ -20,7 +22,6 @@ from typing import Any
 from cli import BINARY
 
 HERE = Path(__file__).resolve().parent / "traps"
-PEERS_SECONDS = 120
 JOBS = "text,audio,graphs,evaluation,fragmentation"
 
 
@@ -55,20 +56,24 @@ def seconds_of_checks(run: Path) -> float:
     return seconds
 
 
+def against_fastest(pick: int, rates: dict[str, list[float]]) -> str:
+    """The fastest batch, and the pick's rate as a share of that one's, with its standard error."""
+    size = max(rates, key=lambda size: sum(rates[size]))
+    ours, theirs = rates[str(pick)], rates[size]
+    error = statistics.stdev(a / b for a, b in zip(ours, theirs)) / len(ours) ** 0.5
+    return f"{size}: {sum(ours) / sum(theirs):.0%} ±{error:.0%}"
+
+
 def row(name: str, out: Path) -> list[str]:
     tuned, truth, peers = (read(out / f"{name}-{part}.json") for part in ("tune", "truth", "peers"))
-    pick, rates = str(tuned["best"]["batch_size"]), truth.get("rates", {})
-    dies = [size for size, lives in truth["survives"].items() if not lives]
-    share = (
-        f"{rates[pick] / max(rates.values()):.0%} of {max(rates, key=rates.get)}" if pick in rates else "-"
-    )
+    pick = tuned["best"]["batch_size"]
     fate = {True: "survives", False: "**dies**", None: "not run"}
     trainer = peers.get("trainer")
     return [
         name,
-        f"{pick}, {fate[truth['survives'][pick]]}",
-        dies[0] if dies else "-",
-        share,
+        f"{pick}, {fate[truth.get('survives')]}",
+        str(truth.get("largest", "-")),
+        against_fastest(pick, truth["rates"]) if "rates" in truth else "-",
         f"{seconds_of_checks(out / name):.1f} s, {tuned['trials_run']} starts",
         f"{peers['lightning']}, {fate[peers.get('lightning_survives')]}" if peers else "-",
         f"{trainer['batch']}, after {trainer['restarts']} restarts in {trainer['lost']:.0f} s"
@@ -84,6 +89,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--jobs", default=JOBS)
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peer-seconds", type=float, default=120, help="after which other finders are ended")
     parser.add_argument("--only-tune", action="store_true")
     args, options = parser.parse_known_args()
     out, names = args.out.resolve(), args.jobs.split(",")
@@ -99,15 +105,15 @@ def main() -> None:
         (out / f"{name}-{task}.json").unlink(missing_ok=True)
         return start([sys.executable, HERE / "judge.py", task, name, pick, out], out / f"{name}-{task}.txt")
 
-    tunes = {name: tune(name) for name in names if not read(out / f"{name}-tune.json").get("best")}
-    if failed := [name for name, process in tunes.items() if process.wait()]:
+    due = [name for name in names if not read(out / f"{name}-tune.json").get("best")]
+    if failed := [name for name in due if tune(name).wait()]:
         print(f"no pick for {', '.join(failed)}: see the logs in {out}", flush=True)
     names = [name for name in names if name not in failed]
     if args.only_tune:
         return
     with open(out / "alone.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        deadline = time.monotonic() + PEERS_SECONDS
+        deadline = time.monotonic() + args.peer_seconds
         truths = {name: judge("truth", name) for name in names}
         for process in [] if args.no_peers else [judge("peers", name) for name in names]:
             try:
@@ -119,7 +125,7 @@ def main() -> None:
                 time.sleep(0.2)
     for process in truths.values():
         process.wait()
-    header = ["Job", "Our pick", "Dies at", "Of the fastest survivor", "The checks", "Lightning", "Trainer"]
+    header = ["Job", "Our pick", "Largest survivor", "Of the fastest", "The checks", "Lightning", "Trainer"]
     for cells in [header, ["---"] * len(header), *(row(name, out) for name in names)]:
         print("|", " | ".join(cells), "|")
 

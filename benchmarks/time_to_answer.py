@@ -17,6 +17,7 @@ import contextlib
 import json
 import re
 import shlex
+import signal
 import statistics
 import subprocess
 import sys
@@ -210,6 +211,8 @@ def main() -> None:
         "--peer-seconds", type=float, default=300, help="after which another tuner has no pick"
     )
     args = parser.parse_args()
+    # As an exception, a polite signal also ends the process that is being waited for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     scripts = {name: [str(HERE / "jobs.py"), name, str(args.photos)] for name in JOBS}
     for name, _, line in (given.partition("=") for given in args.script):
         script, *rest = shlex.split(line)

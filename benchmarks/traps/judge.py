@@ -5,10 +5,12 @@ Each writes FOLDER/NAME-truth.json or FOLDER/NAME-peers.json as it goes.
 
 from __future__ import annotations
 
+import bisect
 import fcntl
 import gc
 import itertools
 import json
+import math
 import sys
 import tempfile
 import time
@@ -18,8 +20,9 @@ from typing import Any
 import torch
 import trapped
 
-LADDER = sorted(size << shift for shift in range(1, 11) for size in (2, 3))
-TURN_SECONDS, ROUNDS = 0.7, 2
+# As fine as the last step of `tune`: 16 even sizes to a doubling.
+LADDER = sorted({size << shift for shift in range(1, 10) for size in range(1, 32)})
+TURN_SECONDS, ROUNDS = 0.4, 6
 TRAINERS_FIRST_BATCH = 512
 
 
@@ -34,12 +37,20 @@ def survives(name: str, batch: int) -> bool:
     return True
 
 
-def rates(name: str, batches: list[int]) -> dict[int, float]:
-    """Samples a second in alternating turns, each after three steps that are not timed."""
-    job = trapped.build(name)
+def largest_survivor(name: str, low: int, high: int) -> int:
+    """By bisection, where `low` is taken to survive."""
+    sizes = [low, *(size for size in LADDER if low < size <= high)]
+    first_death = bisect.bisect(sizes, False, lo=1, key=lambda size: not survives(name, size))
+    return sizes[first_death - 1]
+
+
+def rates(name: str, batches: list[int]) -> dict[int, list[float]]:
+    """Samples a second in each turn, after three steps that are not timed. The turns go forwards and
+    backwards. There is no cap, so no batch is slowed by the allocator's retries."""
+    job = trapped.build(name, math.inf)
     optimizer = trapped.optimizer_of(job.model)
-    samples, seconds = dict.fromkeys(batches, 0), dict.fromkeys(batches, 0.0)
-    for size in batches * ROUNDS:
+    turns: dict[int, list[float]] = {size: [] for size in batches}
+    for size in [*batches, *reversed(batches)] * (ROUNDS // 2):
         loader = trapped.loaders(job, size)[0]
         endless = itertools.chain.from_iterable(itertools.repeat(loader))
         began = time.monotonic()
@@ -50,26 +61,26 @@ def rates(name: str, batches: list[int]) -> dict[int, float]:
                 if number:
                     break
                 began = time.monotonic()
-        samples[size] += number * size
-        seconds[size] += time.monotonic() - began
-    return {size: samples[size] / seconds[size] for size in batches}
+        turns[size].append(number * size / (time.monotonic() - began))
+    return turns
 
 
 def truth(name: str, pick: int, save: Any) -> None:
-    """The pick comes first, so that its run is that of a new process. Larger ones follow until one dies."""
-    fates = {pick: survives(name, pick)}
-    for size in (size for size in LADDER if size > pick):
-        save(survives=fates)
-        if not all(fates.values()) or trapped.DEVICE == "cpu" and len(fates) > 1:
-            break
-        fates[size] = survives(name, size)
-    save(survives=fates)
+    """The pick comes first, so that its run is that of a new process."""
+    lives = survives(name, pick)
+    save(survives=lives)
+    # On the CPU nothing dies, so a rehearsal looks no further than the next size.
+    highest = 4 * pick if trapped.DEVICE == "cuda" else min(size for size in LADDER if size > pick)
+    largest = largest_survivor(name, pick if lives else pick // 4, highest)
+    save(largest=largest)
+    # Where the rate stops growing, the fastest survivor may lie between the two.
+    between = [size for size in LADDER if pick < size < largest]
+    middle = between[len(between) // 2 :][:1] if largest > 1.5 * pick else []
     # The rates are timed alone, once the caller has let go of this lock.
     with open(Path(sys.argv[4]) / "alone.lock") as lock:
         save(is_waiting=True)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        smaller = [size for size in LADDER if size < pick][-1:]
-        save(rates=rates(name, smaller + [size for size, lives in fates.items() if lives]))
+        save(rates=rates(name, sorted({pick, *middle, largest})))
 
 
 def by_lightning(name: str) -> int:

@@ -188,10 +188,10 @@ def fragmentation() -> Job:
 JOBS = {build.__name__: build for build in (text, audio, graphs, evaluation, fragmentation)}
 
 
-def build(name: str) -> Job:
+def build(name: str, cap_gib: float = CAP_GIB) -> Job:
     if DEVICE == "cuda":
         total = torch.cuda.get_device_properties(0).total_memory
-        torch.cuda.set_per_process_memory_fraction(CAP_GIB * 2**30 / total)
+        torch.cuda.set_per_process_memory_fraction(min(1.0, cap_gib * 2**30 / total))
         torch.set_float32_matmul_precision("high")
     job = JOBS[name]()
     job.model.to(DEVICE)
