@@ -129,10 +129,11 @@ impl<'a> View<'a> {
         let leaders = Choice::among(&eligible, plan.tolerance, CellResult::rate);
         let most_workers = results.most_workers().filter(|_| plan.mode == Mode::Tune);
         let knobs = knobs::found(results).filter(|_| plan.mode == Mode::Tune);
-        let least_workers = knobs::workable(knobs, &plan.space.workers)[0];
+        let first_workers = knobs::workable(knobs, &plan.space.workers)[0];
         Self {
-            least_workers,
-            most_workers: most_workers.map(|most| most.max(least_workers)),
+            // The user's own setting may lie below the range.
+            least_workers: first_workers.min(knobs::workable(knobs, &[0, 1])[0]),
+            most_workers: most_workers.map(|most| most.max(first_workers)),
             results,
             plan,
             eligible,
