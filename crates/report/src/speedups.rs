@@ -186,7 +186,7 @@ pub fn table(report: &Report) -> Option<Titled> {
         (it.recommended, entries)
     };
     let speedups = report.speedups.as_ref().filter(|it| !it.list.is_empty())?;
-    let titles = ["Speed-up", "Gain", "95%", "Alone", "Numerics", ""];
+    let titles = ["Speed-up", "Gain", "95%", "Alone", "Numerics", "Remarks"];
     Some(Titled {
         title: format!(
             "Speed-ups in turns at {}, each recommended one on top of those above it",
