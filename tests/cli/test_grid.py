@@ -134,7 +134,8 @@ def on_a_terminal(here, **env):
 def test_a_terminal_shows_the_live_rate_the_best_and_the_time_left(here):
     shown = on_a_terminal(here)
     assert "batch 16, 0 workers: 200 samples/s, measuring" in shown
-    assert re.search(r"about \d+ s left; best so far: batch 8, 0 workers", shown) and "\x1b[32m" in shown
+    assert re.search(r"(about \d+ s left|nearly done); best so far: batch 8, 0 workers", shown)
+    assert "\x1b[32m" in shown
 
 
 def test_no_color_is_honoured(here):

@@ -81,8 +81,7 @@ class Powers(Numbers):
         super().__init__(60)
         self.base, self.sample = 7, super().__getitem__(0)
     def __getitem__(self, index):
-        power = self.base ** 300_000
-        return self.sample
+        return (self.base ** 300_000, self.sample)[1]
 learn(DataLoader({dataset}, 2))
 """
     trial = run(probe, source, 1)
