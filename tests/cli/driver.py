@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("ORCHESTRATE_BINARY", ROOT / "target/release/orchestrate")).absolute()
 # Python 3.9 with torch 2.0.
@@ -27,6 +29,18 @@ def wait_for(fact, seconds=60):
         assert time.monotonic() < deadline, "it did not come about in time"
         time.sleep(0.005)
     return found
+
+
+def shown_by(process, ours, theirs):
+    """All that the process writes to its end of a terminal. It must succeed."""
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError):
+        while True:
+            shown += os.read(ours, 4096)
+    os.close(ours)
+    assert process.wait() == 0
+    return shown.decode()
 
 
 def is_alive(pid):

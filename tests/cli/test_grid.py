@@ -1,14 +1,13 @@
 """What a grid measures, stores and prints."""
 
 import json
-import os
 import pty
 import re
 import shutil
 import subprocess
 
 import pytest
-from cli.driver import BINARY, ROOT, best, by_cell, fake
+from cli.driver import BINARY, ROOT, best, by_cell, fake, shown_by
 
 SMALL = ["--batch", "8..32", "--workers", "0..2", "--out", "out"]
 KEYS = [
@@ -121,14 +120,7 @@ def on_a_terminal(here, **env):
     ours, theirs = pty.openpty()
     command = ["grid", "--batch=8,16", "--workers=0", "--confirm=0", *fake("steps(200, pace=0.02)")]
     process = here.start(*command, stdout=theirs, stderr=theirs, env={**here.env, "TERM": "xterm", **env})
-    os.close(theirs)
-    shown = b""
-    with pytest.raises(OSError):
-        while True:
-            shown += os.read(ours, 4096)
-    os.close(ours)
-    assert process.wait() == 0
-    return shown.decode()
+    return shown_by(process, ours, theirs)
 
 
 def test_a_terminal_shows_the_live_rate_the_best_and_the_time_left(here):

@@ -1,7 +1,6 @@
 """What a person at the terminal sees: one screen that starts with the answer, and what goes on meanwhile."""
 
 import fcntl
-import os
 import pty
 import re
 import shutil
@@ -9,7 +8,7 @@ import struct
 import termios
 
 import pytest
-from cli.driver import ROOT, fake
+from cli.driver import ROOT, fake, shown_by
 from release.stored import unpack
 
 
@@ -18,14 +17,7 @@ def on_a_screen(here, rows, columns, *args):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
     process = here.start(*args, stdout=theirs, env={**here.env, "NO_COLOR": "1"})
-    os.close(theirs)
-    shown = b""
-    with pytest.raises(OSError):
-        while True:
-            shown += os.read(ours, 4096)
-    os.close(ours)
-    assert process.wait() == 0
-    lines = shown.decode().splitlines()
+    lines = shown_by(process, ours, theirs).splitlines()
     return [line[at : at + columns] for line in lines for at in range(0, len(line) or 1, columns)]
 
 
