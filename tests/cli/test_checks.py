@@ -63,6 +63,11 @@ def test_with_no_range_tune_takes_a_finer_last_step_up_to_the_limit(here, trap, 
     assert here.json("report", "out")["best"] == report["best"]
 
 
+def test_blocks_that_training_left_idle_do_not_count_against_an_evaluation(here):
+    report = here.json("tune", "--batch=24", "--workers=0", *USUAL, *TRAPPED, "early_evaluation")
+    assert report["best"]["peak_vram_mb"] == 24 * 130
+
+
 def test_a_grid_goes_from_a_failed_check_straight_to_the_batch_that_fits(here):
     report = here.json("grid", "--batch=8..128", "--workers=0", "--confirm=0", *USUAL, *TRAPPED, "text")
     assert best(report) == (32, 0) and report["best"]["peak_vram_mb"] == 3200

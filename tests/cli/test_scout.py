@@ -69,6 +69,13 @@ def test_a_scout_that_runs_out_of_memory_goes_on_below(here, train):
     assert report["paste"].endswith("train.py 32") and report["gain"]["baseline"] is None
 
 
+def test_a_batch_that_crashes_after_it_has_run_is_not_recommended(here, train):
+    """Only a replayed batch repeats its samples."""
+    is_real = "len(batch.unique(dim=0)) == 64"
+    report = here.json(*TUNE, *train(f"{is_real} and sys.exit('CUDA error: an illegal memory access')"))
+    assert purposes(here) == ["scout", "scout", "confirmation"] and best(report) == (32, 0)
+
+
 def test_shapes_that_are_fixed_at_the_start_take_a_process_per_cell(here, train):
     report = here.json(*TUNE, *train("batch.view(size, 4)", samples=96_000), "{batch}")
     assert (best(report), report["not_scouted"]) == ((64, 0), "fixed_shapes")

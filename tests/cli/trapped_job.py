@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 TOTAL_MB = 4000
 ticks = itertools.count(1)
 peak = types.SimpleNamespace(tensors=0, gaps=0)
+cache = types.SimpleNamespace(idle=0)
 
 
 def read_peaks(*_):
@@ -31,7 +32,7 @@ def read_peaks(*_):
 
 def reset_peaks(reporter, reset=Reporter.reset_peaks):
     reset(reporter)
-    peak.tensors = peak.gaps = 0
+    peak.tensors = peak.gaps = cache.idle = 0
 
 
 def steady_line(reporter, step, line=Reporter._line):
@@ -40,6 +41,7 @@ def steady_line(reporter, step, line=Reporter._line):
 
 
 Peaks.read, Reporter.reset_peaks, Reporter._line = read_peaks, reset_peaks, steady_line
+torch.cuda.empty_cache = lambda: setattr(cache, "idle", 0)
 
 
 def allocate(mb, gaps=0):
@@ -70,6 +72,7 @@ rows, collate = {
     "audio": ([torch.ones(size) for size in rare(70, 9600)], lambda clips: padded(map(len, clips))),
     "graphs": (rare(3350), joined),
     "fragmentation": (rare(70), padded),
+    "early_evaluation": (torch.ones(120, 1), None),
 }.get(args.trap, (torch.ones(96_000, 1), None))
 train_loader = DataLoader(rows, args.batch_size, shuffle=True, collate_fn=collate)
 val_loader = DataLoader(torch.ones(150, 1), args.val_batch or args.batch_size)
@@ -81,6 +84,7 @@ for _ in range(3):
         time.sleep(0.015)
         model(x).sum().backward()
         optimizer.step()
+    cache.idle = 600 if args.trap == "early_evaluation" else 0
     with torch.no_grad():
         for x in val_loader:
-            allocate(len(x) * (130 if args.trap == "evaluation" else 1))
+            allocate(len(x) * (130 if args.trap.endswith("evaluation") else 1), cache.idle)

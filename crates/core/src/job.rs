@@ -90,9 +90,7 @@ impl Job {
 
     /// Whether the probe watched the job train, and saw no DataLoader.
     pub fn lacks_loader(&self, facts: &Facts) -> bool {
-        !self.reports_itself()
-            && facts.versions.contains_key("python")
-            && facts.num_workers.is_none()
+        !self.reports_itself() && facts.is_python() && facts.num_workers.is_none()
     }
 
     /// The job in one line, as a user would type it.

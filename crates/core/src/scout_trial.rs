@@ -162,7 +162,7 @@ fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd, caught: &C
         // The job may not have got to the newest order yet.
         order.setting.batch = caught.batch_size().unwrap_or(order.setting.batch);
         (outcome.batch_size, outcome.num_workers) = (order.setting.batch, order.setting.workers);
-        match wall(cause, order, &guide.brief().replayed()) {
+        match wall(cause, order, guide.brief()) {
             // The winner stands, and only the other way of checkpointing is ruled out.
             _ if order.is_about_checkpointing() => {
                 outcome.axes = checkpointing_axes(log.job.checkpointing != Some(true));
@@ -179,15 +179,22 @@ fn conclude_scout(trial: &mut Trial, guide: &Guide, end: &ProcessEnd, caught: &C
 }
 
 /// The least setting that a death rules out, unless smaller settings would die as well.
-fn wall(cause: Cause, order: Order, replayed: &[u32]) -> Option<Setting> {
+fn wall(cause: Cause, order: Order, brief: &Brief) -> Option<Setting> {
     let Setting { batch, workers } = order.setting;
+    let replayed = brief.replayed();
     let is_new_height = replayed.len() > 1 && replayed.iter().all(|&done| done < batch);
+    // A kernel whose index overflows reads memory that is not its own, and may get away with that for a while.
+    let smaller_trained = brief
+        .log
+        .real_turns()
+        .any(|it| it.order.setting.batch < batch);
+    let is_height = is_new_height || smaller_trained && replayed.iter().all(|&done| done <= batch);
     match cause {
         Cause::GpuOom => Some(Setting::new(batch, 0)),
         Cause::HostOom | Cause::Shm | Cause::OpenFiles if workers > 0 => Some(order.setting),
         Cause::HostOom if order.replays() => Some(Setting::new(batch, 0)),
         Cause::TooSlow => None,
-        _ => is_new_height.then_some(Setting::new(batch, 0)),
+        _ => is_height.then_some(Setting::new(batch, 0)),
     }
 }
 

@@ -77,6 +77,29 @@ fn compiling_and_recompiling_are_warm_up() {
 }
 
 #[test]
+fn a_stall_on_the_first_short_last_batch_is_not_waited_out() {
+    let seconds_taken = |last_batch: f64| {
+        let mut meter = Meter::new(Rule::adaptive(Effort::SEARCH), 0);
+        meter.facts.epoch_batches = Some(40);
+        let steps = stream(|i| if i == 39 { 10.0 } else { 0.02 }).enumerate();
+        for (i, step) in steps {
+            let (t, samples) = (step.t, Some(if i == 39 { last_batch } else { 10.0 }));
+            meter.push(Event::Step(Line { samples, ..step }));
+            if meter.is_over() {
+                let mut outcome = Outcome::of(&Cell::new(10, 0));
+                meter.fill(&mut outcome);
+                assert_rate(&outcome, 500.0, 1e-6);
+                return t.unwrap();
+            }
+        }
+        unreachable!()
+    };
+    assert!(seconds_taken(3.0) < 13.0);
+    // A full batch is no new shape, so its stall may come back.
+    assert!(seconds_taken(10.0) > 30.0);
+}
+
+#[test]
 fn a_stall_that_keeps_coming_back_is_part_of_the_rate() {
     assert_rate(
         &adaptive(0, stream(|i| if i % 50 == 49 { 1.02 } else { 0.02 })),

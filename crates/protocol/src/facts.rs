@@ -68,6 +68,10 @@ impl Facts {
         self.derives_accumulation == Some(true) && self.accumulate == Some(accumulate)
     }
 
+    pub fn is_python(&self) -> bool {
+        self.versions.contains_key("python")
+    }
+
     pub fn is_inference(&self) -> bool {
         self.inference == Some(true)
     }

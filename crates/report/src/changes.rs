@@ -288,7 +288,7 @@ impl<'a> Means<'a> {
 }
 
 pub fn has_loader(report: &Report) -> bool {
-    report.facts.versions.contains_key("python") && report.facts.num_workers.is_some()
+    report.facts.is_python() && report.facts.num_workers.is_some()
 }
 
 /// For the line of progress of a trial that counts for no cell.

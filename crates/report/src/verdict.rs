@@ -26,7 +26,7 @@ impl fmt::Display for Headline {
 /// A cell in words, which leave out the workers of a job that can have none.
 pub fn named(cell: &Cell, report: &Report) -> String {
     let facts = &report.facts;
-    let lacks_loader = facts.versions.contains_key("python") && facts.num_workers.is_none();
+    let lacks_loader = facts.is_python() && facts.num_workers.is_none();
     let has_none =
         facts.most_workers == Some(0) || lacks_loader && report.plan.space.workers == [0];
     match has_none && cell.num_workers == 0 && cell.axes.is_empty() {

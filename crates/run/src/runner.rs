@@ -86,7 +86,7 @@ impl Runner {
             self.protector = protect::choose(job, &run.folder.path);
             if !options.no_fork
                 && !manifest.forks_distrusted
-                && plan.space.size() > 2
+                && (plan.space.size() > 2 || plan.speedups)
                 && !job.reports_itself()
             {
                 self.launcher.prepare_forks(self.protector.as_ref());

@@ -49,7 +49,7 @@ fn why_none(results: &Results, plan: &Plan) -> Why {
     match results.facts() {
         _ if plan.no_checks => Why::SwitchedOff,
         Some(facts) if facts.checkable => Why::NotRun,
-        Some(facts) if facts.versions.contains_key("python") => match facts.num_workers {
+        Some(facts) if facts.is_python() => match facts.num_workers {
             Some(_) => Why::NotRun,
             None => Why::NoLoader,
         },

@@ -9,6 +9,7 @@ use super::queue::Loader;
 use super::rate::Rate;
 use super::rule::{FEWEST_STEPS, Rule, Stop};
 use super::shapes::{SampleSizes, Shapes};
+use super::stalls::stall_seconds;
 use super::tick::{Tick, merged};
 use super::window::{Stalled, Window};
 use crate::outcome::Caveat;
@@ -39,6 +40,7 @@ pub struct Series {
     /// Each tick holds two to the power of this many steps.
     merges: u32,
     pub steps: u64,
+    batches: f64,
     /// Steps that are known to be warm-up, and are not kept.
     dropped: f64,
     first_t: f64,
@@ -85,9 +87,13 @@ impl Series {
         }
         self.sample_sizes.see(step);
         ticks.retain(|(tick, elements)| {
+            let plans_last_batch = self.plans_last_batch(tick, loader);
             let is_warm_up = match rule.warmup_steps {
                 Some(warmup) => self.steps <= warmup,
-                None => rule.measure_steps.is_none() && self.is_planning(*elements, tick),
+                None => {
+                    rule.measure_steps.is_none()
+                        && (self.is_planning(*elements, tick) || plans_last_batch)
+                }
             };
             self.dropped += if is_warm_up { tick.updates } else { 0.0 };
             !is_warm_up
@@ -124,6 +130,21 @@ impl Series {
             (self.ticks, self.latest) = (Vec::new(), None);
         }
         is_new && self.shapes.are_planned
+    }
+
+    /// Whether the step stalls on the first epoch's short last batch. That shape is compiled or benchmarked once, so
+    /// there is no need to wait and see if the stall comes back.
+    fn plans_last_batch(&mut self, tick: &Tick, loader: Loader) -> bool {
+        let done = self.batches;
+        self.batches += tick.batches;
+        let is_last = loader
+            .epoch_batches
+            .is_some_and(|all| done < all as f64 && all as f64 <= self.batches);
+        is_last
+            && self.ticks.last().is_some_and(|before| {
+                tick.samples / tick.batches < before.samples / before.batches
+                    && tick.work() > stall_seconds(before.work() / before.steps as f64)
+            })
     }
 
     fn keep(&mut self, tick: Tick) {

@@ -11,6 +11,11 @@ const STALL_TIMES: f64 = 3.0;
 /// Stalls have stopped once the job has run this many times as long without them as with them.
 const QUIET_TIMES: usize = 3;
 
+/// A step that takes longer is a stall, where others take `usual` seconds.
+pub fn stall_seconds(usual: f64) -> f64 {
+    STALL_SECONDS + STALL_TIMES * usual
+}
+
 #[derive(Debug)]
 pub struct Stalls {
     /// The most that a usual step works, and the most that it takes with its wait for data.
@@ -27,7 +32,7 @@ impl Stalls {
     /// One step in each `round` may wait for all the workers, and that is no stall.
     pub fn find(ticks: &[Tick], round: usize) -> Self {
         let later = ticks.get(1..).unwrap_or_default();
-        let bar = |usual: Option<f64>| STALL_SECONDS + STALL_TIMES * usual.unwrap_or(f64::MAX);
+        let bar = |usual: Option<f64>| stall_seconds(usual.unwrap_or(f64::MAX));
         let timed = later.iter().filter(|tick| tick.wait.is_some());
         // The first rounds come from the queue's stock.
         let longest = |round: &[Tick]| largest(round.iter().map(|tick| tick.seconds));

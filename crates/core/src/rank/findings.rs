@@ -203,7 +203,7 @@ fn unknown_memory(report: &Report, best: &Row) -> Option<Finding> {
 }
 
 fn unseen_memory(report: &Report, best: &Row, results: &Results) -> Option<Finding> {
-    let is_script = report.facts.versions.contains_key("python");
+    let is_script = report.facts.is_python();
     let evaluated =
         outcomes(report).any(|it| it.evaluated && it.batch_size >= best.outcome.batch_size);
     let is_open = |kind: Kind| {

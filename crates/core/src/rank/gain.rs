@@ -73,12 +73,8 @@ pub fn baseline_cell(results: &Results, plan: &Plan) -> Option<Cell> {
 /// Two cells that ran at different times. Each interval holds the host's wander, so both count in full.
 fn unpaired(one: &CellResult, other: &CellResult) -> Option<Ratio> {
     let margin = |it: &CellResult| it.outcome.ips_margin().unwrap_or(0.0);
-    let margin = margin(one).hypot(margin(other));
-    Some(Ratio {
-        log: (one.rate()? / other.rate()?).ln(),
-        error: margin / 2.0,
-        margin,
-    })
+    let log = (one.rate()? / other.rate()?).ln();
+    Some(Ratio::within(log, margin(one).hypot(margin(other))))
 }
 
 pub fn in_long_run(ratio: Ratio) -> Ratio {

@@ -218,8 +218,7 @@ impl Brief {
             .hypot(2.0 * HOST_WANDER)
             .hypot(of_epochs);
         let log = (trial.ips()? / self.log.as_in(trial, rate)).ln();
-        let error = margin / 2.0;
-        (log > margin && trial.axes.is_empty()).then_some(Ratio { log, error, margin })
+        (log > margin && trial.axes.is_empty()).then_some(Ratio::within(log, margin))
     }
 
     /// The rate over this setting's of each other safe one that took turns.

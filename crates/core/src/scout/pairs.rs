@@ -20,6 +20,15 @@ impl Ratio {
         margin: 0.0,
     };
 
+    /// For one whose interval is known, and not the turns behind it.
+    pub fn within(log: f64, margin: f64) -> Self {
+        Self {
+            log,
+            error: margin / 2.0,
+            margin,
+        }
+    }
+
     pub fn high(&self) -> f64 {
         self.log + self.margin
     }
@@ -103,11 +112,9 @@ pub(crate) fn paired(ours: Vec<(usize, &Turn)>, theirs: Vec<(usize, &Turn)>) -> 
 
 /// The same ratio by the model, corrected by any turns.
 pub fn belief(log: &Log, model: &Model, setting: Setting, other: Setting) -> Ratio {
-    let error = model.doubt(setting.batch);
-    let predicted = Ratio {
-        log: (model.rate(setting) / model.rate(other)).ln(),
-        error,
-        margin: 2.0 * error,
-    };
+    let predicted = Ratio::within(
+        (model.rate(setting) / model.rate(other)).ln(),
+        2.0 * model.doubt(setting.batch),
+    );
     compare(log, model, setting, other).map_or(predicted, |measured| measured.with(predicted))
 }

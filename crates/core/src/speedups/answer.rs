@@ -51,12 +51,7 @@ fn looks_likely(report: &Report, results: &Results) -> bool {
 fn gain_over_script(report: &mut Report, plain: &Report, ratio: Ratio) {
     let of_setting = plain.gain.as_ref().and_then(|gain| {
         let log = gain.speedup?.ln();
-        let margin = gain.speedup_high?.ln() - log;
-        Some(Ratio {
-            log,
-            error: margin / 2.0,
-            margin,
-        })
+        Some(Ratio::within(log, gain.speedup_high?.ln() - log))
     });
     let total = of_setting.map(|it| Interval::from(it.times(ratio)));
     let is_shown =

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use orchestrate_protocol::speedups::{Offer, names};
+use orchestrate_protocol::status::Cause;
 
 use crate::adapt::plan_for;
 use crate::checks::restart_seconds;
@@ -51,6 +52,15 @@ fn epoch_seconds(results: &Results, cell: &CellResult) -> Option<f64> {
     Some(results.facts()?.dataset_size? as f64 / cell.outcome.ips()?)
 }
 
+/// Turns only compare, so their process may be forked, unless the job has got nowhere that way.
+fn fork_failed(tryout: &Trial) -> bool {
+    tryout.forked
+        && tryout
+            .tryout
+            .as_ref()
+            .is_some_and(|it| it.entries.is_empty())
+}
+
 impl<'a> Course<'a> {
     /// `None` unless speed-ups were asked for, and there is a best cell to begin with.
     pub fn of(results: &'a Results, plan: &Plan) -> Option<Self> {
@@ -86,22 +96,15 @@ impl<'a> Course<'a> {
         if self.plain.trials.iter().any(|it| it.devices() > 1) {
             return Some(Ending::SeveralDevices);
         }
-        if !self
-            .plain
-            .trials
-            .iter()
-            .any(|it| it.facts.versions.contains_key("python"))
-        {
+        if !self.plain.trials.iter().any(|it| it.facts.is_python()) {
             return Some(Ending::OutOfReach);
         }
         if self.brief.log.job.is_some() && self.findings.next.is_none() {
             return self.findings.chosen.is_empty().then_some(Ending::NoneGains);
         }
         let short_starts = tryouts.iter().filter(|it| it.exit_code == Some(0)).count();
-        match tryouts
-            .last()
-            .and_then(|it| Some((it, it.tryout.as_ref()?)))
-        {
+        let last = tryouts.last().filter(|it| !fork_failed(it));
+        match last.and_then(|it| Some((it, it.tryout.as_ref()?))) {
             Some((last, log)) if log.job.is_none() && last.exit_code != Some(0) => {
                 Some(Ending::OutOfReach)
             }
@@ -111,7 +114,7 @@ impl<'a> Course<'a> {
             _ => {
                 let rule = Rule::adaptive(Effort::SEARCH);
                 self.next = Some(Assignment {
-                    plain: true,
+                    plain: tryouts.iter().any(fork_failed),
                     tryout: Some(Box::new(self.brief.clone())),
                     ..Assignment::new(self.plain.cell.clone(), Purpose::Tryout, rule)
                 });
@@ -130,7 +133,7 @@ impl<'a> Course<'a> {
             );
             if let Next::Run(assignment) = search::next(&Tune, sped, &plan_for(&plan, sped)) {
                 self.next = Some(Assignment {
-                    plain: true,
+                    plain: assignment.scout.is_none() || results.tryouts().iter().any(fork_failed),
                     speedups: offers,
                     ..assignment
                 });
@@ -168,12 +171,23 @@ fn end_to_end(results: &Results, sped: &CellResult, plain: &CellResult) -> Optio
         .zip(training_share(plain))
         .unwrap_or((1.0, 1.0));
     let margin = |it: &CellResult| it.outcome.ips_margin().unwrap_or(0.0);
-    let margin = margin(sped).hypot(margin(plain));
-    Some(in_long_run(Ratio {
-        log: (rate(sped)? * ours / (rate(plain)? * theirs)).ln(),
-        error: margin / 2.0,
-        margin,
-    }))
+    let log = (rate(sped)? * ours / (rate(plain)? * theirs)).ln();
+    Some(in_long_run(Ratio::within(
+        log,
+        margin(sped).hypot(margin(plain)),
+    )))
+}
+
+/// The least batch at which a scout crashed where smaller ones ran. Saving memory does not mend that.
+fn crashing_batch(results: &Results) -> Option<u32> {
+    let crashed = results
+        .scouts()
+        .iter()
+        .filter(|it| it.outcome.cause() == Some(Cause::Crash));
+    let walls = crashed
+        .filter_map(|it| it.scout.as_ref())
+        .flat_map(|log| &log.walls);
+    walls.map(|wall| wall.batch).min()
 }
 
 /// Where each batch size is compiled anew, three are tried: the script's, the best so far, and twice that.
@@ -188,6 +202,9 @@ fn plan_with(offers: &[Offer], results: &Results, asked: &Plan) -> Plan {
         let wanted = [Own::of(results, asked).batch, Some(best), twice];
         plan.space.batch = batches.filter(|&it| wanted.contains(&Some(it))).collect();
         (plan.effective_batch, plan.any_batch) = (adapted.effective_batch, false);
+    }
+    if let Some(wall) = crashing_batch(results) {
+        plan.space.batch.retain(|&batch| batch < wall);
     }
     plan
 }

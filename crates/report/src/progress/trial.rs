@@ -20,24 +20,21 @@ pub fn title(cell: &Cell, purpose: Purpose) -> String {
     })
 }
 
+fn tried(what: String, trial: &Trial) -> String {
+    let time = text::duration(trial.wall_seconds);
+    format!("tried {what} inside one start of your script, in {time}")
+}
+
 fn scouted(trial: &Trial) -> String {
     let turns = trial.scout.iter().flat_map(|log| &log.turns);
     let settings = turns.map(|turn| turn.order.setting).sorted().dedup();
-    format!(
-        "tried {} inside one start of your script, in {}",
-        text::count(settings.count(), "setting"),
-        text::duration(trial.wall_seconds)
-    )
+    tried(text::count(settings.count(), "setting"), trial)
 }
 
 fn tried_out(trial: &Trial) -> String {
     let entries = trial.tryout.iter().flat_map(|log| &log.entries);
     let names = entries.flat_map(|it| &it.question.added).unique();
-    format!(
-        "tried {} inside one start of your script, in {}",
-        text::count(names.count(), "speed-up"),
-        text::duration(trial.wall_seconds)
-    )
+    tried(text::count(names.count(), "speed-up"), trial)
 }
 
 pub fn line(trial: &Trial, folder: &Folder) -> String {

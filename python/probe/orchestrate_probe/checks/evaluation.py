@@ -6,6 +6,8 @@ import time
 from collections import deque
 from typing import Any
 
+import torch
+
 from ..measure import options
 from ..measure.passes import Pass
 from ..shared import gpu
@@ -64,6 +66,8 @@ class Evaluation:
         if not self.is_running or self._source is not None:
             return
         self._source, self.had_loader = source, True
+        # The allocator would give back the blocks that training has left idle, so they are no part of the need.
+        torch.cuda.empty_cache()
         size = options.read(loader)["batch_size"]
         if size and not job.sets_batch:
             follows = size % job.batch == 0 and size <= _MOST_TIMES * job.batch
