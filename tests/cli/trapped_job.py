@@ -78,13 +78,14 @@ train_loader = DataLoader(rows, args.batch_size, shuffle=True, collate_fn=collat
 val_loader = DataLoader(torch.ones(150, 1), args.val_batch or args.batch_size)
 model = torch.nn.Linear(1, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
-for _ in range(3):
+for epoch in range(3):
     for x in train_loader:
         allocate(x.numel(), x.numel() // 2 if args.trap == "fragmentation" else 0)
         time.sleep(0.015)
         model(x).sum().backward()
         optimizer.step()
-    cache.idle = 600 if args.trap == "early_evaluation" else 0
+    # Later epochs train in the evaluation's larger blocks.
+    cache.idle = 600 if args.trap == "early_evaluation" and epoch == 0 else 0
     with torch.no_grad():
         for x in val_loader:
             allocate(len(x) * (130 if args.trap.endswith("evaluation") else 1), cache.idle)
