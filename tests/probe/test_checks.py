@@ -146,6 +146,12 @@ def test_arrows_offsets_stand_for_the_samples(torch_server):
     assert [8, 500] in trial.told["seen"] and trial.told["read"] < 2000
 
 
+def test_a_scripts_own_datasets_module_is_not_taken_for_hugging_faces(torch_server):
+    own = 'import sys; sys.modules["datasets"] = torch.utils.data\n'
+    trial = checked(torch_server, own + textwrap.dedent(SLOW.format(hint="lengths", delay=0, exact=True)))
+    assert results(trial)["worst_batch"]["result"] == "passed" and [8, 454] in trial.told["seen"]
+
+
 def test_a_stream_is_read_for_a_while(probe):
     source = """
     class Endless(data.IterableDataset):

@@ -16,7 +16,8 @@ def of(dataset: Any) -> list[torch.Tensor]:
     """Each has a number for every sample. Whether it really tells their size is for the caller to see."""
     if type(dataset) is Subset:
         return [hint[torch.as_tensor(dataset.indices)] for hint in of(dataset.dataset)]
-    if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
+    # Many scripts have a `datasets` module of their own.
+    if isinstance(dataset, getattr(sys.modules.get("datasets.arrow_dataset"), "Dataset", ())):
         return _of_arrow(dataset)
     found = []
     for name, value in getattr(dataset, "__dict__", {}).items():
