@@ -49,10 +49,7 @@ impl Forecast {
         let (work, later_work) = match stage {
             _ if purpose == Purpose::Soak => (soak, 0.0),
             _ if purpose == Purpose::Tryout => (TRYOUT_SECONDS, PROOF_SECONDS),
-            Stage::Scout => (
-                (brief.seconds() - brief.seconds_spent()).max(0.0),
-                PROOF_SECONDS,
-            ),
+            Stage::Scout => (brief.seconds_left().max(0.0), PROOF_SECONDS),
             Stage::Winner(_) => (PROOF_SECONDS, PROOF_SECONDS),
             Stage::PerCell(_) => (seen?, seen?),
         };

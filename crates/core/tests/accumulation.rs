@@ -1,9 +1,11 @@
 //! Scouts and measures simulated jobs that accumulate, train on text, or checkpoint their activations.
 
 use orchestrate_core::measure::{Effort, Meter, Rule};
+use orchestrate_core::model::Setting;
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::parse::Amount;
 use orchestrate_core::scout::{Brief, Guide, Switched, director};
+use orchestrate_core::speedups::tryout_batch;
 use orchestrate_core::training::{Keeping, Own};
 use orchestrate_protocol::events::{Event, Line, Note};
 use orchestrate_protocol::scout::{OrderLine, ScoutFacts};
@@ -101,6 +103,24 @@ impl Job {
 fn winner(brief: &Brief) -> (u32, u32) {
     let batch = director::winner(brief).unwrap().batch;
     (batch, brief.accumulation(batch))
+}
+
+#[test]
+fn speed_ups_are_tried_at_a_larger_batch_only_while_steps_are_short_and_memory_is_spare() {
+    let tried = |sample_seconds, sample_mb| {
+        let job = Job {
+            batch: 4,
+            accumulate: 8,
+            least_seconds: 0.01,
+            sample_seconds,
+            sample_mb,
+            ..JOB
+        };
+        tryout_batch(&job.scout(false).0, Setting::new(4, 0))
+    };
+    assert_eq!(tried(0.004, 100.0), Some(16));
+    assert_eq!(tried(0.04, 100.0), None);
+    assert_eq!(tried(0.004, TOTAL_MB / 12.0), None);
 }
 
 #[test]

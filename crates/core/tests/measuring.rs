@@ -100,6 +100,22 @@ fn a_stall_on_the_first_short_last_batch_is_not_waited_out() {
 }
 
 #[test]
+fn steps_that_take_as_long_as_their_texts_are_no_sign_of_a_noisy_host() {
+    let margin = |tells_lengths: bool| {
+        let length = |i: usize| 100.0 + (i * 37 % 50) as f64;
+        let steps = stream(|i| length(i) / 4000.0)
+            .enumerate()
+            .map(|(i, step)| Line {
+                tokens: Some(100.0),
+                padding: tells_lengths.then(|| length(i) - 100.0),
+                ..step
+            });
+        adaptive(0, steps).ips_margin().unwrap()
+    };
+    assert!(margin(true) < 0.04 && margin(false) > 0.15);
+}
+
+#[test]
 fn a_stall_that_keeps_coming_back_is_part_of_the_rate() {
     assert_rate(
         &adaptive(0, stream(|i| if i % 50 == 49 { 1.02 } else { 0.02 })),

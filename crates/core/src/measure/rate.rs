@@ -99,11 +99,14 @@ pub(super) fn wander(ticks: &[Tick], round: usize, is_usual: impl Fn(&Tick) -> b
         let pairs = ticks.iter().zip(ticks.iter().skip(round));
         pairs.filter(|(a, b)| is_usual(a) && is_usual(b) && a.samples == b.samples)
     };
-    let apart = mean(twins().map(|(a, b)| (a.seconds - b.seconds).abs()));
-    let jitter = match apart.zip(mean(twins().map(|(a, _)| a.seconds))) {
-        Some((apart, pace)) if pace > 0.0 => apart / pace,
-        _ => HOST_WANDER,
+    let jitter_of = |time: fn(&Tick) -> f64| {
+        let apart = mean(twins().map(|(a, b)| (time(a) - time(b)).abs()))?;
+        Some(apart / mean(twins().map(|(a, _)| time(a)))?).filter(|it| it.is_finite())
     };
+    // What the lengths of texts explain is no noise.
+    let by_token = jitter_of(|it| it.seconds / (it.tokens + it.padding));
+    let jitters = jitter_of(|it| it.seconds).into_iter().chain(by_token);
+    let jitter = jitters.fold(HOST_WANDER, f64::min);
     // Stalls and restarts are all the host's work.
     let unusual = ticks.iter().filter(|tick| !is_usual(tick));
     let stalled = unusual.map(|tick| tick.seconds).sum::<f64>() / seconds(ticks);

@@ -130,6 +130,17 @@ impl Brief {
         turns.iter().map(|turn| turn.spent_seconds).sum::<f64>() - start
     }
 
+    /// What is left of [`seconds`](Self::seconds) for real turns. Compiling would leave none, so it does not count.
+    pub fn seconds_left(&self) -> f64 {
+        let compiled = self
+            .log
+            .replays()
+            .skip(1)
+            .filter(|_| self.log.job.compiled == Some(true));
+        let compiling: f64 = compiled.map(|turn| turn.first_step_seconds).sum();
+        self.seconds() - self.seconds_spent() + compiling
+    }
+
     pub fn replayed(&self) -> Vec<u32> {
         let batches = self.log.replays().map(|turn| turn.order.setting.batch);
         batches.collect()

@@ -289,7 +289,7 @@ impl<'a> Race<'a> {
     pub fn next(&self) -> Option<Order> {
         let log = &self.brief.log;
         let mut orders = self.challengers();
-        let left = self.brief.seconds() - self.brief.seconds_spent();
+        let left = self.brief.seconds_left();
         let is_affordable = |at: Setting| self.turn_seconds(at) < left;
         orders.retain(|order| is_affordable(order.setting) || self.is_needed(order));
         // The best hope for the turns that it has had.

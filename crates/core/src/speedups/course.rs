@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use orchestrate_protocol::speedups::{Offer, names};
 use orchestrate_protocol::status::Cause;
 
+use super::batches::{crashing_batch, tryout_cell};
 use crate::adapt::plan_for;
 use crate::checks::restart_seconds;
 use crate::measure::{Effort, Rule};
@@ -86,13 +87,14 @@ impl<'a> Course<'a> {
             next: None,
         };
         course.ending = course
-            .try_out(results.tryouts())
+            .try_out(results, plan)
             .unwrap_or_else(|| course.prove(results, plan));
         Some(course)
     }
 
     /// `None` once the tryout has chosen some.
-    fn try_out(&mut self, tryouts: &[Trial]) -> Option<Ending> {
+    fn try_out(&mut self, results: &Results, asked: &Plan) -> Option<Ending> {
+        let tryouts = results.tryouts();
         if self.plain.trials.iter().any(|it| it.devices() > 1) {
             return Some(Ending::SeveralDevices);
         }
@@ -103,7 +105,13 @@ impl<'a> Course<'a> {
             return self.findings.chosen.is_empty().then_some(Ending::NoneGains);
         }
         let short_starts = tryouts.iter().filter(|it| it.exit_code == Some(0)).count();
-        let last = tryouts.last().filter(|it| !fork_failed(it));
+        let best = &self.plain.cell;
+        let was_too_large = |it: &Trial| {
+            it.outcome.batch_size > best.batch_size && it.outcome.cause() == Some(Cause::GpuOom)
+        };
+        let last = tryouts
+            .last()
+            .filter(|it| !fork_failed(it) && !was_too_large(it));
         match last.and_then(|it| Some((it, it.tryout.as_ref()?))) {
             Some((last, log)) if log.job.is_none() && last.exit_code != Some(0) => {
                 Some(Ending::OutOfReach)
@@ -113,10 +121,15 @@ impl<'a> Course<'a> {
             }
             _ => {
                 let rule = Rule::adaptive(Effort::SEARCH);
+                let cell = if tryouts.iter().any(was_too_large) {
+                    best.clone()
+                } else {
+                    tryout_cell(results, &plan_for(asked, results), best)
+                };
                 self.next = Some(Assignment {
                     plain: tryouts.iter().any(fork_failed),
                     tryout: Some(Box::new(self.brief.clone())),
-                    ..Assignment::new(self.plain.cell.clone(), Purpose::Tryout, rule)
+                    ..Assignment::new(cell, Purpose::Tryout, rule)
                 });
                 Some(Ending::Unfinished)
             }
@@ -178,19 +191,7 @@ fn end_to_end(results: &Results, sped: &CellResult, plain: &CellResult) -> Optio
     )))
 }
 
-/// The least batch at which a scout crashed where smaller ones ran. Saving memory does not mend that.
-fn crashing_batch(results: &Results) -> Option<u32> {
-    let crashed = results
-        .scouts()
-        .iter()
-        .filter(|it| it.outcome.cause() == Some(Cause::Crash));
-    let walls = crashed
-        .filter_map(|it| it.scout.as_ref())
-        .flat_map(|log| &log.walls);
-    walls.map(|wall| wall.batch).min()
-}
-
-/// Where each batch size is compiled anew, three are tried: the script's, the best so far, and twice that.
+/// Where each batch size is compiled anew, three are tried: the script's, the tryout's, and twice the best so far.
 fn plan_with(offers: &[Offer], results: &Results, asked: &Plan) -> Plan {
     let mut plan = asked.clone();
     if offers.iter().any(|it| it.pays_per_shape)
@@ -199,7 +200,8 @@ fn plan_with(offers: &[Offer], results: &Results, asked: &Plan) -> Plan {
         let (adapted, best) = (plan_for(asked, results), best.cell.batch_size);
         let batches = adapted.space.batch.iter().copied();
         let twice = batches.clone().filter(|&it| it <= 2 * best).max();
-        let wanted = [Own::of(results, asked).batch, Some(best), twice];
+        let tried = results.tryouts().last().map(|it| it.outcome.batch_size);
+        let wanted = [Own::of(results, asked).batch, tried, twice];
         plan.space.batch = batches.filter(|&it| wanted.contains(&Some(it))).collect();
         (plan.effective_batch, plan.any_batch) = (adapted.effective_batch, false);
     }

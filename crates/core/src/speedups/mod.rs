@@ -1,8 +1,10 @@
-//! What `tune --speedups` does once it has the best setting: a tryout at that setting, and then all of `tune`
+//! What `tune --speedups` does once it has the best setting: a tryout, and then all of `tune`
 //! again with the chosen speed-ups on. Those trials have results of their own.
 
 mod answer;
+mod batches;
 mod course;
 
 pub use answer::report;
+pub use batches::tryout_batch;
 pub use course::{Course, context_of};
