@@ -25,6 +25,9 @@ class Compile(Switch):
         return torch_internals.compiled_graphs() > 0
 
     def turn(self, on: bool) -> None:
+        if on and not self.is_on():
+            # New kernels need memory outside the allocator, whose cache the other switches may have filled.
+            torch.cuda.empty_cache()
         for model in self.job.models:
             model.compiled = torch.compile(model.plain) if on else None
             model.refresh()
