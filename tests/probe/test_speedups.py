@@ -117,7 +117,20 @@ torch.compile = functools.partial(torch.compile, backend=count)
 
 def test_a_model_that_is_called_through_forward_is_compiled_there(torch_server):
     with tried_out(torch_server, CONVNET.replace("model(images)", "model.forward(images)")) as trial:
-        assert edits(trial, "compile") == [("line", "model.forward = torch.compile(model.forward)", None)]
+        code = "model.forward = torch.compile(model.forward, dynamic=False)"
+        assert edits(trial, "compile") == [("line", code, None)]
+
+
+def test_a_model_whose_shapes_vary_is_compiled_for_any_size(torch_server):
+    source = """
+sizes = itertools.cycle(range(2, 9))
+while True:
+    for x in DataLoader(torch.ones(64, 9, 4), 8):
+        model(x[:, : next(sizes)]).sum().backward()
+        optimizer.step()
+"""
+    with tried_out(torch_server, "import itertools" + source) as trial:
+        assert edits(trial, "compile") == [("line", "model.compile()", None)]
 
 
 def test_two_models_without_a_loader_are_compared(probe):

@@ -95,6 +95,9 @@ pub fn conclude(
     } else if let Some(footprint) = &mut footprint {
         footprint.gpu = Default::default();
     }
+    if meter.has_planned() {
+        sampled.discount_planning(&mut outcome);
+    }
     let checks = checking::conclude(meter.checks.clone(), &mut outcome, sampled);
     let (exit_code, signal) = match evidence.end {
         ProcessEnd::Exited(code) => (Some(code), None),

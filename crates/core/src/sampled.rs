@@ -8,6 +8,9 @@ use crate::outcome::{Outcome, VramSource};
 use crate::stats::mean;
 use crate::trial::Footprint;
 
+/// A loader's memory takes a while to level off, so a shorter trial shows no growth.
+const GROWTH_SECONDS: f64 = 20.0;
+
 /// The totals of all the trial's processes, `at` so many seconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
@@ -69,8 +72,7 @@ impl Sampled {
             return;
         };
         let seconds = last.at - first.at;
-        // A loader's memory takes a while to level off, so a short trial shows nothing.
-        if seconds >= 20.0 {
+        if seconds >= GROWTH_SECONDS {
             let ram: Vec<_> = measured.iter().map(|it| (it.at, it.ram_mb)).collect();
             out.memory.ram_growth_mb_per_min = growth_per_minute(&ram);
         }
@@ -85,6 +87,24 @@ impl Sampled {
         {
             out.usage.read_bytes_per_sample = Some((rate(|it| it.read_bytes) / ips).round());
             out.usage.storage_bytes_per_sample = Some((rate(|it| it.storage_bytes) / ips).round());
+        }
+    }
+
+    /// While a new shape is planned or compiled, the GPU idles and host memory grows. Neither belongs to the
+    /// measured steps.
+    pub fn discount_planning(&self, out: &mut Outcome) {
+        let step_seconds = out.speed().and_then(|it| it.avg_batch_cost);
+        let ([first, .., last], Some(step_seconds)) = (self.measured(out), step_seconds) else {
+            return;
+        };
+        let trained = (last.steps - first.steps + 1) as f64 * step_seconds;
+        if let Some(percent) = &mut out.usage.avg_gpu_util {
+            *percent = (*percent * (last.at - first.at) / trained)
+                .min(100.0)
+                .max(*percent);
+        }
+        if trained < GROWTH_SECONDS {
+            out.memory.ram_growth_mb_per_min = None;
         }
     }
 

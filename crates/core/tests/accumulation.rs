@@ -5,7 +5,7 @@ use orchestrate_core::model::Setting;
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::parse::Amount;
 use orchestrate_core::scout::{Brief, Guide, Switched, director};
-use orchestrate_core::speedups::tryout_batch;
+use orchestrate_core::speedups::tryout_setting;
 use orchestrate_core::training::{Keeping, Own};
 use orchestrate_protocol::events::{Event, Line, Note};
 use orchestrate_protocol::scout::{OrderLine, ScoutFacts};
@@ -116,11 +116,15 @@ fn speed_ups_are_tried_at_a_larger_batch_only_while_steps_are_short_and_memory_i
             sample_mb,
             ..JOB
         };
-        tryout_batch(&job.scout(false).0, Setting::new(4, 0))
+        let brief = Brief {
+            workers: (0..=16).collect(),
+            ..job.scout(false).0
+        };
+        tryout_setting(&brief, Setting::new(4, 2)).map(|it| (it.batch, it.workers))
     };
-    assert_eq!(tried(0.004, 100.0), Some(16));
-    assert_eq!(tried(0.04, 100.0), None);
-    assert_eq!(tried(0.004, TOTAL_MB / 12.0), None);
+    assert_eq!(tried(0.004, 100.0), Some((16, 8)));
+    assert_eq!(tried(0.04, 100.0), Some((4, 8)));
+    assert_eq!(tried(0.004, TOTAL_MB / 12.0), Some((4, 8)));
 }
 
 #[test]

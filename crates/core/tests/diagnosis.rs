@@ -5,6 +5,7 @@ use orchestrate_core::diagnosis::{Cap, Diagnosis, slow_warnings};
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::outcome::{Outcome, Speed};
 use orchestrate_core::results::Results;
+use orchestrate_core::sampled::{Sample, Sampled};
 use orchestrate_core::trial::Trial;
 use serde_json::{Value, json};
 
@@ -36,6 +37,37 @@ fn diagnose(workers: u32, waits: f64, gpu_util: Option<f64>, costs: Value) -> Di
         &hardware,
     )
     .unwrap()
+}
+
+#[test]
+fn time_spent_planning_new_shapes_is_neither_an_idle_gpu_nor_a_leak() {
+    let speed = Speed {
+        avg_batch_cost: Some(0.1),
+        ..Speed::of(100.0, None)
+    };
+    let mut outcome = Outcome::new(&Cell::new(10, 0), Ok(speed));
+    outcome.warmup_steps = Some(0);
+    (
+        outcome.usage.avg_gpu_util,
+        outcome.memory.ram_growth_mb_per_min,
+    ) = (Some(20.0), Some(500.0));
+    let sample = |at, steps| Sample {
+        at,
+        steps,
+        ..Sample::default()
+    };
+    let sampled = Sampled {
+        samples: vec![sample(5.0, 1), sample(45.0, 100)],
+        ..Sampled::default()
+    };
+    sampled.discount_planning(&mut outcome);
+    assert_eq!(
+        (
+            outcome.usage.avg_gpu_util,
+            outcome.memory.ram_growth_mb_per_min
+        ),
+        (Some(80.0), None)
+    );
 }
 
 #[test]

@@ -78,10 +78,10 @@ fn compiling_and_recompiling_are_warm_up() {
 
 #[test]
 fn a_stall_on_the_first_short_last_batch_is_not_waited_out() {
-    let seconds_taken = |last_batch: f64| {
+    let seconds_taken = |last_batch: f64, stall: f64| {
         let mut meter = Meter::new(Rule::adaptive(Effort::SEARCH), 0);
         meter.facts.epoch_batches = Some(40);
-        let steps = stream(|i| if i == 39 { 10.0 } else { 0.02 }).enumerate();
+        let steps = stream(|i| if i == 39 { stall } else { 0.02 }).enumerate();
         for (i, step) in steps {
             let (t, samples) = (step.t, Some(if i == 39 { last_batch } else { 10.0 }));
             meter.push(Event::Step(Line { samples, ..step }));
@@ -94,9 +94,11 @@ fn a_stall_on_the_first_short_last_batch_is_not_waited_out() {
         }
         unreachable!()
     };
-    assert!(seconds_taken(3.0) < 13.0);
+    assert!(seconds_taken(3.0, 10.0) < 13.0);
+    // Nor does a long one use up the time for measuring.
+    assert!((61.5..63.0).contains(&seconds_taken(3.0, 60.0)));
     // A full batch is no new shape, so its stall may come back.
-    assert!(seconds_taken(10.0) > 30.0);
+    assert!(seconds_taken(10.0, 10.0) > 30.0);
 }
 
 #[test]

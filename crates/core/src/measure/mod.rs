@@ -248,6 +248,11 @@ impl Meter {
         self.ranks.values().next().map_or(0, |series| series.steps)
     }
 
+    /// Whether first steps of new shapes were left out from between the measured ones.
+    pub fn has_planned(&self) -> bool {
+        self.ranks.values().any(|series| series.has_planned)
+    }
+
     /// From the first rank's first step to its last, by its own clock.
     pub fn trained_seconds(&self) -> Option<f64> {
         self.ranks.values().next().map(Series::seconds)

@@ -43,6 +43,9 @@ pub struct Series {
     batches: f64,
     /// Steps that are known to be warm-up, and are not kept.
     dropped: f64,
+    /// Whether some of them lay between the measured steps, and the time of one on the short last batch.
+    pub has_planned: bool,
+    last_batch_stall: f64,
     first_t: f64,
     t: f64,
     next_look: f64,
@@ -91,8 +94,15 @@ impl Series {
             let is_warm_up = match rule.warmup_steps {
                 Some(warmup) => self.steps <= warmup,
                 None => {
-                    rule.measure_steps.is_none()
-                        && (self.is_planning(*elements, tick) || plans_last_batch)
+                    let plans = rule.measure_steps.is_none()
+                        && (self.is_planning(*elements, tick) || plans_last_batch);
+                    self.has_planned |= plans;
+                    self.last_batch_stall += if plans && plans_last_batch {
+                        tick.work()
+                    } else {
+                        0.0
+                    };
+                    plans
                 }
             };
             self.dropped += if is_warm_up { tick.updates } else { 0.0 };
@@ -165,7 +175,8 @@ impl Series {
         if let Some(window) = &self.latest
             && self.non_finite == 0
         {
-            self.stop = rule.stop(window, self.t - self.first_t, self.shapes.are_untested());
+            let elapsed = self.seconds() - self.last_batch_stall;
+            self.stop = rule.stop(window, elapsed, self.shapes.are_untested());
         }
     }
 

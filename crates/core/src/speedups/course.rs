@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use orchestrate_protocol::speedups::{Offer, names};
 use orchestrate_protocol::status::Cause;
 
-use super::batches::{crashing_batch, tryout_cell};
+use super::settings::{crashing_batch, tryout_cell};
 use crate::adapt::plan_for;
 use crate::checks::restart_seconds;
 use crate::measure::{Effort, Rule};
@@ -14,6 +14,7 @@ use crate::plan::Plan;
 use crate::rank::{Choice, eligible, in_long_run};
 use crate::results::{CellResult, Results};
 use crate::scout::Ratio;
+use crate::scouting::setting_of;
 use crate::search::{self, Assignment, Next, Tune};
 use crate::training::Own;
 use crate::trial::{Purpose, Trial};
@@ -107,7 +108,11 @@ impl<'a> Course<'a> {
         let short_starts = tryouts.iter().filter(|it| it.exit_code == Some(0)).count();
         let best = &self.plain.cell;
         let was_too_large = |it: &Trial| {
-            it.outcome.batch_size > best.batch_size && it.outcome.cause() == Some(Cause::GpuOom)
+            let lacked_room = matches!(
+                it.outcome.cause(),
+                Some(Cause::GpuOom | Cause::HostOom | Cause::Shm | Cause::OpenFiles)
+            );
+            lacked_room && setting_of(&it.outcome.cell()) > setting_of(best)
         };
         let last = tryouts
             .last()
@@ -191,17 +196,16 @@ fn end_to_end(results: &Results, sped: &CellResult, plain: &CellResult) -> Optio
     )))
 }
 
-/// Where each batch size is compiled anew, three are tried: the script's, the tryout's, and twice the best so far.
+/// Where each batch size is compiled anew, three are tried: the script's, the tryout's, and twice that.
 fn plan_with(offers: &[Offer], results: &Results, asked: &Plan) -> Plan {
     let mut plan = asked.clone();
     if offers.iter().any(|it| it.pays_per_shape)
-        && let Some(best) = best(results, asked)
+        && let Some(tryout) = results.tryouts().last()
     {
-        let (adapted, best) = (plan_for(asked, results), best.cell.batch_size);
+        let (adapted, tried) = (plan_for(asked, results), tryout.outcome.batch_size);
         let batches = adapted.space.batch.iter().copied();
-        let twice = batches.clone().filter(|&it| it <= 2 * best).max();
-        let tried = results.tryouts().last().map(|it| it.outcome.batch_size);
-        let wanted = [Own::of(results, asked).batch, tried, twice];
+        let twice = batches.clone().filter(|&it| it <= 2 * tried).max();
+        let wanted = [Own::of(results, asked).batch, Some(tried), twice];
         plan.space.batch = batches.filter(|&it| wanted.contains(&Some(it))).collect();
         (plan.effective_batch, plan.any_batch) = (adapted.effective_batch, false);
     }

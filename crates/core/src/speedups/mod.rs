@@ -2,9 +2,9 @@
 //! again with the chosen speed-ups on. Those trials have results of their own.
 
 mod answer;
-mod batches;
 mod course;
+mod settings;
 
 pub use answer::report;
-pub use batches::tryout_batch;
 pub use course::{Course, context_of};
+pub use settings::tryout_setting;

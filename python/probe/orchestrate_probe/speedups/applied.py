@@ -23,6 +23,7 @@ def install(tracker: Tracker, offers: Sequence[Mapping[str, Any]]) -> None:
                 from_outside.add(offer["name"])
     tracker.loaders.forced = {**tracker.loaders.forced, **given[LOADER]}
     job = Job(given)
+    job.added_code = "\n".join(edit["code"] for offer in offers for edit in offer["edits"])
     chosen = [switch for switch in all_switches(job) if switch.name in from_outside]
 
     def turn_on() -> None:

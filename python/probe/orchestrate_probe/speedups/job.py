@@ -29,6 +29,8 @@ class Job:
         self.frameworks = Frameworks(framework_options)
         # Called when a model or an optimizer is found, before it first runs.
         self.found: Callable[[], object] = bool
+        # Outside a tryout: the code that the user is told to add.
+        self.added_code = ""
         # These are known in a tryout only. `source` is the pass of the training loader, if there is just one.
         self.is_tryout = False
         self.source: Pass | None = None
@@ -64,6 +66,12 @@ class Job:
     def shapes_vary(self) -> bool:
         """One other shape may be that of an epoch's last batch."""
         return any(len(set(shapes)) == WATCHED_STEPS for shapes in self._shapes.values())
+
+    @property
+    def has_one_shape(self) -> bool:
+        """Texts may all be cut to one length for a while, and then differ."""
+        holds_text = self.source is None or self.source.holds_text
+        return not holds_text and all(len(set(shapes)) == 1 for shapes in self._shapes.values())
 
     def parameters(self) -> list[Any]:
         held = [it for optimizer in self.optimizers for it in parameters_of(optimizer)]

@@ -10,6 +10,8 @@ from ..edits import Edit
 from ..frameworks import TRAINER
 from ..switch import Switch
 
+_STATIC = "dynamic=False"
+
 
 class Compile(Switch):
     name = "compile"
@@ -28,14 +30,21 @@ class Compile(Switch):
         if on and not self.is_on():
             # New kernels need memory outside the allocator, whose cache the other switches may have filled.
             torch.cuda.empty_cache()
+        dynamic = False if self._is_static() else None
         for model in self.job.models:
-            model.compiled = torch.compile(model.plain) if on else None
+            model.compiled = torch.compile(model.plain, dynamic=dynamic) if on else None
             model.refresh()
 
     def own_edits(self) -> list[Edit]:
         """`Module.compile` does not reach a script that calls `forward` itself."""
-        by_forward = "{0}.forward = torch.compile({0}.forward)"
+        option, comma = (_STATIC, ", ") if self._is_static() else ("", "")
         return [
-            edits.line((by_forward if it.skips_call else "{}.compile()").format(it.name))
+            edits.line(f"{it.name}.forward = torch.compile({it.name}.forward{comma}{option})")
+            if it.skips_call
+            else edits.line(f"{it.name}.compile({option})")
             for it in self.job.models
         ]
+
+    def _is_static(self) -> bool:
+        """Otherwise an epoch's short last batch has all later steps run slower code, made for any size."""
+        return self.job.has_one_shape if self.job.is_tryout else _STATIC in self.job.added_code
