@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--lock", type=Path, default=Path("plain.lock"))
     parser.add_argument("--seconds", type=float, default=4)
-    parser.add_argument("--warm-epochs", type=int, default=0, help="for epochs of seconds")
+    parser.add_argument("--warm-epochs", type=int, default=0, help="for short epochs, or shapes that vary")
     parser.add_argument("command", nargs="+")
     args = parser.parse_args()
     timer, start = Timer(args), DataLoader.__iter__

@@ -84,7 +84,7 @@ fn why_not(speedup: &Speedup, why: WhyNot) -> String {
         WhyNot::NotChecked => "faster, but its results could not be checked".into(),
         WhyNot::NoGain => "no gain".into(),
         WhyNot::AddsNothing => "adds nothing to the others".into(),
-        WhyNot::NotConfirmed => "not confirmed in a start of its own".into(),
+        WhyNot::NotConfirmed => "its gain was not confirmed".into(),
     }
 }
 

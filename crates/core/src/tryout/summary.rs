@@ -36,7 +36,7 @@ pub enum WhyNot {
     NoGain,
     /// It gains by itself, but adds nothing to the recommended ones.
     AddsNothing,
-    /// It made the step faster, but the job with its real loader failed or was no faster.
+    /// It made the step faster, but not in the set's fresh turns, or not in a start of its own.
     NotConfirmed,
 }
 
@@ -86,7 +86,7 @@ pub struct Speedups {
     pub list: Vec<Speedup>,
     pub ending: Ending,
     pub already_on: Vec<String>,
-    /// Of the chosen set, in turns at the best setting without them.
+    /// Of the chosen set, in the tryout's turns.
     pub together: Option<Interval>,
     /// The best setting with them over the best without, each in a process of its own.
     pub end_to_end: Option<Interval>,
