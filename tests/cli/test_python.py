@@ -85,7 +85,8 @@ def test_a_grid_whose_cells_all_run_the_same_thing_is_stopped_and_not_ranked(her
 
 def test_a_script_with_no_loader_needs_a_placeholder(here, train_on_oldest):
     command = train_on_oldest("iter(lambda: torch.rand(int([*sys.argv, 5][1]), 4), None)")
-    assert "--batch-size {batch}" in here.run("grid", *FIXED, *command, code=1).stderr
+    said = here.run("grid", *FIXED, *command, code=1).stderr
+    assert "--batch-size {batch}" in said and said.count("CRASH") == 1
     report = here.json("grid", "--batch=8,64", "--workers=0", *FIXED, *command, "{batch}")
     assert report["paste"].endswith("train.py 64")
 

@@ -30,6 +30,7 @@ def test_a_switch_that_crashes_costs_only_itself_and_the_answer_has_the_others_c
     assert (bf16["recommended"], bf16["numerics"]) == (True, "close")
     assert bf16["low"] <= bf16["speedup"] <= bf16["high"]
     assert (layout["recommended"], layout["why_not"], layout["speedup"]) == (False, "failed", None)
+    assert report["speedups_summary"]["tried_at"] == {"batch_size": 8, "num_workers": 0}
     proof = here.trials()[-1]
     assert not proof["forked"] and all(it["forked"] for it in here.trials() if it["purpose"] == "tryout")
     assert "bf16" in proof["speedups"] and proof["id"] in report["best"]["trial_ids"]

@@ -76,7 +76,9 @@ impl Tree {
             .filter_map(|pid| Some((pid, stat(pid)?)))
             .collect();
         while let Some((&pid, stat)) = new.iter().find(|(_, stat)| {
-            stat.ppid as u32 == self.root || self.members.contains_key(&(stat.ppid as u32))
+            // A parent of 0 lies outside our namespace, and with it every process would be a member.
+            let parent = stat.ppid as u32;
+            parent != 0 && (parent == self.root || self.members.contains_key(&parent))
         }) {
             self.members.insert(pid, stat.starttime);
             new.remove(&pid);

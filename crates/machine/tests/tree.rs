@@ -31,3 +31,10 @@ fn a_tree_finds_measures_and_kills_a_grandchild() {
     assert!(usage.cpu_seconds > 0.0 && usage.ram_mb > 0.0, "{usage:?}");
     assert!(lines.next().is_none(), "a descendant still writes");
 }
+
+#[test]
+fn a_tree_with_no_root_yet_holds_no_process() {
+    let mut tree = Tree::new(0);
+    tree.refresh();
+    assert_eq!(tree.members().count(), 0);
+}

@@ -99,5 +99,14 @@ pub fn pressure(pressure: Pressure) -> (&'static str, &'static str) {
 }
 
 pub fn times(ratio: f64) -> String {
-    format!("{ratio:.*}", if ratio < 1.5 { 2 } else { 1 })
+    format!("{ratio:.*}", times_decimals(ratio))
+}
+
+/// The ends of a ratio's interval, with as many digits as the lower one needs.
+pub fn times_between(low: f64, high: f64) -> [String; 2] {
+    [low, high].map(|end| format!("{end:.*}", times_decimals(low)))
+}
+
+fn times_decimals(ratio: f64) -> usize {
+    if ratio < 1.5 { 2 } else { 1 }
 }

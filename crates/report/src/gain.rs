@@ -4,21 +4,14 @@ use orchestrate_core::plan::Mode;
 use orchestrate_core::rank::{Gain, Objection, Report, Verdict};
 use orchestrate_core::text;
 
-use crate::figures::times;
+use crate::figures::{times, times_between};
 use crate::verdict;
 
 /// The speedup, with its interval where that shows in the digits.
 fn speedup(gain: &Gain, yours: &str) -> Option<String> {
-    let is_close = gain.speedup_low.is_some_and(|low| low < 1.5);
-    let end = |ratio: f64| {
-        if is_close {
-            format!("{ratio:.2}")
-        } else {
-            times(ratio)
-        }
-    };
-    let interval = match (gain.speedup_low.map(end), gain.speedup_high.map(end)) {
-        (Some(low), Some(high)) if low != high => format!(" (95% interval {low} to {high})"),
+    let ends = gain.speedup_low.zip(gain.speedup_high);
+    let interval = match ends.map(|(low, high)| times_between(low, high)) {
+        Some([low, high]) if low != high => format!(" (95% interval {low} to {high})"),
         _ => String::new(),
     };
     let figure = times(gain.speedup?);

@@ -7,8 +7,7 @@ use orchestrate_core::text;
 use orchestrate_core::tryout::{Ending, Numerics, Speedup, Speedups, WhyNot};
 use orchestrate_protocol::speedups::{EditKind, SpeedupEdit};
 
-use crate::figures::times;
-
+use crate::figures::{times, times_between};
 use crate::table::{Entry, Table, Titled};
 
 const LIKELY: &str = "Not tried. This job trains in float32 on a GPU that is far faster in bf16, so a large gain is likely. --speedups measures it.";
@@ -90,7 +89,7 @@ fn why_not(speedup: &Speedup, why: WhyNot) -> String {
 
 fn outcome(speedups: &Speedups) -> String {
     let gain = speedups.end_to_end.map(|it| {
-        let [figure, low, high] = [it.speedup, it.low, it.high].map(times);
+        let (figure, [low, high]) = (times(it.speedup), times_between(it.low, it.high));
         format!("{figure} times as fast as the best setting without ({low} to {high})")
     });
     let gain = gain.unwrap_or("not able to run".into());
@@ -171,7 +170,7 @@ pub fn table(report: &Report) -> Option<Titled> {
         let interval = it
             .low
             .zip(it.high)
-            .map(|(low, high)| format!("{} to {}", times(low), times(high)));
+            .map(|(low, high)| times_between(low, high).join(" to "));
         let remark = it
             .why_not
             .map_or("recommended".into(), |why| why_not(it, why));
@@ -190,7 +189,7 @@ pub fn table(report: &Report) -> Option<Titled> {
     Some(Titled {
         title: format!(
             "Speed-ups in turns at {}, each recommended one on top of those above it",
-            speedups.best_without
+            speedups.tried_at.as_ref()?
         ),
         table: Table::new(
             &titles,

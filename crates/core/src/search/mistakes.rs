@@ -7,8 +7,7 @@ use tracing::debug;
 
 use super::View;
 use crate::cell::Cell;
-use crate::failure::Failure;
-use crate::failure::handling;
+use crate::failure::{Failure, Remedy, handling};
 use crate::rank::all_ran_the_same;
 use crate::results::{CellResult, Results};
 use crate::trial::Trial;
@@ -65,8 +64,17 @@ fn are_varied(view: &View, cells: &[&CellResult]) -> bool {
             .all(|(name, values)| varies(&|cell| cell.axes[name].clone(), values.len()))
 }
 
+/// No batch or count of workers gives a script a DataLoader, so one cell is proof enough. Another axis might.
+fn lacks_loader(view: &View, result: &CellResult) -> bool {
+    let remedy = result.outcome.failure().and_then(|it| it.remedy.as_ref());
+    remedy == Some(&Remedy::PassBatchSize)
+        && result.cell.axes.is_empty()
+        && !view.results.has_success()
+}
+
 pub(super) fn hopeless(view: &View) -> Option<Cell> {
-    if let Some(broken) = view.cells().find(|result| result.breakage().is_some()) {
+    let mut cells = view.cells();
+    if let Some(broken) = cells.find(|it| it.breakage().is_some() || lacks_loader(view, it)) {
         return Some(broken.cell.clone());
     }
     let succeeded = || view.cells().filter(|result| result.outcome.succeeded());

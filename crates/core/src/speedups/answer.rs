@@ -96,6 +96,7 @@ fn summary(course: &Course, results: &Results, workers: u32) -> Speedups {
             .filter_map(entry)
             .collect(),
         ending: course.ending,
+        tried_at: results.tryouts().last().map(|it| it.outcome.cell()),
         together: course.findings.together.map(Interval::from),
         end_to_end: course.end_to_end.map(Interval::from),
         best_without: course.plain.cell.clone(),

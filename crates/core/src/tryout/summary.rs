@@ -86,6 +86,8 @@ pub struct Speedups {
     pub list: Vec<Speedup>,
     pub ending: Ending,
     pub already_on: Vec<String>,
+    /// The setting of the tryout.
+    pub tried_at: Option<Cell>,
     /// Of the chosen set, in the tryout's turns.
     pub together: Option<Interval>,
     /// The best setting with them over the best without, each in a process of its own.
