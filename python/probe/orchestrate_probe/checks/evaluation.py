@@ -66,7 +66,7 @@ class Evaluation:
         if not self.is_running or self._source is not None:
             return
         self._source, self.had_loader = source, True
-        # The allocator would give back the blocks that training has left idle, so they are no part of the need.
+        # The allocator would give back the blocks that training left idle, so they are not needed.
         torch.cuda.empty_cache()
         size = options.read(loader)["batch_size"]
         if size and not job.sets_batch:
