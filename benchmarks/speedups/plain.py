@@ -95,7 +95,7 @@ def main() -> None:
         began = time.monotonic()
         return timer.timed(start(loader), began) if loader is timer.loader else start(loader)
 
-    DataLoader.__iter__ = start_timed  # type: ignore[method-assign, assignment]
+    DataLoader.__iter__ = start_timed
     sys.path[0] = ""
     if args.command[0] == "-m":
         sys.argv = args.command[1:]
