@@ -9,7 +9,7 @@ use orchestrate_protocol::status::Cause;
 use crate::cell::Cell;
 use crate::checking::Allowance;
 use crate::conclude::{Evidence, conclude};
-use crate::failure::{Caught, ProcessEnd};
+use crate::failure::{Caught, ProcessEnd, handling};
 use crate::job::Job;
 use crate::knobs;
 use crate::measure::Meter;
@@ -191,7 +191,7 @@ fn wall(cause: Cause, order: Order, brief: &Brief) -> Option<Setting> {
     let is_height = is_new_height || smaller_trained && replayed.iter().all(|&done| done <= batch);
     match cause {
         Cause::GpuOom => Some(Setting::new(batch, 0)),
-        Cause::HostOom | Cause::Shm | Cause::OpenFiles if workers > 0 => Some(order.setting),
+        _ if handling(cause).host_ran_out && workers > 0 => Some(order.setting),
         Cause::HostOom if order.replays() => Some(Setting::new(batch, 0)),
         Cause::TooSlow => None,
         _ => is_height.then_some(Setting::new(batch, 0)),

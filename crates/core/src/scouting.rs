@@ -5,6 +5,7 @@ use orchestrate_protocol::status::Cause;
 
 use crate::cell::{Axes, Cell};
 use crate::checks::Walls;
+use crate::failure::handling;
 use crate::knobs;
 use crate::model::Setting;
 use crate::plan::{Mode, Plan};
@@ -189,7 +190,7 @@ fn winner(mut brief: Brief, axes: &Axes, results: &Results, plan: &Plan) -> Stag
         }
         let wall = match outcome.cause() {
             Some(Cause::GpuOom) => Setting::new(setting.batch, 0),
-            Some(Cause::HostOom | Cause::Shm | Cause::OpenFiles) => setting,
+            Some(cause) if handling(cause).host_ran_out => setting,
             None if plan.exceeds_vram(outcome) => Setting::new(setting.batch, 0),
             None if !plan.within_limits(outcome) => setting,
             None if agrees(&brief, result) => return Stage::Winner(setting),

@@ -13,6 +13,8 @@ pub struct Handling {
     pub fork_may_cause: bool,
     /// Beside other trials, it may be their doing, so the cell runs again alone.
     pub crowding: Option<Crowding>,
+    /// The host ran out of something that each worker takes more of.
+    pub host_ran_out: bool,
 }
 
 /// Why a trial that ran beside others may have fared worse than it would alone.
@@ -39,5 +41,6 @@ pub fn handling(cause: Cause) -> Handling {
         Cause::TooSlow => it.crowding = Some(Crowding::SharedCores),
         Cause::Pruned | Cause::Budget => {}
     }
+    it.host_ran_out = matches!(cause, Cause::HostOom | Cause::Shm | Cause::OpenFiles);
     it
 }

@@ -90,20 +90,9 @@ impl Series {
         }
         self.sample_sizes.see(step);
         ticks.retain(|(tick, elements)| {
-            let plans_last_batch = self.plans_last_batch(tick, loader);
             let is_warm_up = match rule.warmup_steps {
                 Some(warmup) => self.steps <= warmup,
-                None => {
-                    let plans = rule.measure_steps.is_none()
-                        && (self.is_planning(*elements, tick) || plans_last_batch);
-                    self.has_planned |= plans;
-                    self.last_batch_stall += if plans && plans_last_batch {
-                        tick.work()
-                    } else {
-                        0.0
-                    };
-                    plans
-                }
+                None => rule.measure_steps.is_none() && self.note_planning(*elements, tick, loader),
             };
             self.dropped += if is_warm_up { tick.updates } else { 0.0 };
             !is_warm_up
@@ -125,6 +114,17 @@ impl Series {
             self.look(rule, loader);
         }
         moved
+    }
+
+    /// Takes a step, and says whether it is left out for planning a shape.
+    fn note_planning(&mut self, elements: Option<f64>, tick: &Tick, loader: Loader) -> bool {
+        let plans_last_batch = self.plans_last_batch(tick, loader);
+        if plans_last_batch {
+            self.last_batch_stall += tick.work();
+        }
+        let plans = self.is_planning(elements, tick) || plans_last_batch;
+        self.has_planned |= plans;
+        plans
     }
 
     /// Whether the step is the first of its shape, in a job where those are slow.

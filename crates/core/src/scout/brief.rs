@@ -132,13 +132,12 @@ impl Brief {
 
     /// What is left of [`seconds`](Self::seconds) for real turns. Compiling would leave none, so it does not count.
     pub fn seconds_left(&self) -> f64 {
-        let compiled = self
-            .log
-            .replays()
-            .skip(1)
-            .filter(|_| self.log.job.compiled == Some(true));
-        let compiling: f64 = compiled.map(|turn| turn.first_step_seconds).sum();
-        self.seconds() - self.seconds_spent() + compiling
+        let mut left = self.seconds() - self.seconds_spent();
+        if self.log.job.compiled == Some(true) {
+            let later = self.log.replays().skip(1);
+            left += later.map(|turn| turn.first_step_seconds).sum::<f64>();
+        }
+        left
     }
 
     pub fn replayed(&self) -> Vec<u32> {

@@ -5,6 +5,7 @@ use orchestrate_protocol::status::Cause;
 use super::{Assignment, View, mistakes};
 use crate::cell::{Axes, Cell, Space};
 use crate::checks::Walls;
+use crate::failure::handling;
 use crate::fitted::{Fitted, measured};
 use crate::model::{Known, Motive, Plane, Setting, USUAL_CELLS, nearest};
 use crate::rank::Choice;
@@ -64,7 +65,7 @@ fn walls(view: &View, axes: &Axes) -> Vec<Setting> {
     let wall = |result: &CellResult| {
         let (setting, outcome) = (setting_of(&result.cell), &result.outcome);
         match outcome.cause() {
-            Some(Cause::HostOom | Cause::Shm | Cause::OpenFiles) => Some(setting),
+            Some(cause) if handling(cause).host_ran_out => Some(setting),
             Some(Cause::GpuOom | Cause::BatchTooLarge) => Some(Setting::new(setting.batch, 0)),
             None if view.plan.exceeds_vram(outcome) => Some(Setting::new(setting.batch, 0)),
             None if !view.plan.within_limits(outcome) => Some(setting),

@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 
 use orchestrate_protocol::speedups::{Offer, names};
-use orchestrate_protocol::status::Cause;
 
-use super::settings::{crashing_batch, tryout_cell};
+use super::settings::{crashing_batch, tryout_cell, was_too_large};
 use crate::adapt::plan_for;
 use crate::checks::restart_seconds;
 use crate::measure::{Effort, Rule};
@@ -14,7 +13,6 @@ use crate::plan::Plan;
 use crate::rank::{Choice, eligible, in_long_run};
 use crate::results::{CellResult, Results};
 use crate::scout::Ratio;
-use crate::scouting::setting_of;
 use crate::search::{self, Assignment, Next, Tune};
 use crate::training::Own;
 use crate::trial::{Purpose, Trial};
@@ -107,16 +105,9 @@ impl<'a> Course<'a> {
         }
         let short_starts = tryouts.iter().filter(|it| it.exit_code == Some(0)).count();
         let best = &self.plain.cell;
-        let was_too_large = |it: &Trial| {
-            let lacked_room = matches!(
-                it.outcome.cause(),
-                Some(Cause::GpuOom | Cause::HostOom | Cause::Shm | Cause::OpenFiles)
-            );
-            lacked_room && setting_of(&it.outcome.cell()) > setting_of(best)
-        };
         let last = tryouts
             .last()
-            .filter(|it| !fork_failed(it) && !was_too_large(it));
+            .filter(|it| !fork_failed(it) && !was_too_large(it, best));
         match last.and_then(|it| Some((it, it.tryout.as_ref()?))) {
             Some((last, log)) if log.job.is_none() && last.exit_code != Some(0) => {
                 Some(Ending::OutOfReach)
@@ -126,11 +117,7 @@ impl<'a> Course<'a> {
             }
             _ => {
                 let rule = Rule::adaptive(Effort::SEARCH);
-                let cell = if tryouts.iter().any(was_too_large) {
-                    best.clone()
-                } else {
-                    tryout_cell(results, &plan_for(asked, results), best)
-                };
+                let cell = tryout_cell(results, &plan_for(asked, results), best);
                 self.next = Some(Assignment {
                     plain: tryouts.iter().any(fork_failed),
                     tryout: Some(Box::new(self.brief.clone())),

@@ -3,11 +3,13 @@
 use orchestrate_protocol::status::Cause;
 
 use crate::cell::Cell;
+use crate::failure::handling;
 use crate::model::Setting;
 use crate::plan::Plan;
 use crate::results::Results;
 use crate::scout::Brief;
 use crate::scouting::{Scouting, cell_in, setting_of};
+use crate::trial::Trial;
 
 /// Steps up to this long make a turn no longer.
 const SHORT_STEP_SECONDS: f64 = 0.1;
@@ -30,7 +32,19 @@ pub fn tryout_setting(scouted: &Brief, best: Setting) -> Option<Setting> {
     settings.into_iter().max_by_key(|it| (it.batch, it.workers))
 }
 
+/// Whether a tryout ran out of room at a larger setting than the best. Later ones then keep to the best.
+pub(super) fn was_too_large(tryout: &Trial, best: &Cell) -> bool {
+    let lacked_room = tryout
+        .outcome
+        .cause()
+        .is_some_and(|it| it == Cause::GpuOom || handling(it).host_ran_out);
+    lacked_room && setting_of(&tryout.outcome.cell()) > setting_of(best)
+}
+
 pub(super) fn tryout_cell(results: &Results, plan: &Plan, best: &Cell) -> Cell {
+    if results.tryouts().iter().any(|it| was_too_large(it, best)) {
+        return best.clone();
+    }
     let (scouting, own) = (Scouting::of(results, plan), setting_of(best));
     let larger = scouting.trusted().and_then(|it| tryout_setting(it, own));
     cell_in(&best.axes, larger.unwrap_or(own))
