@@ -79,7 +79,8 @@ impl Observer for TryoutTrial<'_> {
                     guide.push(&line);
                 }
             }
-            (Event::Note(Note::Batch, _), _) => {}
+            (Event::Note(Note::Batch, line), Some(guide)) => guide.push_batch(&line),
+            (Event::Note(Note::Batch, _), None) => {}
             (Event::Note(Note::Offers(offers), _), None) => {
                 let (setting, epoch) = (
                     setting_of(&self.assignment.cell),

@@ -128,6 +128,20 @@ fn speed_ups_are_tried_at_a_larger_batch_only_while_steps_are_short_and_memory_i
 }
 
 #[test]
+fn compiling_counts_only_against_a_budget() {
+    let (mut brief, _) = JOB.scout(false);
+    brief.log.job.compiled = Some(true);
+    let left = brief.seconds_left();
+    let replays = brief.log.turns.iter_mut().filter(|it| it.order.replays());
+    let last = replays.last().unwrap();
+    last.first_step_seconds += 100.0;
+    last.spent_seconds += 100.0;
+    assert!((brief.seconds_left() - left).abs() < 1e-9);
+    brief.log.budget_seconds = Some(60.0);
+    assert_eq!(brief.seconds_left(), 60.0 - brief.seconds_spent());
+}
+
+#[test]
 fn steps_of_sixteen_seconds_are_scouted_by_their_batches() {
     let (brief, seconds) = Job {
         accumulate: 64,

@@ -2,12 +2,18 @@
 
 mod support;
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
+use orchestrate_core::cell::Cell;
 use orchestrate_core::model::Setting;
+use orchestrate_core::outcome::Outcome;
+use orchestrate_core::speedups::tryout_log;
+use orchestrate_core::trial::Trial;
 use orchestrate_core::tryout::{Brief, Findings, Guide, Interval, Numerics};
 use orchestrate_protocol::events::Line;
 use orchestrate_protocol::speedups::{Compared, Difference, Maths, Offer, Offers, Task, names};
-use support::normal;
+use support::{normal, out_of_memory};
 
 type IsOn<'a> = &'a dyn Fn(&str) -> bool;
 
@@ -26,6 +32,14 @@ const STEADY: Job = Job {
     harmful: "",
     wander: 0.005,
 };
+
+fn brief() -> Brief {
+    Brief {
+        tolerance: 0.02,
+        patience: 1,
+        ..Brief::default()
+    }
+}
 
 fn all(size: f64) -> Difference {
     Difference {
@@ -91,11 +105,7 @@ impl Job {
     /// What is found, and in how many starts.
     fn tried(&self, seed: u64) -> (Findings, usize) {
         let mut rng = Rng::with_seed(seed);
-        let mut brief = Brief {
-            tolerance: 0.02,
-            patience: 1,
-            ..Brief::default()
-        };
+        let mut brief = brief();
         for starts in 1..10 {
             let mut guide = Guide::new(brief.clone(), self.offers(), Setting::new(32, 0), None);
             self.start(&mut guide, &mut rng);
@@ -156,6 +166,85 @@ fn a_crash_costs_one_start_and_only_its_own_gain() {
         (names(&findings.chosen).join(" "), starts),
         ("a c".into(), 2)
     );
+}
+
+#[test]
+fn one_that_lacks_room_at_a_larger_batch_is_tried_again_at_the_best() {
+    let job = Job {
+        gain: |on| (!on("a")).then_some(1.0),
+        ..STEADY
+    };
+    let asked_after_dying_at = |batch| {
+        let mut guide = Guide::new(brief(), job.offers(), Setting::new(batch, 0), None);
+        job.start(&mut guide, &mut Rng::with_seed(0));
+        let trial = Trial {
+            outcome: Outcome {
+                result: Err(out_of_memory()),
+                ..Outcome::of(&Cell::new(batch, 0))
+            },
+            tryout: Some(Box::new(guide.log())),
+            ..Trial::default()
+        };
+        let log = tryout_log(&[trial], &Cell::new(32, 0));
+        Findings::of(&Brief { log, ..brief() })
+            .next
+            .unwrap()
+            .0
+            .added
+    };
+    assert_eq!(asked_after_dying_at(128), ["a"]);
+    assert_eq!(asked_after_dying_at(32), ["b"]);
+}
+
+/// The gain found for one that halves the work on real batches, where each length is planned once.
+fn gain_with_planning(lengths: u32, batches_in_step: usize, seed: u64) -> f64 {
+    let mut offers = Job {
+        offered: &["a"],
+        ..STEADY
+    }
+    .offers();
+    (offers.offers[0].turns, offers.offers[0].maths) = (Task::Loader, Maths::Unchanged);
+    let mut guide = Guide::new(brief(), offers, Setting::new(32, 0), None);
+    let (mut rng, mut planned, mut t) = (Rng::with_seed(seed), BTreeSet::new(), 0.0);
+    let mut order = guide.take_order().unwrap();
+    while guide.question().is_some() {
+        let mut line = Line {
+            samples: Some(32.0),
+            total_vram_mb: Some(80_000.0),
+            ..Line::default()
+        };
+        for _ in 0..batches_in_step {
+            let length = rng.u32(1..=lengths);
+            t += 0.02 / by(!order.on.is_empty(), 2.0);
+            t += if planned.insert(length) { 0.1 } else { 0.0 };
+            (line.t, line.elements) = (Some(t), Some(length.into()));
+            if batches_in_step > 1 {
+                guide.push_batch(&line);
+            }
+        }
+        line.order = Some(order.order.into());
+        guide.push(&line);
+        order = guide.take_order().unwrap_or(order);
+    }
+    assert!(t < 60.0, "it took {t} s");
+    let findings = Findings::of(&Brief {
+        log: guide.log(),
+        ..brief()
+    });
+    findings.tried[0].ratio.unwrap().log.exp()
+}
+
+#[test]
+fn the_planning_of_new_lengths_hides_no_gain() {
+    for (batches_in_step, seed) in (1..=2).flat_map(|n| (0..10).map(move |seed| (n, seed))) {
+        let gain = gain_with_planning(150, batches_in_step, seed);
+        assert!((gain - 2.0).abs() < 0.02, "{gain} with seed {seed}");
+    }
+}
+
+#[test]
+fn lengths_that_hardly_come_again_are_not_waited_for() {
+    assert!(gain_with_planning(4_000, 2, 0) < 2.0);
 }
 
 #[test]

@@ -118,7 +118,7 @@ pub fn lines(report: &Report) -> Vec<String> {
                 .chain(needed(limit, report)),
         ),
         // Where the GPU is always busy, the host loses nothing by waiting for it.
-        None if step.host >= NOTABLE => lines.extend(stalls(&it.stalls)),
+        None if step.host >= NOTABLE => lines.extend(stalls(&it.stalls, step.host)),
         None => {}
     }
     lines
@@ -195,12 +195,11 @@ fn cap(cap: Cap) -> String {
     }
 }
 
-fn stalls(stalls: &[Share]) -> Option<String> {
+fn stalls(stalls: &[Share], idle: f64) -> Option<String> {
     let all: f64 = stalls.iter().map(|it| it.share).sum();
     (all >= NOTABLE / 2.0).then(|| {
         format!(
-            "The loop stops to wait for the GPU at {}, so the GPU runs dry. Read values less often, and copy with non_blocking=True.",
-            named(stalls, |it| format!("{} ({} of a step)", it.name, percent(it.share)))
+            "The loop stops to wait for the GPU at {}, and the GPU then idles for up to {} of a step. Read values less often, and copy with non_blocking=True.", named(stalls, |it| format!("{} ({} of a step)", it.name, percent(it.share))), percent(idle)
         )
     })
 }

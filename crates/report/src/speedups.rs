@@ -125,7 +125,7 @@ fn numerics(report: &Report) -> Option<String> {
 
 fn compiling(speedup: &Speedup) -> Option<String> {
     Some(format!(
-        "Compiling took {}, which pays after {} of training.",
+        "Compiling took {}, which pays after {} of training. Another shape, such as a short last batch, may be compiled anew.",
         text::duration(speedup.setup_seconds?),
         text::duration(speedup.pays_after_seconds?)
     ))

@@ -41,7 +41,7 @@ use window::Window;
 
 pub use growth::growth_per_minute;
 pub use rule::{Effort, Rule};
-pub use shapes::SampleSizes;
+pub use shapes::{SampleSizes, Shapes};
 
 const MAX_RANKS: usize = 1024;
 /// The most diverted files and warnings that one trial keeps.

@@ -33,7 +33,7 @@ impl SampleSizes {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Shapes {
     /// The work of each shape's first step, until it comes again. A shape is a count of elements.
     first: BTreeMap<u64, Option<f64>>,

@@ -130,14 +130,14 @@ impl Brief {
         turns.iter().map(|turn| turn.spent_seconds).sum::<f64>() - start
     }
 
-    /// What is left of [`seconds`](Self::seconds) for real turns. Compiling would leave none, so it does not count.
+    /// What is left of [`seconds`](Self::seconds) for real turns. Compiling would leave none, so it counts only
+    /// against a budget.
     pub fn seconds_left(&self) -> f64 {
-        let mut left = self.seconds() - self.seconds_spent();
-        if self.log.job.compiled == Some(true) {
-            let later = self.log.replays().skip(1);
-            left += later.map(|turn| turn.first_step_seconds).sum::<f64>();
-        }
-        left
+        let later = self.log.replays().skip(1);
+        let compiled = later.filter(|_| self.log.job.compiled == Some(true));
+        let compiling: f64 = compiled.map(|turn| turn.first_step_seconds).sum();
+        let budget = self.log.budget_seconds.unwrap_or(f64::INFINITY) * f64::from(self.patience);
+        budget.min(self.seconds() + compiling) - self.seconds_spent()
     }
 
     pub fn replayed(&self) -> Vec<u32> {

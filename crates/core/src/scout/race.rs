@@ -11,8 +11,8 @@ use super::survey::FIRST_BATCH;
 use crate::model::{DOUBT, Model, STARVED, Setting, leanest_tie};
 use crate::stats::{largest, mean};
 
-/// The turns that the answer cannot do without may take the scout to this many times its time.
-const OVERTIME: f64 = 1.5;
+/// The turns that the answer cannot do without may take the scout over its time by this share of it.
+const OVERTIME: f64 = 0.5;
 /// The turns that the winner and the baseline need, and the most that a contender gets.
 const FEWEST_TURNS: usize = 2;
 const MOST_TURNS: usize = 5;
@@ -268,8 +268,8 @@ impl<'a> Race<'a> {
     /// Whether the answer cannot do without another turn of this setting.
     fn is_needed(&self, order: &Order) -> bool {
         let turns = self.turns(order.setting);
-        let is_far_over = self.brief.seconds_spent() + self.turn_seconds(order.setting)
-            > OVERTIME * self.brief.seconds();
+        let over = self.turn_seconds(order.setting) - self.brief.seconds_left();
+        let is_far_over = over > OVERTIME * self.brief.seconds();
         if order.aim == Aim::Baseline || order.setting == self.winner {
             // The baseline's first turn came before the survey's replays, long before any of the winner's.
             let short = TURN_SECONDS.max(self.turn_seconds(self.winner));

@@ -59,6 +59,10 @@ impl Stopwatch {
         self.order
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.first.is_some()
+    }
+
     pub fn saw_vram(&mut self, mb: Option<f64>) {
         self.vram_mb = largest(self.vram_mb.into_iter().chain(mb));
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use orchestrate_protocol::speedups::{Offer, names};
 
-use super::settings::{crashing_batch, tryout_cell, was_too_large};
+use super::settings::{crashing_batch, tryout_cell, tryout_log, was_too_large};
 use crate::adapt::plan_for;
 use crate::checks::restart_seconds;
 use crate::measure::{Effort, Rule};
@@ -16,7 +16,7 @@ use crate::scout::Ratio;
 use crate::search::{self, Assignment, Next, Tune};
 use crate::training::Own;
 use crate::trial::{Purpose, Trial};
-use crate::tryout::{Brief, Ending, Findings, Log};
+use crate::tryout::{Brief, Ending, Findings};
 
 /// A script that ends by itself is started again, up to so many times in all.
 const MOST_SHORT_STARTS: usize = 8;
@@ -65,12 +65,8 @@ impl<'a> Course<'a> {
     /// `None` unless speed-ups were asked for, and there is a best cell to begin with.
     pub fn of(results: &'a Results, plan: &Plan) -> Option<Self> {
         let plain = plan.speedups.then(|| best(results, plan))??;
-        let mut log = Log::default();
-        for later in results.tryouts().iter().filter_map(|it| it.tryout.as_ref()) {
-            log.append(later);
-        }
         let brief = Brief {
-            log,
+            log: tryout_log(results.tryouts(), &plain.cell),
             tolerance: plan.tolerance,
             patience: plan.confirm.max(1),
             waits_for_data: plain.outcome.reader_ratio() > Some(STARVED),

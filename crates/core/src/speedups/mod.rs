@@ -7,4 +7,4 @@ mod settings;
 
 pub use answer::report;
 pub use course::{Course, context_of};
-pub use settings::tryout_setting;
+pub use settings::{tryout_log, tryout_setting};

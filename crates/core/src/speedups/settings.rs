@@ -10,6 +10,7 @@ use crate::results::Results;
 use crate::scout::Brief;
 use crate::scouting::{Scouting, cell_in, setting_of};
 use crate::trial::Trial;
+use crate::tryout::{Found, Log};
 
 /// Steps up to this long make a turn no longer.
 const SHORT_STEP_SECONDS: f64 = 0.1;
@@ -39,6 +40,19 @@ pub(super) fn was_too_large(tryout: &Trial, best: &Cell) -> bool {
         .cause()
         .is_some_and(|it| it == Cause::GpuOom || handling(it).host_ran_out);
     lacked_room && setting_of(&tryout.outcome.cell()) > setting_of(best)
+}
+
+/// All that the tryouts have found. A speed-up that lacked room at a larger setting gets another try at the best.
+pub fn tryout_log(tryouts: &[Trial], best: &Cell) -> Log {
+    let mut log = Log::default();
+    for trial in tryouts {
+        let Some(later) = &trial.tryout else { continue };
+        log.append(later);
+        if was_too_large(trial, best) && !later.entries.is_empty() {
+            log.entries.pop_if(|it| it.found == Found::Failed);
+        }
+    }
+    log
 }
 
 pub(super) fn tryout_cell(results: &Results, plan: &Plan, best: &Cell) -> Cell {

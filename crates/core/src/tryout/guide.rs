@@ -5,6 +5,7 @@ use orchestrate_protocol::speedups::{Compared, Offers, Task, TryoutOrder};
 
 use super::director::Findings;
 use super::log::{Brief, Entry, Found, Log, Question};
+use super::new_shapes::NewShapes;
 use crate::model::Setting;
 use crate::scout::{Aim, Order, Step, Stopwatch, Turn};
 
@@ -23,8 +24,10 @@ pub struct Guide {
     /// Whether the turn under way has the added speed-ups, and the turn before it in its pair.
     is_with: bool,
     partner: Option<Turn>,
-    /// When the latest step ended.
+    /// When the latest step ended, and the latest step or batch.
     clock: f64,
+    batch_clock: f64,
+    new_shapes: NewShapes,
 }
 
 fn stopwatch(setting: Setting, task: Task) -> Stopwatch {
@@ -61,6 +64,8 @@ impl Guide {
             is_with: true,
             partner: None,
             clock: 0.0,
+            batch_clock: 0.0,
+            new_shapes: NewShapes::default(),
         };
         guide.take_up_next();
         guide
@@ -110,9 +115,28 @@ impl Guide {
         self.note(Found::Failed);
     }
 
+    fn has_real_batches(&self) -> bool {
+        matches!(self.doing, Some((_, Task::Loader | Task::Epochs)))
+    }
+
+    /// Takes one batch of a step that accumulates.
+    pub fn push_batch(&mut self, line: &Line) {
+        let t = line.t.unwrap_or(0.0).max(self.batch_clock);
+        let seconds = t - std::mem::replace(&mut self.batch_clock, t);
+        if self.has_real_batches() {
+            self.new_shapes.push_batch(line, seconds);
+        }
+    }
+
     pub fn push(&mut self, line: &Line) {
         let t = line.t.unwrap_or(0.0).max(self.clock);
         let seconds = t - std::mem::replace(&mut self.clock, t) - line.paused.unwrap_or(0.0);
+        self.batch_clock = t;
+        let is_left_out = self.has_real_batches() && self.new_shapes.leaves_out(line, seconds);
+        // A turn's first step is not timed as the others are.
+        if is_left_out && self.stopwatch.has_begun() {
+            return;
+        }
         let Some((_, task)) = self
             .doing
             .as_ref()

@@ -3,6 +3,7 @@
 mod director;
 mod guide;
 mod log;
+mod new_shapes;
 mod numerics;
 mod summary;
 
