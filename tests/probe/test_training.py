@@ -42,6 +42,14 @@ def test_real_tokens_and_padding_are_counted(probe, batch, tokens, padding):
     assert trial.each("samples") == [3, 3, 3]
 
 
+@pytest.mark.parametrize("batch", ["{'input_ids': ids, 'attention_mask': real}", "(ids, real)", "(ids,)"])
+def test_a_large_batch_is_counted_whole(probe, batch):
+    large = "ids, real = ids.repeat(5000, 1), real.repeat(5000, 1)\n"
+    train = f"train_on(DataLoader(range(60_000), collate_fn=lambda _: {batch}))"
+    trial = probe.script(TEXT + large + train, batch=15_000)
+    assert set(zip(trial.each("tokens"), trial.each("padding"))) == {(13 * 5000, 5 * 5000)}
+
+
 def test_whole_numbers_are_no_text_without_an_embedding(probe):
     batch = "(torch.rand(4), torch.rand(1), torch.eye(3).long() * 5)"
     source = f"learn(DataLoader(range(30), collate_fn=lambda _: {batch}))"

@@ -70,6 +70,7 @@ def _fingerprints(batch: Any) -> list[tuple[float, ...]]:
         if len(tensor) == len(tensors[0]) and tensor.layout == torch.strided and not tensor.is_complex():
             rows = tensor.detach().reshape(len(tensor), -1)
             stride = max(1, rows.shape[1] // _VALUES_COMPARED) if tensor.dim() > 2 else 1
-            rows = rows[:, ::stride][:, :_VALUES_COMPARED].double()
-            columns += [rows[:, 0].tolist(), rows.diff().square().sum(1).tolist()]
+            rows = rows[:, ::stride][:, :_VALUES_COMPARED]
+            changes = [block.double().diff().square().sum(1) for block in batches.blocks(rows)]
+            columns += [rows[:, 0].tolist(), torch.cat(changes).tolist()]
     return list(zip(*columns))

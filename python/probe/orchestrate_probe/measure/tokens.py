@@ -85,12 +85,13 @@ def _are_ids(ids: Any) -> bool:
 
 
 def _is_mask(mask: Any, ids: Any) -> bool:
-    return bool(mask.is_cpu and mask.shape == ids.shape and ((mask == 0) | (mask == 1)).all())
+    fits = mask.is_cpu and mask.shape == ids.shape
+    return fits and all(((block == 0) | (block == 1)).all() for block in batches.blocks(mask))
 
 
 def _count(ids: Any, mask: Any) -> Tokens:
-    if torch.is_tensor(mask) and mask.is_cpu and mask.shape == ids.shape:
-        real = int(mask.count_nonzero())
+    if torch.is_tensor(mask) and mask.is_cpu and mask.shape == ids.shape and mask.dim():
+        real = sum(int(block.count_nonzero()) for block in batches.blocks(mask))
         return Tokens(real, ids.numel() - real)
     padding = _trailing_padding(ids) if ids.dim() == 2 else 0
     return Tokens(ids.numel() - padding, padding)
@@ -98,9 +99,15 @@ def _count(ids: Any, mask: Any) -> Tokens:
 
 def _trailing_padding(ids: Any) -> int:
     """With no mask, the padding is the token that some row ends in three times or more."""
-    last = ids[:, -1]
-    if ids.shape[1] < 3 or not (ids[:, -3:] == last[:, None]).all(1).any():
+    if 3 not in _last_runs(ids[:, -3:]):
         return 0
-    runs = (ids == last[:, None]).flip(1).cumprod(1).sum(1)
-    runs[runs == ids.shape[1]] = 0
-    return int(runs[last == last[runs.argmax()]].sum())
+    runs = [run if run < ids.shape[1] else 0 for run in _last_runs(ids)]
+    last = ids[:, -1].tolist()
+    padding = last[runs.index(max(runs))]
+    return sum(run for run, token in zip(runs, last) if token == padding)
+
+
+def _last_runs(ids: Any) -> list[int]:
+    """How many times each row ends in its last token."""
+    counts = ((block == block[:, -1:]).flip(1).cumprod(1).sum(1) for block in batches.blocks(ids))
+    return [run for runs in counts for run in runs.tolist()]
