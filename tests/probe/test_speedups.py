@@ -96,7 +96,7 @@ def test_what_the_script_has_is_not_offered(torch_server):
     assert "bf16" not in trial.offers and "channels_last" in trial.offers
 
 
-def test_the_model_is_compiled_once_as_one_graph_and_held_against_other_seeds(torch_server):
+def test_each_set_is_compiled_once_as_one_graph_and_held_against_other_seeds(torch_server):
     backend = """
 import functools
 graphs = []
@@ -111,7 +111,10 @@ torch.compile = functools.partial(torch.compile, backend=count)
         found = trial.compare(["bf16", "compile"])
         for on in [["bf16"], ["bf16", "compile"]]:
             trial.turn(on)
-    assert trial.told == {"graphs": 1}
+        assert trial.told == {"graphs": 1}
+        for on in [["compile"], ["bf16", "compile"]] * 2:
+            trial.turn(on)
+    assert trial.told == {"graphs": 2}
     assert found["switched"]["gradients"] < 0.1 < found["reseeded"]["gradients"]
 
 

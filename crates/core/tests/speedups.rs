@@ -146,6 +146,18 @@ fn one_that_a_better_one_makes_needless_is_left_out() {
 }
 
 #[test]
+fn one_that_adds_only_once_a_later_one_has_joined_is_found() {
+    let job = Job {
+        gain: |on| {
+            let precision = by(on("a"), 1.8).max(by(on("b"), 1.7));
+            Some(precision * by(on("c"), 1.3) * by(on("b") && on("c"), 1.4))
+        },
+        ..STEADY
+    };
+    assert_eq!(job.chosen(0), ["a", "c", "b"]);
+}
+
+#[test]
 fn a_harmful_one_is_left_out_whatever_it_gains() {
     let job = Job {
         gain: |on| Some(by(on("a"), 5.0) * by(on("b"), 1.2)),

@@ -1,7 +1,7 @@
 //! Reads a tryout's log from its start, and so finds what is known and what to do next.
 //!
 //! Speed-ups interact, so the set is built up one at a time, the largest gain first. Each stays only if it
-//! adds to those before it.
+//! adds to those before it. One that gains alone but adds nothing gets another try on top of the whole set.
 
 use orchestrate_protocol::speedups::{Compared, Maths, Offer, Task, names};
 
@@ -54,15 +54,18 @@ impl Findings {
             let alone = self.add(brief, offer)?;
             let gain = alone.ratio.map_or(0.0, |it| it.log.exp());
             if alone.numerics.holds() && gain > HOPELESS {
-                hopeful.push((gain, offer));
+                hopeful.push((gain, alone.gains, offer));
             }
         }
         hopeful.sort_by(|a, b| b.0.total_cmp(&a.0));
         let later = offers.iter().filter(|it| it.round > 0);
-        for offer in hopeful.into_iter().map(|it| it.1).chain(later) {
-            let on_top = self.add(brief, offer)?;
-            if on_top.gains && on_top.numerics.holds() {
-                self.chosen.push(offer.clone());
+        for offer in hopeful.iter().map(|it| it.2).chain(later) {
+            self.join_if_it_adds(brief, offer)?;
+        }
+        // A later one may have removed its cost, as compiling does with bf16's casts.
+        for (_, gains_alone, offer) in hopeful {
+            if gains_alone && !self.chosen.contains(offer) {
+                self.join_if_it_adds(brief, offer)?;
             }
         }
         if self.chosen.is_empty() {
@@ -85,6 +88,14 @@ impl Findings {
         self.together = together.ratio;
         if !together.gains {
             self.chosen.clear();
+        }
+        Some(())
+    }
+
+    fn join_if_it_adds(&mut self, brief: &Brief, offer: &Offer) -> Option<()> {
+        let on_top = self.add(brief, offer)?;
+        if on_top.gains && on_top.numerics.holds() {
+            self.chosen.push(offer.clone());
         }
         Some(())
     }

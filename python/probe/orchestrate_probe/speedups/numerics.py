@@ -63,6 +63,8 @@ class Comparer:
                 turn([])
                 self._plain[keeps_dropout] = yield from self._plain_steps(keeps_dropout)
             plain, yardsticks = self._plain[keeps_dropout]
+            # New kernels need memory outside the allocator, whose cache the other switches may have filled.
+            torch.cuda.empty_cache()
             turn(chosen)
             seen = yield from self._step()
         return {"switched": _difference(seen, plain), "first_seconds": self._first_seconds, **yardsticks}

@@ -1,4 +1,4 @@
-"""The models' forward and backward passes through `torch.compile`. It comes last, to compile once."""
+"""The models' forward and backward passes through `torch.compile`. It comes last, as each set compiles anew."""
 
 from __future__ import annotations
 
@@ -27,9 +27,6 @@ class Compile(Switch):
         return torch_internals.compiled_graphs() > 0
 
     def turn(self, on: bool) -> None:
-        if on and not self.is_on():
-            # New kernels need memory outside the allocator, whose cache the other switches may have filled.
-            torch.cuda.empty_cache()
         dynamic = False if self._is_static() else None
         for model in self.job.models:
             model.compiled = torch.compile(model.plain, dynamic=dynamic) if on else None
