@@ -32,7 +32,8 @@ def shielded(observer: Callable[..., Any]) -> Callable[..., Any]:
             # `torch.jit.trace` would record what the observer reads, and then find that its traces differ.
             return None if torch.jit.is_tracing() else observer(*args)
         except Exception as error:
-            warn(f"the probe failed in {observer.__name__}, so figures may be missing: {error!r}")
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            warn(f"the probe failed in {observer.__name__}, so figures may be missing: {cause}")
             return None
         finally:
             set_compiler(compiler)
