@@ -31,6 +31,7 @@ def test_a_switch_that_crashes_costs_only_itself_and_the_answer_has_the_others_c
     assert bf16["low"] <= bf16["speedup"] <= bf16["high"]
     assert (layout["recommended"], layout["why_not"], layout["speedup"]) == (False, "failed", None)
     assert report["speedups_summary"]["tried_at"] == {"batch_size": 8, "num_workers": 0}
+    assert report["same_batch"] == report["best"] and report["speedups_summary"]["in_same_batch"]
     proof = here.trials()[-1]
     assert not proof["forked"] and all(it["forked"] for it in here.trials() if it["purpose"] == "tryout")
     assert "bf16" in proof["speedups"] and proof["id"] in report["best"]["trial_ids"]
@@ -52,6 +53,13 @@ def test_a_switch_that_harms_is_never_recommended_and_an_interrupted_tryout_goes
     assert (bf16["recommended"], bf16["numerics"]) == (False, "differs")
     first, *later = [trial["tryout"]["entries"] for trial in here.trials() if trial["purpose"] == "tryout"]
     assert "bf16" in json.dumps(first) and later and "bf16" not in json.dumps(later)
+
+
+def test_the_scripts_own_batch_goes_without_switches_that_slow_it(here, train):
+    report = here.json("tune", "--speedups", "--batch=8,32", "--workers=0", "--out=out", *train, "costly")
+    assert report["best"]["batch_size"] == 32 and by_name(report)["bf16"]["recommended"]
+    assert (report["same_batch"]["batch_size"], report["speedups_summary"]["in_same_batch"]) == (8, False)
+    assert ", without the speed-ups: " in " ".join(here.run("report", "out").stdout.split())
 
 
 def test_a_job_that_reports_its_own_steps_is_told_why_none_was_tried(here):

@@ -63,8 +63,13 @@ fn same_batch(report: &Report) -> Option<String> {
         1 if best.accumulate == 1 => String::new(),
         batches => format!(", accumulating {batches}"),
     };
+    let speedups = match report.speedups.as_ref().and_then(|it| it.in_same_batch) {
+        Some(true) => ", with the speed-ups",
+        Some(false) => ", without the speed-ups",
+        None => "",
+    };
     Some(format!(
-        "To keep it at {from}, use {}{accumulate}: {}, {} of the best.",
+        "To keep it at {from}, use {}{accumulate}{speedups}: {}, {} of the best.",
         verdict::named(&same.outcome.ran(), report),
         figures::rate(&same.outcome),
         figures::percent(Some(100.0 * rate(same)? / rate(best)?)),

@@ -22,6 +22,8 @@ class Net(nn.Module):
         if is_last and "hangs" in sys.argv:
             time.sleep(3600)
         time.sleep(0.12 / (2 if features.dtype == torch.bfloat16 else 1) / (1.5 if is_last else 1))
+        if "costly" in sys.argv and features.dtype == torch.bfloat16 and len(images) == 8:
+            time.sleep(0.2)
         features = features.view(len(images), -1) if "views" in sys.argv else features.flatten(1)
         if "touchy" in sys.argv:
             # bf16 cannot tell 3000 from 3008, so these angles are lost.

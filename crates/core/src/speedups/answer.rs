@@ -23,10 +23,18 @@ pub fn report<'a>(
         plain.speedups_look_likely = plan.mode == Mode::Tune && looks_likely(&plain, results);
         return (plain, results);
     };
+    let mut in_same_batch = None;
     let (mut report, shown) = match &course.sped {
         Some(sped) => {
             let mut report = Report::new(sped.results, &sped.plan, hardware, scope);
             gain_over_script(&mut report, &plain, sped.ratio);
+            let changes = report.effective_batch.is_some_and(|it| it.changes());
+            // Compiled code can be the slower at a small batch.
+            if changes && same_batch_rate(&plain) > same_batch_rate(&report) {
+                (report.same_batch, in_same_batch) = (plain.same_batch, Some(false));
+            } else if report.same_batch.is_some() {
+                in_same_batch = Some(true);
+            }
             (report, sped.results)
         }
         None => (plain, results),
@@ -35,10 +43,15 @@ pub fn report<'a>(
         .best
         .as_ref()
         .map_or(0, |best| best.outcome.num_workers);
-    report.speedups = Some(summary(&course, results, workers));
+    report.speedups = Some(summary(&course, results, workers, in_same_batch));
     report.trials_run = results.all_trials().count();
     report.trial_seconds = results.all_trials().map(|it| it.wall_seconds).sum();
     (report, shown)
+}
+
+fn same_batch_rate(report: &Report) -> Option<f64> {
+    let outcome = &report.same_batch.as_ref()?.outcome;
+    outcome.tokens_per_second().or(outcome.ips())
 }
 
 /// Where the GPU's work in float32 is most of a step.
@@ -77,7 +90,12 @@ fn gain_over_script(report: &mut Report, plain: &Report, ratio: Ratio) {
         });
 }
 
-fn summary(course: &Course, results: &Results, workers: u32) -> Speedups {
+fn summary(
+    course: &Course,
+    results: &Results,
+    workers: u32,
+    in_same_batch: Option<bool>,
+) -> Speedups {
     let job = course.brief.log.job.clone().unwrap_or_default();
     let kept = course.sped.iter().flat_map(|sped| &sped.offers);
     let kept: Vec<&Offer> = kept.filter(|it| workers > 0 || !it.needs_workers).collect();
@@ -102,6 +120,7 @@ fn summary(course: &Course, results: &Results, workers: u32) -> Speedups {
         best_without: course.plain.cell.clone(),
         ips_without: course.plain.outcome.ips(),
         already_on: job.already_on.clone(),
+        in_same_batch,
     }
 }
 

@@ -94,6 +94,8 @@ pub struct Speedups {
     pub end_to_end: Option<Interval>,
     pub best_without: Cell,
     pub ips_without: Option<f64>,
+    /// Whether the report's `same_batch` has them on. `None` unless some are recommended.
+    pub in_same_batch: Option<bool>,
 }
 
 impl Speedup {

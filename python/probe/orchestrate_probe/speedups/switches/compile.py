@@ -1,4 +1,4 @@
-"""The models' forward and backward passes through `torch.compile`. It comes last, as each set compiles anew."""
+"""The models' forward and backward passes through `torch.compile`. It comes last, as it is slow to try."""
 
 from __future__ import annotations
 
