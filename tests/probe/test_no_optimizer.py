@@ -7,6 +7,8 @@ from probe.harness import run_plainly
 
 CORPUS = "loader = DataLoader(Numbers(44), 2)\n"
 BY_HAND = "with torch.no_grad(): model.weight -= 1e-9 * model.weight.grad"
+# With a random bias, so small an update may change no weight.
+SET_WEIGHTS = "nn.init.constant_(model.weight, 1e-3); nn.init.constant_(model.bias, 10)\n"
 START = "import os; os.environ['TOY_HAS_NO_OPTIMIZER'] = '1'\nfrom toy import *\n"
 
 
@@ -168,14 +170,13 @@ def test_a_scout_samples_the_whole_corpus_and_replays_its_middle(torch_server):
     ids=["in place", "data", "no module", "autograd.grad"],
 )
 def test_weights_that_are_updated_by_hand_make_steps(probe, step):
-    source = "nn.init.constant_(model.weight, 1e-3)\nfor batch in DataLoader(Numbers(44), 2):\n    "
-    trial = run(probe, source + step)
+    trial = run(probe, SET_WEIGHTS + "for batch in DataLoader(Numbers(44), 2):\n    " + step)
     assert trial.each("samples") == [8] * 5 + [4]
     assert "inference" not in trial.facts
 
 
 def test_an_update_by_hand_may_accumulate_or_have_no_loader(probe):
-    start = "nn.init.constant_(model.weight, 1e-3)\nfor at, batch in enumerate({}):\n"
+    start = SET_WEIGHTS + "for at, batch in enumerate({}):\n"
     start += "    loss_of(batch).backward()\n"
     trial = run(probe, start.format("DataLoader(Numbers(48), 2)") + f"    if at % 2:\n        {BY_HAND}")
     assert list(zip(trial.each("samples"), trial.each("batches"))) == [(16, 2)] * 3
