@@ -58,7 +58,7 @@ fn same_batch(report: &Report) -> Option<String> {
     let batch = report.effective_batch.filter(|it| it.changes())?;
     let from = text::whole(batch.from? as f64);
     let (same, best) = (report.same_batch.as_ref()?, report.best.as_ref()?);
-    let rate = |row: &Row| row.outcome.tokens_per_second().or(row.outcome.ips());
+    let rate = |row: &Row| row.outcome.work_per_second();
     let accumulate = match same.accumulate {
         1 if best.accumulate == 1 => String::new(),
         batches => format!(", accumulating {batches}"),

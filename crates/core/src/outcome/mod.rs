@@ -267,6 +267,11 @@ impl Outcome {
         self.speed()?.tokens_per_second
     }
 
+    /// Real tokens a second for text, and otherwise samples.
+    pub fn work_per_second(&self) -> Option<f64> {
+        self.tokens_per_second().or(self.ips())
+    }
+
     pub fn padding_share(&self) -> Option<f64> {
         self.speed()?.padding_share
     }

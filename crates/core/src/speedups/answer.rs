@@ -50,8 +50,7 @@ pub fn report<'a>(
 }
 
 fn same_batch_rate(report: &Report) -> Option<f64> {
-    let outcome = &report.same_batch.as_ref()?.outcome;
-    outcome.tokens_per_second().or(outcome.ips())
+    report.same_batch.as_ref()?.outcome.work_per_second()
 }
 
 /// Where the GPU's work in float32 is most of a step.

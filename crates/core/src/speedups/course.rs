@@ -162,8 +162,7 @@ impl<'a> Course<'a> {
 
 /// Over whole epochs where their starts are known, and by real tokens for text.
 fn end_to_end(results: &Results, sped: &CellResult, plain: &CellResult) -> Option<Ratio> {
-    let rate =
-        |it: &CellResult| Some(it.outcome.ips()? * it.outcome.sample_tokens().unwrap_or(1.0));
+    let rate = |it: &CellResult| it.outcome.work_per_second();
     let training_share = |it| {
         let seconds = epoch_seconds(results, it)?;
         Some(seconds / (seconds + restart_seconds(it)?))
