@@ -54,18 +54,26 @@ impl Known<'_> {
     }
 
     /// The job at a point of standard normals. Each parameter has a usual value, and a spread in powers of e.
-    /// Times are in proportion to the first cell's, so that no size of job is favoured.
+    /// So that no size of job is favoured, each cost is in proportion to the most that the cells leave for
+    /// it: a step's to the shortest step, and a sample's to the fastest cell.
     fn job(&self, point: &[f64; 18], batches: &[u32]) -> Job {
         let mut coordinates = point.iter();
         let mut next = || coordinates.next().copied().unwrap_or(0.0);
         let mut draw = |usual: f64, spread: f64| usual * (spread * next()).exp();
-        let first = &self.measured[0];
-        let size = f64::from(first.setting.batch);
-        let seconds = size / first.rate;
+        let by_rate = |a: &&Measured, b: &&Measured| a.rate.total_cmp(&b.rate);
+        let fastest = self.measured.iter().max_by(by_rate);
+        let fastest = fastest.expect("a cell has been measured");
+        let size = f64::from(fastest.setting.batch);
+        let step_of = |cell: &Measured| f64::from(cell.setting.batch) / cell.rate;
+        let seconds = self
+            .measured
+            .iter()
+            .map(step_of)
+            .fold(f64::INFINITY, f64::min);
 
         let launch = draw(0.3 * seconds, 1.5);
         let fixed = draw(0.1 * seconds, 1.5);
-        let per_sample = draw(0.3 * seconds / size, 2.0);
+        let per_sample = draw(0.3 / fastest.rate, 2.0);
         // The batch at which the time for a sample has doubled, as caches overflow.
         let falls_off = draw(1e3 * size, 2.5);
         // Most jobs have no cliff: only a height above 1 counts. A narrow one slows a single batch size.
@@ -76,7 +84,7 @@ impl Known<'_> {
             launch.max(work) * if is_slowed { height.max(1.0) } else { 1.0 }
         });
 
-        let load = draw(seconds / size, 2.5);
+        let load = draw(1.0 / fastest.rate, 2.5);
         let loader = Loader {
             load,
             overhead: draw(0.1, 2.5),
@@ -98,7 +106,7 @@ impl Known<'_> {
             restart_seconds,
         });
         Job {
-            model: Model::of(step, loader, first.vram_mb.is_some(), epoch),
+            model: Model::of(step, loader, fastest.vram_mb.is_some(), epoch),
             wander: draw(0.25, 0.6),
         }
     }

@@ -443,3 +443,31 @@ fn more_confirmations_scout_on_from_the_stored_turns_and_narrow_the_gain() {
     };
     assert!(results.scouts().len() == 2 && width(&second) < width(&first));
 }
+
+/// A batch that is set through the script's own knob starts at 32, however large the script's is.
+#[test]
+fn cell_by_cell_it_finds_the_best_far_from_its_first_cell() {
+    let mut plan = plan();
+    plan.space.batch.extend([10_000, 20_000, 30_000, 40_000]);
+    plan.space.workers = vec![0];
+    for (seed, gpu_rate) in (0..).zip([1e4, 1e5, 1e6, 1e7, 1e8].repeat(4)) {
+        let job = Job {
+            own: Setting::new(10_000, 0),
+            gpu_rate,
+            worker_rate: 1e9,
+            mb_per_sample: 0.01,
+            reports_memory: false,
+            jitter: 0.01,
+            ..launch_bound()
+        };
+        let (mut host, mut results) = (Host::new(seed), Results::default());
+        let Next::Run(mut first) = schedule::next(&results, &plan) else {
+            panic!("there is no first trial");
+        };
+        first.own_setting_first = false;
+        results.add(Process::start(&job, &mut host).run(&first, false));
+        let pick = pick(&finish(&job, &plan, false, &mut host, &mut results));
+        let share = job.true_rate(pick) / job.true_rate(Setting::new(40_000, 0));
+        assert!(share >= 0.97, "{pick:?} at {gpu_rate} samples/s");
+    }
+}
