@@ -253,6 +253,24 @@ fn it_takes_two_plain_starts_at_another_rate_to_distrust_forks() {
 }
 
 #[test]
+fn a_few_milliseconds_of_slow_steps_do_not_discredit_forks() {
+    for (step_seconds, distrusted) in [(0.003, false), (0.03, true)] {
+        let results = search(&plan(Mode::Grid, 8, 0), |assignment| {
+            let slowness = if assignment.plain { 2.0 } else { 1.0 };
+            let speed = Speed {
+                avg_batch_cost: Some(slowness * step_seconds),
+                ..Speed::of(8.0 / (slowness * step_seconds), None)
+            };
+            let mut trial = trial_at(&assignment.cell, assignment.purpose, speed);
+            trial.outcome.measure_steps = Some(20);
+            trial.forked = !assignment.plain;
+            trial
+        });
+        assert_eq!(forks_disagree(&results).is_some(), distrusted);
+    }
+}
+
+#[test]
 fn more_workers_are_suggested_only_while_cores_are_free() {
     for (cpu_pct, suggested) in [(150.0, true), (390.0, false)] {
         let plan = plan(Mode::Grid, 8, 3);

@@ -40,7 +40,7 @@ use tick::Tick;
 use window::Window;
 
 pub use growth::growth_per_minute;
-pub use rule::{Effort, Rule};
+pub use rule::{Effort, LOSER_SECONDS, Rule};
 pub use shapes::{SampleSizes, Shapes};
 
 const MAX_RANKS: usize = 1024;

@@ -8,7 +8,7 @@ use super::window::{Stalled, Window};
 use crate::trial::Task;
 
 /// The least time from which a loser is judged, in seconds.
-const LOSER_SECONDS: f64 = 0.5;
+pub const LOSER_SECONDS: f64 = 0.5;
 /// Fewer steps than this may all be slow for a passing reason, such as compiling…
 pub(super) const FEWEST_STEPS: u64 = 8;
 /// …though not for this many seconds.
