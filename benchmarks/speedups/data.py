@@ -23,7 +23,7 @@ def folder(name: str) -> Path:
 
 
 def cifar() -> None:
-    """torchvision takes these only once the checksums in its datasets/cifar.py are theirs."""
+    """torchvision takes these only once the checksums in its datasets/cifar.py are set to None."""
     root = folder("data/cifar-10-batches-py")
     for name in [*(f"data_batch_{part}" for part in range(1, 6)), "test_batch"]:
         pixels, labels = rng.integers(256, size=(10_000, 3072), dtype=np.uint8), rng.integers(10, size=10_000)
@@ -41,6 +41,7 @@ def bert() -> None:
     pairs = (f"{random.choice(sentences)}\t{random.choice(sentences)}\n" for _ in range(10**6))
     Path("corpus.txt").write_text("".join(pairs))
     WordVocab([words]).save_vocab("vocab.pkl")
+    Path("start.py").write_text("from bert_pytorch.__main__ import train\n\ntrain()\n")
 
 
 def gan() -> None:

@@ -36,6 +36,10 @@ def size_of(batch: Any) -> int:
 
 
 def rate(steps: list[Step]) -> float:
+    """Over whole epochs, if the steps hold any."""
+    starts = [at for at, it in enumerate(steps) if it.starts_epoch]
+    if len(starts) > 1:
+        steps = steps[starts[0] : starts[-1]]
     return sum(it.samples for it in steps) / sum(it.seconds for it in steps)
 
 
@@ -72,9 +76,7 @@ class Timer:
         self.settled = time.monotonic() + SETTLE_SECONDS
 
     def end(self) -> None:
-        within = [it for it in self.steps if not it.starts_epoch]
-        found = {"with_epoch_starts": rate(self.steps), "within_epochs": rate(within), "steps": self.steps}
-        self.args.out.write_text(json.dumps(found))
+        self.args.out.write_text(json.dumps({"rate": rate(self.steps), "steps": self.steps}))
         fcntl.flock(self.lock, fcntl.LOCK_UN)
         sys.exit()
 
@@ -83,7 +85,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--lock", type=Path, default=Path("plain.lock"))
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--seconds", type=float, default=6)
     parser.add_argument("--warm-epochs", type=int, default=0, help="for short epochs, or shapes that vary")
     parser.add_argument("command", nargs="+")
     args = parser.parse_args()
