@@ -69,6 +69,13 @@ impl Forecast {
         })
     }
 
+    /// Whether this trial should have ended, so that the time left is only that of the later ones.
+    pub fn is_overdue(&self, clock: Clock) -> bool {
+        clock
+            .first_step_at
+            .is_some_and(|at| clock.elapsed > at + self.work)
+    }
+
     /// `None` until the job has once got to a step, since only it knows how long that takes.
     pub fn seconds_left(&self, clock: Clock) -> Option<f64> {
         let start = self.start.or(clock.first_step_at)?;
@@ -108,6 +115,21 @@ mod tests {
     fn a_late_trial_does_not_eat_the_time_of_what_follows() {
         assert_eq!(left(Some(5.0), 30.0, None), Some(20.0 + 15.0));
         assert_eq!(left(Some(5.0), 300.0, Some(5.0)), Some(15.0));
+    }
+
+    #[test]
+    fn a_trial_is_overdue_by_its_work_and_not_by_its_start() {
+        let forecast = Forecast {
+            work: 20.0,
+            ..Forecast::default()
+        };
+        let overdue = [None, Some(15.0), Some(5.0)].map(|first_step_at| {
+            forecast.is_overdue(Clock {
+                elapsed: 30.0,
+                first_step_at,
+            })
+        });
+        assert_eq!(overdue, [false, false, true]);
     }
 
     #[test]

@@ -202,13 +202,20 @@ impl Progress {
             .map(|end| end.saturating_duration_since(self.drawn_at));
         let by_budget = by_budget.map(|left| left.as_secs_f64());
         let spent = self.began.elapsed().as_secs_f64();
+        // Compiling, or slow steps, can make a tryout many times longer than usual.
+        let is_open_ended = self.work.purpose == Purpose::Tryout
+            && self.forecast.is_some_and(|it| it.is_overdue(clock));
         match (
             self.forecast.and_then(|it| it.seconds_left(clock)),
             by_budget,
         ) {
             (Some(needed), budget) => {
                 let left = needed.min(budget.unwrap_or(needed));
-                (time_left(left), spent / (spent + left).max(f64::EPSILON))
+                let words = match is_open_ended {
+                    true => "the time left is known once all are tried".into(),
+                    false => time_left(left),
+                };
+                (words, spent / (spent + left).max(f64::EPSILON))
             }
             (None, Some(left)) => (format!("{} of the budget left", text::duration(left)), 0.0),
             (None, None) if self.forecast.is_some() => {
