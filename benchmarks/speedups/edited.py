@@ -90,8 +90,9 @@ def wrap_calls(tree: ast.Module, edit: Edit, _line: int) -> None:
 
 
 def set_argument(tree: ast.Module, edit: Edit, line: int) -> None:
-    """Of the outermost call that covers the line."""
+    """Of the outermost call that covers the line, and has the name that the edit gives."""
     calls = (it for it in ast.walk(tree) if isinstance(it, ast.Call))
+    calls = (it for it in calls if ast.unparse(it.func).endswith(edit.of or ""))
     call = next(it for it in calls if it.lineno <= line <= (it.end_lineno or 0))
     name, value = edit.code.split("=", 1)
     call.keywords = [it for it in call.keywords if it.arg != name]

@@ -31,8 +31,8 @@ PLAIN = {"type": "torch.float32", "is_last": False, "fused": None}
 
 
 @contextlib.contextmanager
-def tried_out(server, source, write=Server.write):
-    with server.started([write(server, source)], tryout=True) as trial:
+def tried_out(server, source, write=Server.write, **settings):
+    with server.started([write(server, source)], tryout=True, **settings) as trial:
         wait_for(lambda: trial.events("offers") or "Traceback" in trial.log)
         assert trial.events("offers"), trial.log
         trial.offers = {offer["name"]: offer for offer in trial.events("offers")[0]["offers"]}
@@ -86,6 +86,14 @@ tell(alive=[output() is not None for output in outputs[:4]])
 """
     trial = probe.script(source, speedups=[{"name": "bf16", "edits": []}])
     assert trial.told == {"alive": [False] * 4}
+
+
+def test_an_option_of_the_loader_is_placed_at_the_training_loaders_line(torch_server):
+    source = CONVNET.replace("loader =", "val_loader = DataLoader(range(8))\nloader =")
+    source = source.replace("while True", "test_loader = DataLoader(range(8))\nwhile True")
+    with tried_out(torch_server, source, workers=1) as trial:
+        (edit,) = trial.offers["prefetch"]["edits"]
+    assert edit["of"] == "DataLoader" and edit["place"].endswith(".py:6")
 
 
 def test_what_the_script_has_is_not_offered(torch_server):

@@ -85,8 +85,17 @@ class Job:
     def models_with(self, kinds: Any) -> list[Model]:
         return [it for it in self.models if any(isinstance(layer, kinds) for layer in it.module.modules())]
 
+    def note_built(self, thing: Any) -> None:
+        """An optimizer, or a loader's role, which a framework's rebuilt copy shares."""
+        if frame := users_frame():
+            self._built_at.setdefault(thing, names.place(frame))
+
     def place_of(self, optimizer: Any) -> str | None:
         return self._built_at.get(optimizer)
+
+    @property
+    def loader_place(self) -> str | None:
+        return self._built_at.get(self.source.role) if self.source else None
 
     def _called(self, module: Any, inputs: Any) -> None:
         model, caller = called_by_script(module)
@@ -103,12 +112,7 @@ class Job:
             known.note_caller(caller)
 
     def _watch_optimizers(self) -> None:
-        construct = torch.optim.Optimizer.__init__
-
-        @shielded
-        def built(optimizer: Any) -> None:
-            if frame := users_frame():
-                self._built_at[optimizer] = names.place(frame)
+        construct, built = torch.optim.Optimizer.__init__, shielded(self.note_built)
 
         @replace(torch.optim.Optimizer, "__init__")
         def _construct(optimizer: Any, *args: Any, **kwargs: Any) -> None:

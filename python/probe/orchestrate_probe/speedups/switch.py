@@ -49,7 +49,7 @@ class Switch:
 
     def own_edits(self) -> list[Edit]:
         """Where no framework has an option for it."""
-        return [edits.argument(self.options[LOADER], LOADER)]
+        return [edits.argument(self.options[LOADER], LOADER, self.job.loader_place)]
 
     def edits(self) -> list[Edit]:
         option = self.job.frameworks.edit(self.options)

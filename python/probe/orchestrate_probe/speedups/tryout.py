@@ -35,6 +35,7 @@ class Tryout:
         self._tracker, self._settings = tracker, settings
         self._job = Job({})
         self._job.is_tryout = True
+        tracker.loaders.listeners.append(lambda loader: self._job.note_built(tracker.loaders.role(loader)))
         self._orders = OrderFile(settings["orders"], Order)
         # One for each training loader, by where it is built.
         self._supplies: dict[object, Supply] = {}

@@ -41,6 +41,5 @@ class GroupByLength(Switch):
         # transformers 5 renamed the option.
         is_new = frameworks.name == TRAINER and hasattr(frameworks.trainer.args, "train_sampling_strategy")
         code = 'train_sampling_strategy="group_by_length"' if is_new else "group_by_length=True"
-        return [
-            frameworks.edit({TRAINER: code}) or edits.argument("batch_sampler=BATCHES_OF_LIKE_LENGTH", LOADER)
-        ]
+        own = edits.argument("batch_sampler=BATCHES_OF_LIKE_LENGTH", LOADER, self.job.loader_place)
+        return [frameworks.edit({TRAINER: code}) or own]
