@@ -60,10 +60,9 @@ impl Known<'_> {
         let mut coordinates = point.iter();
         let mut next = || coordinates.next().copied().unwrap_or(0.0);
         let mut draw = |usual: f64, spread: f64| usual * (spread * next()).exp();
-        let by_rate = |a: &&Measured, b: &&Measured| a.rate.total_cmp(&b.rate);
-        let fastest = self.measured.iter().max_by(by_rate);
-        let fastest = fastest.expect("a cell has been measured");
-        let size = f64::from(fastest.setting.batch);
+        let first = &self.measured[0];
+        let size = f64::from(first.setting.batch);
+        let top_rate = self.measured.iter().map(|it| it.rate).fold(0.0, f64::max);
         let step_of = |cell: &Measured| f64::from(cell.setting.batch) / cell.rate;
         let seconds = self
             .measured
@@ -73,7 +72,7 @@ impl Known<'_> {
 
         let launch = draw(0.3 * seconds, 1.5);
         let fixed = draw(0.1 * seconds, 1.5);
-        let per_sample = draw(0.3 / fastest.rate, 2.0);
+        let per_sample = draw(0.3 / top_rate, 2.0);
         // The batch at which the time for a sample has doubled, as caches overflow.
         let falls_off = draw(1e3 * size, 2.5);
         // Most jobs have no cliff: only a height above 1 counts. A narrow one slows a single batch size.
@@ -84,7 +83,7 @@ impl Known<'_> {
             launch.max(work) * if is_slowed { height.max(1.0) } else { 1.0 }
         });
 
-        let load = draw(1.0 / fastest.rate, 2.5);
+        let load = draw(1.0 / top_rate, 2.5);
         let loader = Loader {
             load,
             overhead: draw(0.1, 2.5),
@@ -106,7 +105,7 @@ impl Known<'_> {
             restart_seconds,
         });
         Job {
-            model: Model::of(step, loader, fastest.vram_mb.is_some(), epoch),
+            model: Model::of(step, loader, first.vram_mb.is_some(), epoch),
             wander: draw(0.25, 0.6),
         }
     }
