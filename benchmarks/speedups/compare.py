@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import cli
+from answer.record import steps_of
 from speedups import edited
 from speedups.scripts import SCRIPTS, Script
 
@@ -84,9 +85,9 @@ def compiling_seconds(run: Path) -> float:
     trials, seconds = cli.trials(run), 0.0
     plain_start = trials[0]["startup_seconds"]
     for trial in trials:
-        events = map(json.loads, (run / f"trials/{trial['id']}.events.jsonl").read_text().splitlines())
+        steps = steps_of(run / f"trials/{trial['id']}.json")
         last, order, first = plain_start, 0, first_compiled_order(trial)
-        for step in (it for it in events if "t" in it and "samples" in it):
+        for step in (it for it in steps if "t" in it):
             if order >= first - 1 and step["t"] - last > COMPILING_STEP_SECONDS:
                 seconds += step["t"] - last
             last, order = step["t"], step.get("order", order)

@@ -5,6 +5,7 @@ use orchestrate_protocol::checks::{Check, Kind, Standing, Why};
 use super::outlast::{rises, steps_taken};
 use super::walls::{limit_mb, wall};
 use crate::plan::Plan;
+use crate::pool::measured_seconds;
 use crate::results::{CellResult, Results};
 use crate::soak::Soak;
 use crate::trial::Trial;
@@ -124,7 +125,7 @@ pub fn of_best(best: &CellResult, results: &Results, plan: &Plan) -> Vec<Check> 
 pub fn restart_seconds(result: &CellResult) -> Option<f64> {
     let is_counted = |trial: &Trial| {
         let run = &trial.outcome;
-        let samples = run.measure_steps? as f64 * run.speed()?.avg_batch_cost? * run.ips()?;
+        let samples = measured_seconds(run)? * run.ips()?;
         Some(samples >= trial.facts.dataset_size? as f64)
     };
     let last = result.trials.last()?;

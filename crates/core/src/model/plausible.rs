@@ -7,6 +7,7 @@ use super::sample::posterior;
 use super::setting::Setting;
 use super::step::StepCurve;
 use super::trials::Measured;
+use crate::stats::largest;
 
 /// How far a real job's rate lies from the best that the model can do, as a share.
 const MISFIT: f64 = 0.01;
@@ -62,7 +63,7 @@ impl Known<'_> {
         let mut draw = |usual: f64, spread: f64| usual * (spread * next()).exp();
         let first = &self.measured[0];
         let size = f64::from(first.setting.batch);
-        let top_rate = self.measured.iter().map(|it| it.rate).fold(0.0, f64::max);
+        let top_rate = largest(self.measured.iter().map(|it| it.rate)).unwrap_or(first.rate);
         let step_of = |cell: &Measured| f64::from(cell.setting.batch) / cell.rate;
         let seconds = self
             .measured

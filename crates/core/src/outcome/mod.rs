@@ -303,11 +303,6 @@ impl Outcome {
         self.interval().or(self.ips().zip(self.ips()))
     }
 
-    /// How long the steps behind its rate took.
-    pub fn measured_seconds(&self) -> Option<f64> {
-        Some(self.measure_steps? as f64 * self.speed()?.avg_batch_cost?)
-    }
-
     /// Whether it has a rate, and its interval leaves this one out.
     pub fn contradicts(&self, rate: f64) -> bool {
         self.ips_bounds()

@@ -4,6 +4,7 @@ use super::View;
 use crate::cell::Cell;
 use crate::failure::handling;
 use crate::measure::LOSER_SECONDS;
+use crate::pool::measured_seconds;
 use crate::results::{CellResult, Results};
 use crate::trial::{Purpose, Trial};
 
@@ -81,10 +82,7 @@ fn rate_objections(result: &CellResult) -> (usize, usize) {
         let rates = a.outcome.ips().zip(b.outcome.ips());
         let bounds = a.outcome.ips_bounds().zip(b.outcome.ips_bounds());
         // A few milliseconds of steps can lose most of their time to another process.
-        let is_brief = a
-            .outcome
-            .measured_seconds()
-            .is_some_and(|it| it < LOSER_SECONDS);
+        let is_brief = measured_seconds(&a.outcome).is_some_and(|it| it < LOSER_SECONDS);
         !is_brief
             && bounds.is_some_and(|((_, high), (low, _))| high < low)
             && rates.is_some_and(|(a, b)| a * (1.0 + HONEST_GAP) < b)
