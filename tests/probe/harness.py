@@ -50,6 +50,11 @@ def wait_for(condition):
         time.sleep(0.02)
 
 
+def whole_lines(path):
+    """A running script may be half-way through its last line, and a kill can cut one short."""
+    return [line.decode() for line in path.read_bytes().split(b"\n")[:-1]]
+
+
 class Trial:
     """The files of one trial, and what they hold."""
 
@@ -76,11 +81,11 @@ class Trial:
 
     @property
     def log(self):
-        return (self.folder / "log").read_text()
+        return (self.folder / "log").read_text(errors="replace")
 
     @property
     def lines(self):
-        return [json.loads(line) for line in (self.folder / "events").read_text().split("\n")[:-1]]
+        return [json.loads(line) for line in whole_lines(self.folder / "events")]
 
     @property
     def steps(self):
@@ -97,7 +102,7 @@ class Trial:
     @property
     def told(self):
         """What the script passed to `toy.tell`, by name."""
-        lines = [line[5:] for line in self.log.splitlines() if line.startswith("TELL ")]
+        lines = [line[5:] for line in whole_lines(self.folder / "log") if line.startswith("TELL ")]
         return {key: value for line in lines for key, value in json.loads(line).items()}
 
     def events(self, name):
