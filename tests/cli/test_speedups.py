@@ -62,6 +62,12 @@ def test_the_scripts_own_batch_goes_without_switches_that_slow_it(here, train):
     assert ", without the speed-ups: " in " ".join(here.run("report", "out").stdout.split())
 
 
+def test_an_own_setting_outside_the_ranges_is_said_to_win_with_the_speed_ups(here, train):
+    shown = here.run("tune", "--speedups", "--batch=1,2", "--workers=0", *train)
+    words = " ".join((shown.stdout + shown.stderr).split())
+    assert "With the speed-ups, your current setting (batch 8, 0 workers) was faster" in words
+
+
 def test_a_job_that_reports_its_own_steps_is_told_why_none_was_tried(here):
     report = here.json(*TUNE, *fake())
     assert (report["speedups"], report["speedups_summary"]["ending"]) == ([], "out_of_reach")

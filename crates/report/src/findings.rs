@@ -9,7 +9,7 @@ use orchestrate_core::text::{count, memory};
 use orchestrate_protocol::scout::Obstacle;
 
 use crate::message::{Message, background, note, warning};
-use crate::{evidence, gain};
+use crate::{evidence, gain, speedups};
 
 pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
     let soaked = report.best.as_ref().is_some_and(|best| best.soaked);
@@ -195,6 +195,12 @@ pub fn message(finding: &Finding, report: &Report, job: &Job) -> Message {
         Finding::BaselineFailed(cell, cause) => note(
             "baseline_failed",
             format!("Your current setting ({cell}) failed here: {cause}."),
+        ),
+        Finding::BaselineFaster(cell) if speedups::recommended(report).next().is_some() => warning(
+            "baseline_faster",
+            format!(
+                "With the speed-ups, your current setting ({cell}) was faster than the best of these ranges. Add them and keep it, or widen the ranges to take it in."
+            ),
         ),
         Finding::BaselineFaster(cell) => warning(
             "baseline_faster",
