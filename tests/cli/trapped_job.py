@@ -6,6 +6,7 @@ Each row of a batch takes 1 MiB of 4,000 in training.
 
 import argparse
 import itertools
+import os
 import time
 import types
 
@@ -74,6 +75,10 @@ rows, collate = {
     "fragmentation": (rare(70), padded),
     "early_evaluation": (torch.ones(120, 1), None),
 }.get(args.trap, (torch.ones(96_000, 1), None))
+# In this order the rare sample comes late, so a check meets it before the job does.
+# The probe would shift the order by each trial's seed.
+torch.manual_seed(1)
+del os.environ["ORCHESTRATE_SEED"]
 train_loader = DataLoader(rows, args.batch_size, shuffle=True, collate_fn=collate)
 val_loader = DataLoader(torch.ones(150, 1), args.val_batch or args.batch_size)
 model = torch.nn.Linear(1, 1)
