@@ -50,6 +50,10 @@ def is_alive(pid):
         return False
 
 
+def words_of(result):
+    return " ".join((result.stdout + result.stderr).split())
+
+
 def by_cell(report):
     return {(cell["batch_size"], cell["num_workers"]): cell for cell in report["trials"]}
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from cli.driver import best, fake
+from cli.driver import best, fake, words_of
 
 GRID = ["grid", "--workers=0", "--confirm=0", "--out=out"]
 SCORING = """
@@ -29,7 +29,7 @@ def test_an_inference_job_is_scouted_and_confirmed(here):
     result = here.run("tune", "--batch=8,64", "--workers=0", "--out=out", *scoring(here, 100_000))
     assert [trial["purpose"] for trial in here.trials()] == ["scout", "confirmation"]
     assert best(here.json("report", "out")) == (64, 0)
-    said = " ".join((result.stdout + result.stderr).split())
+    said = words_of(result)
     assert "measured as inference" in said and "learns" not in said
 
 

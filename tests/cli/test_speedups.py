@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli.driver import fake
+from cli.driver import fake, words_of
 
 TUNE = ["tune", "--speedups", "--batch=8", "--workers=0", "--out=out"]
 
@@ -64,8 +64,7 @@ def test_the_scripts_own_batch_goes_without_switches_that_slow_it(here, train):
 
 def test_an_own_setting_outside_the_ranges_is_said_to_win_with_the_speed_ups(here, train):
     shown = here.run("tune", "--speedups", "--batch=1,2", "--workers=0", *train)
-    words = " ".join((shown.stdout + shown.stderr).split())
-    assert "With the speed-ups, your current setting (batch 8, 0 workers) was faster" in words
+    assert "With the speed-ups, your current setting (batch 8, 0 workers) was faster" in words_of(shown)
 
 
 def test_a_job_that_reports_its_own_steps_is_told_why_none_was_tried(here):

@@ -28,9 +28,5 @@ def log_of(folder):
     return "".join(path.read_text() for path in sorted(folder.glob("runs/*/trials/*.log")))
 
 
-def words_of(result):
-    return " ".join((result.stdout + result.stderr).split())
-
-
 def listed(report, folder):
     return {(change["path"].removeprefix(f"{folder}/"), change["action"]) for change in report["diverted"]}

@@ -1,7 +1,8 @@
 """Libraries' caches fill once. What the script builds for itself stays in the run's folder."""
 
 import pytest
-from protection.jobs import ONE, files_of, listed, log_of, python, words_of, write
+from cli.driver import words_of
+from protection.jobs import ONE, files_of, listed, log_of, python, write
 from protection.machines import LANDLOCK, PYTHON_ONLY, ROOT, WITH_OVERLAY
 
 MACHINES = {"root": ROOT, "user": WITH_OVERLAY["ordinary user"], "landlock": LANDLOCK, "python": PYTHON_ONLY}

@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from protection.jobs import ONE, files_of, listed, python, words_of, write
+from cli.driver import words_of
+from protection.jobs import ONE, files_of, listed, python, write
 from protection.machines import LANDLOCK, PYTHON_ONLY, ROOT, SCRIPTS
 
 WRAPPER = {"out/best.pt": "precious", "train.sh": 'rm -rf out; mkdir -p out; "$@"'}

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from cli.driver import BINARY, fake, wait_for
-from protection.jobs import ONE, files_of, listed, log_of, python, words_of, write
+from cli.driver import BINARY, fake, wait_for, words_of
+from protection.jobs import ONE, files_of, listed, log_of, python, write
 from protection.machines import ROOT, SCRIPTS, WITH_OVERLAY
 
 USER = WITH_OVERLAY["ordinary user"]

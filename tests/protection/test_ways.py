@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from protection.jobs import ONE, files_of, log_of, python, words_of
+from cli.driver import words_of
+from protection.jobs import ONE, files_of, log_of, python
 from protection.machines import LANDLOCK, PYTHON_ONLY, SCRIPTS, WITH_OVERLAY
 from protection.scripts import ways
 
