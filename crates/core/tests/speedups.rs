@@ -10,7 +10,7 @@ use orchestrate_core::model::Setting;
 use orchestrate_core::outcome::Outcome;
 use orchestrate_core::speedups::tryout_log;
 use orchestrate_core::trial::Trial;
-use orchestrate_core::tryout::{Brief, Findings, Guide, Interval, Numerics};
+use orchestrate_core::tryout::{Brief, Findings, Found, Guide, Interval, Numerics};
 use orchestrate_protocol::events::Line;
 use orchestrate_protocol::speedups::{Compared, Difference, Maths, Offer, Offers, Task, names};
 use support::{normal, out_of_memory};
@@ -208,14 +208,17 @@ fn one_that_lacks_room_at_a_larger_batch_is_tried_again_at_the_best() {
     assert_eq!(asked_after_dying_at(32), ["b"]);
 }
 
+fn offers_for_the_loader(offered: &'static [&'static str]) -> Offers {
+    let mut offers = Job { offered, ..STEADY }.offers();
+    for offer in &mut offers.offers {
+        (offer.turns, offer.maths) = (Task::Loader, Maths::Unchanged);
+    }
+    offers
+}
+
 /// The gain found for one that halves the work on real batches, where each length is planned once.
 fn gain_with_planning(lengths: u32, batches_in_step: usize, seed: u64) -> f64 {
-    let mut offers = Job {
-        offered: &["a"],
-        ..STEADY
-    }
-    .offers();
-    (offers.offers[0].turns, offers.offers[0].maths) = (Task::Loader, Maths::Unchanged);
+    let offers = offers_for_the_loader(&["a"]);
     let mut guide = Guide::new(brief(), offers, Setting::new(32, 0), None);
     let (mut rng, mut planned, mut t) = (Rng::with_seed(seed), BTreeSet::new(), 0.0);
     let mut order = guide.take_order().unwrap();
@@ -251,6 +254,34 @@ fn the_planning_of_new_lengths_hides_no_gain() {
     for (batches_in_step, seed) in (1..=2).flat_map(|n| (0..10).map(move |seed| (n, seed))) {
         let gain = gain_with_planning(150, batches_in_step, seed);
         assert!((gain - 2.0).abs() < 0.02, "{gain} with seed {seed}");
+    }
+}
+
+/// From the tryout of `alpaca` in docs/benchmarks.md, on an H100: the steps of seven turns on real batches, one
+/// of them grouped by length. A batch takes up to 35 ms, and about 160 ms if cuDNN plans it.
+#[test]
+fn no_recorded_turn_holds_a_planned_batch() {
+    let offers = offers_for_the_loader(&["a", "b", "c"]);
+    let mut guide = Guide::new(brief(), offers, Setting::new(16, 0), None);
+    let mut order = guide.take_order().unwrap();
+    for text in include_str!("recordings/new-lengths.jsonl").lines() {
+        let mut line: Line = serde_json::from_str(text).unwrap();
+        if line.batches.is_none() {
+            guide.push_batch(&line);
+            continue;
+        }
+        line.order = Some(order.order.into());
+        guide.push(&line);
+        order = guide.take_order().unwrap_or(order);
+    }
+    let entries = guide.log().entries;
+    assert!(entries.len() >= 2);
+    for entry in entries {
+        let Found::Pair { with, without } = entry.found else {
+            panic!("{entry:?}");
+        };
+        let slowest = with.reading.seconds.max(without.reading.seconds);
+        assert!(slowest < 0.03, "{slowest} s a batch");
     }
 }
 

@@ -3,6 +3,7 @@
 
 use orchestrate_protocol::events::Line;
 
+use super::shapes::Shape;
 use super::tick::Tick;
 
 /// A job whose second step takes less than this many seconds is measured by whole steps.
@@ -23,27 +24,27 @@ impl MicroBatches {
         }
     }
 
-    /// The ticks that stand for a step, each with its elements. It began at `t`, which is `None` for the
+    /// The ticks that stand for a step, each with its shape. It began at `t`, which is `None` for the
     /// first step. What is not the work of one batch, such as the update and the wait for data, is shared.
     pub fn split(
         &mut self,
         t: Option<f64>,
         whole: Tick,
-        elements: Option<f64>,
-    ) -> Vec<(Tick, Option<f64>)> {
+        shape: Option<Shape>,
+    ) -> Vec<(Tick, Option<Shape>)> {
         let lines = std::mem::take(&mut self.lines);
         let mut parts = Vec::new();
         if let Some(mut t) = t
             && *self.splits.get_or_insert(whole.seconds > LONG_STEP)
         {
             for line in &lines {
-                parts.push((Tick::after(t, None, line), line.elements));
+                parts.push((Tick::after(t, None, line), Shape::of(line)));
                 t = line.t.unwrap_or(t);
             }
         }
         let sum = |of: fn(&Tick) -> f64| parts.iter().map(|(part, _)| of(part)).sum::<f64>();
         if parts.len() < 2 || sum(|part| part.batches) != whole.batches {
-            return vec![(whole, elements)];
+            return vec![(whole, shape)];
         }
         let rest = (whole.seconds - sum(Tick::work)).max(0.0);
         for (part, _) in &mut parts {

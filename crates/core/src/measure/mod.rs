@@ -41,7 +41,7 @@ use window::Window;
 
 pub use growth::growth_per_minute;
 pub use rule::{Effort, LOSER_SECONDS, Rule};
-pub use shapes::{SampleSizes, Shapes};
+pub use shapes::{SampleSizes, Shape, Shapes};
 
 const MAX_RANKS: usize = 1024;
 /// The most diverted files and warnings that one trial keeps.

@@ -8,7 +8,7 @@ use super::micro_batches::MicroBatches;
 use super::queue::Loader;
 use super::rate::Rate;
 use super::rule::{FEWEST_STEPS, Rule, Stop};
-use super::shapes::{SampleSizes, Shapes};
+use super::shapes::{SampleSizes, Shape, Shapes};
 use super::stalls::stall_seconds;
 use super::tick::{Tick, merged};
 use super::window::{Stalled, Window};
@@ -73,9 +73,9 @@ impl Series {
         let moved = t > self.t;
         // Counts that the user gives are of whole steps.
         let may_split = self.steps > 0 && rule.warmup_steps.or(rule.measure_steps).is_none();
-        let mut ticks = self
-            .micro_batches
-            .split(may_split.then_some(self.t), tick, step.elements);
+        let mut ticks =
+            self.micro_batches
+                .split(may_split.then_some(self.t), tick, Shape::of(step));
         if self.steps == 0 {
             self.first_t = t;
         }
@@ -89,10 +89,10 @@ impl Series {
             };
         }
         self.sample_sizes.see(step);
-        ticks.retain(|(tick, elements)| {
+        ticks.retain(|(tick, shape)| {
             let is_warm_up = match rule.warmup_steps {
                 Some(warmup) => self.steps <= warmup,
-                None => rule.measure_steps.is_none() && self.note_planning(*elements, tick, loader),
+                None => rule.measure_steps.is_none() && self.note_planning(*shape, tick, loader),
             };
             self.dropped += if is_warm_up { tick.updates } else { 0.0 };
             !is_warm_up
@@ -117,24 +117,24 @@ impl Series {
     }
 
     /// Takes a step, and says whether it is left out for planning a shape.
-    fn note_planning(&mut self, elements: Option<f64>, tick: &Tick, loader: Loader) -> bool {
+    fn note_planning(&mut self, shape: Option<Shape>, tick: &Tick, loader: Loader) -> bool {
         let plans_last_batch = self.plans_last_batch(tick, loader);
         if plans_last_batch {
             self.last_batch_stall += tick.work();
         }
-        let plans = self.is_planning(elements, tick) || plans_last_batch;
+        let plans = self.is_planning(shape, tick) || plans_last_batch;
         self.has_planned |= plans;
         plans
     }
 
     /// Whether the step is the first of its shape, in a job where those are slow.
-    fn is_planning(&mut self, elements: Option<f64>, tick: &Tick) -> bool {
+    fn is_planning(&mut self, shape: Option<Shape>, tick: &Tick) -> bool {
         // A sum over several batches names no shape.
-        let (Some(elements), 1.0) = (elements, tick.batches) else {
+        let (Some(shape), 1.0) = (shape, tick.batches) else {
             return false;
         };
         let was_known = self.shapes.are_planned;
-        let is_new = self.shapes.see(elements, tick.work());
+        let is_new = self.shapes.see(shape, tick.work());
         if self.shapes.are_planned && !was_known {
             self.dropped += merged(&self.ticks).map_or(0.0, |all| all.updates);
             (self.ticks, self.latest) = (Vec::new(), None);

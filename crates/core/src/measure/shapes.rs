@@ -33,10 +33,26 @@ impl SampleSizes {
     }
 }
 
+/// What a batch's plan depends on. Texts without padding need no mask, and so get another plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape {
+    elements: u64,
+    is_padded: bool,
+}
+
+impl Shape {
+    pub fn of(line: &Line) -> Option<Self> {
+        Some(Self {
+            elements: line.elements? as u64,
+            is_padded: line.padding > Some(0.0),
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Shapes {
-    /// The work of each shape's first step, until it comes again. A shape is a count of elements.
-    first: BTreeMap<u64, Option<f64>>,
+    /// The work of each shape's first step, until it comes again.
+    first: BTreeMap<Shape, Option<f64>>,
     /// How many times longer a shape took the first time than the second.
     premiums: Vec<f64>,
     steps: usize,
@@ -46,9 +62,9 @@ pub struct Shapes {
 
 impl Shapes {
     /// Takes a step, and says whether its shape is new.
-    pub fn see(&mut self, elements: f64, work: f64) -> bool {
+    pub fn see(&mut self, shape: Shape, work: f64) -> bool {
         self.steps += 1;
-        if let Some(first) = self.first.get_mut(&(elements as u64)) {
+        if let Some(first) = self.first.get_mut(&shape) {
             if let Some(first) = first.take() {
                 self.premiums.push(first / work);
                 self.are_planned |= self.premiums.len() >= FEWEST_ROUNDS
@@ -58,7 +74,7 @@ impl Shapes {
             return false;
         }
         let has_room = self.first.len() < MAX_SHAPES;
-        has_room && self.first.insert(elements as u64, Some(work)).is_none()
+        has_room && self.first.insert(shape, Some(work)).is_none()
     }
 
     /// Whether most steps have had a new shape, and too few have come again to tell what that costs.

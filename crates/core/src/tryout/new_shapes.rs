@@ -3,7 +3,7 @@
 
 use orchestrate_protocol::events::Line;
 
-use crate::measure::Shapes;
+use crate::measure::{Shape, Shapes};
 
 /// With thousands of shapes, hardly a step would be left. So at most this many seconds are left out.
 const MOST_SECONDS: f64 = 30.0;
@@ -11,6 +11,8 @@ const MOST_SECONDS: f64 = 30.0;
 #[derive(Clone, Debug, Default)]
 pub struct NewShapes {
     shapes: Shapes,
+    /// Only some lines carry memory figures, so the first one that does is remembered.
+    is_on_gpu: bool,
     /// Whether the step under way has met a new shape. `None` until it reports a batch.
     met_one: Option<bool>,
     seconds_left_out: f64,
@@ -18,9 +20,10 @@ pub struct NewShapes {
 
 impl NewShapes {
     pub fn push_batch(&mut self, line: &Line, seconds: f64) {
-        if let (Some(elements), Some(_)) = (line.elements, line.total_vram_mb) {
+        self.is_on_gpu |= line.total_vram_mb.is_some();
+        if let Some(shape) = Shape::of(line).filter(|_| self.is_on_gpu) {
             let work = seconds - line.wait.unwrap_or(0.0);
-            let is_new = self.shapes.see(elements, work);
+            let is_new = self.shapes.see(shape, work);
             self.met_one = Some(is_new || self.met_one == Some(true));
         }
     }
