@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli.driver import fake, words_of
+from cli.driver import ROOT, fake, words_of
 
 TUNE = ["tune", "--speedups", "--batch=8", "--workers=0", "--out=out"]
 
@@ -65,6 +65,20 @@ def test_the_scripts_own_batch_goes_without_switches_that_slow_it(here, train):
 def test_an_own_setting_outside_the_ranges_is_said_to_win_with_the_speed_ups(here, train):
     shown = here.run("tune", "--speedups", "--batch=1,2", "--workers=0", *train)
     assert "With the speed-ups, your current setting (batch 8, 0 workers) was faster" in words_of(shown)
+
+
+def test_no_note_advises_a_switch_that_gained_nothing_in_its_turns(here):
+    def codes(report):
+        return [finding["code"] for finding in report["findings"]]
+
+    shutil.copytree(ROOT / "tests/fixtures/speedups", here.path / "out")
+    report = here.json("report", "out")
+    assert by_name(report)["persistent_workers"]["why_not"] == "no_gain"
+    assert "worker_restart" not in codes(report)
+
+    tryout = here.path / "out/trials/b1024-w12-t1.json"
+    tryout.write_text(tryout.read_text().replace('"persistent_workers"', '"another"'))
+    assert "worker_restart" in codes(here.json("report", "out"))
 
 
 def test_a_job_that_reports_its_own_steps_is_told_why_none_was_tried(here):

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::message::{Message, note, warning};
 use crate::table::{self, Table};
-use crate::verdict;
+use crate::{speedups, verdict};
 
 /// A smaller share of an epoch's time or samples, or of the parameters, is not worth a note.
 const WORTH_A_NOTE: f64 = 0.05;
@@ -304,7 +304,8 @@ fn restart(check: &Check, report: &Report) -> Option<Message> {
     let (seconds, epoch) = (check.restart_seconds?, report.gain.as_ref()?.epoch_seconds?);
     // Workers that persist must fill their queue too.
     let refill = f64::from(best.num_workers) * best.speed()?.avg_batch_cost?;
-    let is_costly = seconds - refill > WORTH_A_NOTE * epoch;
+    let is_costly = seconds - refill > WORTH_A_NOTE * epoch
+        && !speedups::found_no_gain(report, "persistent_workers");
     if best.num_workers == 0
         || check.persistent_workers
         || !is_costly && check.lost_state.is_empty()

@@ -18,6 +18,12 @@ pub fn recommended(report: &Report) -> impl Iterator<Item = &Speedup> {
     all.filter(|it| it.recommended)
 }
 
+/// Whether turns showed that this one gains nothing. No note then advises it from an estimate.
+pub fn found_no_gain(report: &Report, name: &str) -> bool {
+    let mut all = report.speedups.iter().flat_map(|it| &it.list);
+    all.any(|it| it.name == name && it.why_not == Some(WhyNot::NoGain))
+}
+
 /// The code to add, each piece under a comment with its gain and its place.
 pub fn additions(report: &Report) -> Option<String> {
     let mut lines = Vec::new();
