@@ -11,7 +11,6 @@ from probe.test_protocol import unknown_keys
 
 PIECES = """
 from torch.nn.utils.rnn import pad_sequence
-torch.manual_seed(0)
 seen = []
 atexit.register(lambda: tell(seen=seen))
 

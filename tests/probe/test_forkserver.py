@@ -97,8 +97,14 @@ def test_a_traceback_starts_at_the_script(probe):
 
 
 def test_trials_draw_different_random_numbers(probe):
-    source = "import random, numpy; tell(a=random.random(), b=numpy.random.rand(), c=torch.rand(1).item())"
-    first, second = probe.script(source).told, probe.script(source).told
+    script = probe.folder / "unseeded.py"
+    script.write_text("""
+import random, numpy, torch
+drawn = dict(a=random.random(), b=numpy.random.rand(), c=torch.rand(1).item())
+from toy import tell
+tell(**drawn)
+""")
+    first, second = probe.run([script]).told, probe.run([script]).told
     assert [first[key] != second[key] for key in "abc"] == [True] * 3
 
 

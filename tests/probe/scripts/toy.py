@@ -5,6 +5,7 @@ import ctypes
 import gc
 import json
 import os
+import random
 import time
 
 import torch
@@ -41,6 +42,10 @@ class Stream(data.IterableDataset):
         first, stride = (worker.id, worker.num_workers) if worker else (0, 1)
         return (Numbers(self.size)[index] for index in range(first, self.size, stride))
 
+
+# Every script gets the same weights, data and shuffles on each run, so no test passes or fails by a draw.
+torch.manual_seed(0)
+random.seed(0)
 
 model = nn.Linear(4, 1)
 optimizer = None if "TOY_HAS_NO_OPTIMIZER" in os.environ else torch.optim.SGD(model.parameters(), lr=1e-6)
