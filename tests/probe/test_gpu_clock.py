@@ -54,6 +54,15 @@ def test_the_peak_survives_a_reset_by_the_script(torch_server):
     assert trial.each("peak_vram_mb") == [300, 300]
 
 
+def test_early_steps_have_their_memory_however_many_are_queued_behind_them(torch_server):
+    trial = torch_server.script(
+        START + "for steps in (1, 30, 1):\n"
+        "    for _ in range(steps): gpu.step(0, 0.001, 0.001)\n"
+        "    gpu.now += 0.01; gpu.flush()"
+    )
+    assert trial.each("peak_vram_mb") == [300] * 31 + [None]
+
+
 def test_a_cap_on_the_allocator_is_reported(torch_server):
     trial = torch_server.script(
         START + "import torch; torch.cuda.get_per_process_memory_fraction = lambda device: 0.4\n"

@@ -50,7 +50,7 @@ class Reporter:
         self._origin = self._previous = self._previous_step = origin
         self._queue: deque[Step | dict[str, Any]] = deque()
         self._started = False
-        self._steps = 0
+        self._steps = self._steps_written = 0
         self._loss_read = self._memory_read = 0.0
         self._diverged = False
 
@@ -77,7 +77,7 @@ class Reporter:
         with self.lock:
             self._memory_read = 0.0
             self._flush(wait=True)
-            self._steps, self._memory_read = 0, 0.0
+            self._steps = self._steps_written = 0
 
     def reset_peaks(self) -> None:
         """Starts the memory keys again, after steps at another batch size."""
@@ -140,7 +140,8 @@ class Reporter:
             lines.append(line)
             self._queue.popleft()
         now = time.monotonic()
-        due = self._steps <= _EARLY_STEPS or now - self._memory_read > _MEMORY_EVERY
+        due = self._steps_written < _EARLY_STEPS or now - self._memory_read > _MEMORY_EVERY
+        self._steps_written += sum("t" in line for line in lines)
         if lines and (due or any(line.get("event") not in (None, "batch") for line in lines)):
             self._memory_read = now
             memory = self._peaks.read(self.clock.device)
