@@ -54,6 +54,10 @@ def words_of(result):
     return " ".join((result.stdout + result.stderr).split())
 
 
+def codes(report):
+    return [finding["code"] for finding in report["findings"]]
+
+
 def by_cell(report):
     return {(cell["batch_size"], cell["num_workers"]): cell for cell in report["trials"]}
 

@@ -4,7 +4,7 @@ import csv
 import io
 
 import pytest
-from cli.driver import fake
+from cli.driver import codes, fake
 
 SCRIPT = "exec(open('job.py').read())"
 
@@ -32,7 +32,7 @@ def test_rates_with_no_interval_get_the_assumed_noise(here):
     measure(here, "b", "record(ips=95 * b)")
     done = here.run("compare", "a", "b", "--fail-on-slowdown")
     assert "may be noise" in done.stdout and "no interval" in done.stderr
-    assert [finding["code"] for finding in here.json("compare", "a", "b")["findings"]] == ["noise_assumed"]
+    assert codes(here.json("compare", "a", "b")) == ["noise_assumed"]
     here.run("compare", "a", "b", "--fail-on-slowdown", "--noise", "1%", code=3)
 
 

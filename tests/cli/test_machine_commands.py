@@ -8,13 +8,9 @@ import subprocess
 import sys
 
 import pytest
-from cli.driver import fake, wait_for
+from cli.driver import codes, fake, wait_for
 
 PARTS = ["weights", "gradients", "optimizer", "batches", "activations", "overhead"]
-
-
-def codes(report):
-    return [finding["code"] for finding in report["findings"]]
 
 
 def breakdown(here, *flags):

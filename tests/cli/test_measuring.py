@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from cli.driver import codes
 
 STALLING = """
 import json, os
@@ -36,7 +37,7 @@ def test_stalls_that_recur_are_counted_and_named(here):
     for cell in report["trials"]:
         truth = 270 * cell["batch_size"] / (270 * 0.074 + 12)
         assert cell["ips"] == pytest.approx(truth, rel=0.1) and cell["ips_low"] < truth < cell["ips_high"]
-    assert "stalls" in [finding["code"] for finding in report["findings"]]
+    assert "stalls" in codes(report)
 
 
 def test_a_script_that_ends_on_prefetched_batches_is_not_ranked(here):

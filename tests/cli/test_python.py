@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli.driver import OLDEST_PYTHON, wait_for
+from cli.driver import OLDEST_PYTHON, codes, wait_for
 
 SCRIPT = """
 import atexit, signal, sys, time
@@ -97,7 +97,7 @@ def test_a_script_with_no_loader_is_not_tried_with_workers_unasked(here, train_o
     report = here.json(mode, "--batch=8,64", *FIXED, *command, "{batch}")
     cells = [(cell["batch_size"], cell["num_workers"], cell["asked"]) for cell in report["trials"]]
     assert cells == [(64, 0, None), (8, 0, None)]
-    assert "workers_changed" not in [finding["code"] for finding in report["findings"]]
+    assert "workers_changed" not in codes(report)
     ran = len(here.trials())
     assert here.json("resume", "out")["trials"] == report["trials"] == here.json("report", "out")["trials"]
     assert len(here.trials()) == ran

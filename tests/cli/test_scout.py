@@ -4,7 +4,7 @@ import signal
 import sys
 
 import pytest
-from cli.driver import best, wait_for
+from cli.driver import best, codes, wait_for
 
 SCRIPT = """
 import sys, time
@@ -39,10 +39,6 @@ def train(here):
 
 def purposes(here):
     return [trial["purpose"] for trial in here.trials()]
-
-
-def codes(report):
-    return [finding["code"] for finding in report["findings"]]
 
 
 def test_a_script_starts_twice_and_the_datasets_size_ends_the_range(here, train):

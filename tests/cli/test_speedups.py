@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli.driver import ROOT, fake, words_of
+from cli.driver import ROOT, codes, fake, words_of
 
 TUNE = ["tune", "--speedups", "--batch=8", "--workers=0", "--out=out"]
 
@@ -68,9 +68,6 @@ def test_an_own_setting_outside_the_ranges_is_said_to_win_with_the_speed_ups(her
 
 
 def test_no_note_advises_a_switch_that_gained_nothing_in_its_turns(here):
-    def codes(report):
-        return [finding["code"] for finding in report["findings"]]
-
     shutil.copytree(ROOT / "tests/fixtures/speedups", here.path / "out")
     report = here.json("report", "out")
     assert by_name(report)["persistent_workers"]["why_not"] == "no_gain"

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cli.driver import best, fake
+from cli.driver import best, codes, fake
 
 JOB = ["--", sys.executable, str(Path(__file__).parent / "scripts/accumulating.py")]
 TUNE = ["--workers=0", "--out=out"]
@@ -46,7 +46,7 @@ def test_an_effective_batch_is_scouted_and_set_with_no_placeholder(here):
     scout, confirmation = here.trials()
     assert (scout["purpose"], confirmation["facts"]["accumulate"]) == ("scout", 2)
     assert (setting(report["best"]), report["effective_batch"]) == ((6, 2), {"from": 1, "to": 12})
-    assert "accumulation_unmeasured" not in [finding["code"] for finding in report["findings"]]
+    assert "accumulation_unmeasured" not in codes(report)
 
 
 def test_checkpointing_is_turned_on_where_nothing_fits_without_it(here):

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from cli.driver import best, by_cell, fake
+from cli.driver import best, by_cell, codes, fake
 
 SHAPED = "die(CUDA_OOM) if b > 200 else steps(min(30 * b, 1000 + b / 20, 300 * max(w, 0.5)))"
 RANGES = ["--batch=8..1024", "--workers=0..12"]
@@ -98,7 +98,7 @@ def test_the_line_to_paste_sets_each_variable_that_the_job_reads(here):
     code = "print(os.environ['ORCHESTRATE_ACCUMULATE'], os.environ['ORCHESTRATE_AXIS_MODE']); steps(b)"
     options = ["--effective-batch=24", "--batch=4,8", "--workers=1", "--axis=mode=very fast"]
     report = here.json("grid", *options, *fake(code), "{batch}")
-    assert "accumulation_unmeasured" not in [finding["code"] for finding in report["findings"]]
+    assert "accumulation_unmeasured" not in codes(report)
     here.env["ORCHESTRATE_EVENTS"] = "events"
     pasted = subprocess.check_output(report["paste"], shell=True, cwd=here.path, env=here.env)
     assert (pasted, here.calls()[-1]) == (b"3 very fast\n", (8, 1))
@@ -129,12 +129,12 @@ def test_the_gain_over_a_baseline_outside_the_grid(here):
 
 
 def test_a_faster_baseline_outside_the_grid_is_to_be_kept(here):
-    def codes(*options):
+    def found(*options):
         report = here.json("grid", "--batch=16,32", "--workers=0", *options, *fake("steps(10 * b)"))
-        return [finding["code"] for finding in report["findings"]]
+        return codes(report)
 
-    assert "baseline_faster" in codes("--baseline=64,0")
-    assert "baseline_faster" not in codes("--baseline=8,0")
+    assert "baseline_faster" in found("--baseline=64,0")
+    assert "baseline_faster" not in found("--baseline=8,0")
 
 
 def test_a_baseline_that_is_as_fast_is_to_be_kept(here):

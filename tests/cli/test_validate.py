@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from cli.driver import fake
+from cli.driver import codes, fake
 
 SCRIPT = """
 import torch
@@ -25,10 +25,6 @@ def epochs(count):
 for epoch in range({count}):
     steps(rate=100, count=64 // b, epoch=epoch, loss=1 / (epoch + 1))
 """
-
-
-def codes(report):
-    return [finding["code"] for finding in report["findings"]]
 
 
 def test_it_trains_whole_epochs_at_the_largest_batch_that_fits(here, nvml):

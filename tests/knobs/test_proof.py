@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from cli.driver import BINARY, OLDEST_PYTHON, best, by_cell, fake
+from cli.driver import BINARY, OLDEST_PYTHON, best, by_cell, codes, fake
 from knobs.answer import apply
 from protection.machines import LANDLOCK
 
@@ -47,10 +47,6 @@ def train(here):
 
 def discarded(here):
     return [trial for trial in here.trials() if trial.get("discarded")]
-
-
-def codes(report):
-    return [finding["code"] for finding in report["findings"]]
 
 
 def test_a_second_loader_keeps_its_ratio(here, train):

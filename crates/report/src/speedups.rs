@@ -13,15 +13,17 @@ use crate::table::{Entry, Table, Titled};
 const LIKELY: &str = "Not tried. This job trains in float32 on a GPU that is far faster in bf16, so a large gain is likely. --speedups measures it.";
 const NO_PROOF: &str = "So short a check does not prove that training converges as before.";
 
+fn tried(report: &Report) -> impl Iterator<Item = &Speedup> {
+    report.speedups.iter().flat_map(|it| &it.list)
+}
+
 pub fn recommended(report: &Report) -> impl Iterator<Item = &Speedup> {
-    let all = report.speedups.iter().flat_map(|it| &it.list);
-    all.filter(|it| it.recommended)
+    tried(report).filter(|it| it.recommended)
 }
 
 /// Whether turns showed that this one gains nothing. No note then advises it from an estimate.
 pub fn found_no_gain(report: &Report, name: &str) -> bool {
-    let mut all = report.speedups.iter().flat_map(|it| &it.list);
-    all.any(|it| it.name == name && it.why_not == Some(WhyNot::NoGain))
+    tried(report).any(|it| it.name == name && it.why_not == Some(WhyNot::NoGain))
 }
 
 /// The code to add, each piece under a comment with its gain and its place.
