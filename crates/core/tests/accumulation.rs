@@ -106,12 +106,12 @@ fn winner(brief: &Brief) -> (u32, u32) {
 }
 
 #[test]
-fn speed_ups_are_tried_at_a_larger_batch_only_while_steps_are_short_and_memory_is_spare() {
+fn speed_ups_are_tried_at_the_first_batch_with_a_long_step_if_memory_is_spare() {
     let tried = |sample_seconds, sample_mb| {
         let job = Job {
             batch: 4,
             accumulate: 8,
-            least_seconds: 0.01,
+            least_seconds: 0.03,
             sample_seconds,
             sample_mb,
             ..JOB
@@ -122,6 +122,8 @@ fn speed_ups_are_tried_at_a_larger_batch_only_while_steps_are_short_and_memory_i
         };
         tryout_setting(&brief, Setting::new(4, 2)).map(|it| (it.batch, it.workers))
     };
+    assert_eq!(tried(0.004, 50.0), Some((32, 8)));
+    assert_eq!(tried(0.007, 50.0), Some((16, 8)));
     assert_eq!(tried(0.004, 100.0), Some((16, 8)));
     assert_eq!(tried(0.04, 100.0), Some((4, 8)));
     assert_eq!(tried(0.004, TOTAL_MB / 12.0), Some((4, 8)));

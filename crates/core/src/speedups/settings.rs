@@ -12,25 +12,27 @@ use crate::scouting::{Scouting, cell_in, setting_of};
 use crate::trial::Trial;
 use crate::tryout::{Found, Log};
 
-/// Steps up to this long make a turn no longer.
+/// A shorter step, once sped up, can be over before its kernels are launched. One this long makes a turn no longer.
 const SHORT_STEP_SECONDS: f64 = 0.1;
 /// So many times the workers keep up with about the most that speed-ups give.
 const MORE_WORKERS: u32 = 4;
 
-/// Speed-ups shorten the GPU's work, and then the launching of kernels or the loader would hide their gain. So a
-/// short step is tried at a larger batch than the best, with half of the memory left free, and with more workers.
+/// Speed-ups shorten the GPU's work, and then the launching of kernels or the loader would hide their gain. So they
+/// are tried with more workers than the best, and at the first batch whose step is not short. That batch is no
+/// larger than one that has run, and leaves half of the memory free.
 pub fn tryout_setting(scouted: &Brief, best: Setting) -> Option<Setting> {
     let (model, limit_mb) = (scouted.model()?, scouted.limit_mb()?);
-    let replayed = scouted.replayed();
-    let mut batches = scouted.open_batches();
-    batches.retain(|&batch| {
-        let is_light = model.step.seconds(batch) <= SHORT_STEP_SECONDS
-            && model.fits(batch, Some(limit_mb / 2.0));
-        batch == best.batch || batch > best.batch && replayed.contains(&batch) && is_light
-    });
-    let mut settings = scouted.settings(&model, &batches);
+    let largest_run = scouted.replayed().into_iter().max()?;
+    let mut batch = best.batch;
+    for larger in scouted.open_batches() {
+        let is_safe = larger <= largest_run && model.fits(larger, Some(limit_mb / 2.0));
+        if larger > batch && is_safe && model.step.seconds(batch) < SHORT_STEP_SECONDS {
+            batch = larger;
+        }
+    }
+    let mut settings = scouted.settings(&model, &[batch]);
     settings.retain(|it| (best.workers..=MORE_WORKERS * best.workers).contains(&it.workers));
-    settings.into_iter().max_by_key(|it| (it.batch, it.workers))
+    settings.into_iter().max_by_key(|it| it.workers)
 }
 
 /// Whether a tryout ran out of room at a larger setting than the best. Later ones then keep to the best.
