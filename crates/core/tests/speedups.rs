@@ -285,6 +285,49 @@ fn no_recorded_turn_holds_a_planned_batch() {
     }
 }
 
+/// What is found for one that works on real batches of 36 ms, and in how many pairs.
+fn with_stalls(gain: f64, stalls: impl Fn(u32) -> bool) -> (Findings, usize) {
+    let offers = offers_for_the_loader(&["a"]);
+    let mut guide = Guide::new(brief(), offers, Setting::new(32, 0), None);
+    let (mut order, mut t, mut steps) = (guide.take_order().unwrap(), 0.0, 0);
+    while guide.question().is_some() {
+        steps += 1;
+        t += 0.036 / by(!order.on.is_empty(), gain);
+        if steps == 5 && stalls(order.order) {
+            t += 1.6;
+        }
+        guide.push(&Line {
+            t: Some(t),
+            samples: Some(32.0),
+            order: Some(order.order.into()),
+            ..Line::default()
+        });
+        if let Some(next) = guide.take_order() {
+            (order, steps) = (next, 0);
+        }
+    }
+    let log = guide.log();
+    let pairs = log.entries.len();
+    (Findings::of(&Brief { log, ..brief() }), pairs)
+}
+
+#[test]
+fn one_stalled_turn_neither_hides_nor_invents_a_gain() {
+    for (gain, turn) in [(1.0, 1), (1.0, 2), (1.5, 1), (1.5, 2), (1.5, 4)] {
+        let (findings, pairs) = with_stalls(gain, |order| order == turn);
+        let found = findings.tried[0].ratio.unwrap().log.exp();
+        assert!((found - gain).abs() < 0.01, "{found} for {gain}, {turn}");
+        assert_eq!(findings.chosen.is_empty(), gain < 1.5);
+        assert_eq!(pairs, with_stalls(gain, |_| false).1 + 1);
+    }
+}
+
+#[test]
+fn stalls_in_every_turn_cost_one_pair_more() {
+    let (findings, pairs) = with_stalls(1.0, |_| true);
+    assert_eq!((findings.chosen.len(), pairs), (0, 2));
+}
+
 #[test]
 fn lengths_that_hardly_come_again_are_not_waited_for() {
     assert!(gain_with_planning(4_000, 2, 0) < 2.0);

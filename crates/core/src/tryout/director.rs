@@ -7,7 +7,8 @@ use orchestrate_protocol::speedups::{Compared, Maths, Offer, Task, names};
 
 use super::log::{Brief, Found, Question};
 use super::numerics::Numerics;
-use crate::scout::{Ratio, paired};
+use crate::model::DOUBT;
+use crate::scout::{Ratio, Turn, paired};
 
 /// After so many pairs of turns, a gain that has not shown is taken to be none.
 const MOST_PAIRS: usize = 6;
@@ -37,6 +38,10 @@ pub struct Findings {
     pub together: Option<Ratio>,
     /// What the job is to do next. `None` once all is known.
     pub next: Option<(Question, Task)>,
+}
+
+fn is_uneven(turn: &Turn) -> bool {
+    turn.error.is_some_and(|error| error > DOUBT)
 }
 
 impl Findings {
@@ -127,6 +132,13 @@ impl Findings {
                     theirs.push((place, without));
                 }
             }
+        }
+        // A replay's time is its median step's, but one stall on real batches would outweigh all other turns.
+        // So one such pair is taken again. More of them are the job's own ways.
+        let stalled = (0..ours.len()).find(|&at| is_uneven(ours[at].1) || is_uneven(theirs[at].1));
+        if let Some(at) = stalled.filter(|_| turns != Task::Replay) {
+            ours.remove(at);
+            theirs.remove(at);
         }
         let pairs = ours.len();
         let ratio = paired(ours, theirs).filter(|_| !has_failed);
