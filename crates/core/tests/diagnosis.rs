@@ -4,13 +4,25 @@ use orchestrate_core::cell::Cell;
 use orchestrate_core::diagnosis::{Cap, Diagnosis, slow_warnings};
 use orchestrate_core::hardware::Hardware;
 use orchestrate_core::outcome::{Outcome, Speed};
+use orchestrate_core::parse::Amount;
 use orchestrate_core::results::Results;
 use orchestrate_core::sampled::{Sample, Sampled};
+use orchestrate_core::scout::Brief;
 use orchestrate_core::trial::Trial;
 use serde_json::{Value, json};
 
-/// Of a cell that runs 100 samples a second, on 4 of a machine's 16 cores.
 fn diagnose(workers: u32, waits: f64, gpu_util: Option<f64>, costs: Value) -> Diagnosis {
+    diagnose_after(None, workers, waits, gpu_util, costs)
+}
+
+/// Of a cell that runs 100 samples a second, on 4 of a machine's 16 cores.
+fn diagnose_after(
+    scout: Option<&Brief>,
+    workers: u32,
+    waits: f64,
+    gpu_util: Option<f64>,
+    costs: Value,
+) -> Diagnosis {
     let cell = Cell::new(32, workers);
     let speed = Speed {
         reader_ratio: Some(waits),
@@ -33,7 +45,7 @@ fn diagnose(workers: u32, waits: f64, gpu_util: Option<f64>, costs: Value) -> Di
         &outcome,
         results.get(&cell).unwrap(),
         &results,
-        None,
+        scout,
         &hardware,
     )
     .unwrap()
@@ -93,6 +105,31 @@ fn a_function_counts_whole_and_its_removal_is_bounded_by_the_ceiling() {
         assert_eq!(limit.workers_for_ceiling, needed);
     }
     assert_eq!(diagnose(2, 0.01, None, costs).loader_limit, None);
+}
+
+#[test]
+fn without_workers_a_free_loader_saves_no_more_than_the_waits() {
+    for (workers, replayed, ceiling) in [(0, 160.0, 125.0), (0, 110.0, 110.0), (2, 160.0, 160.0)] {
+        let turn = json!({
+            "order": {"num_workers": 0, "batch_size": 32, "aim": "step_curve"},
+            "reading": {"num_workers": 0, "batch_size": 32, "replay": true, "seconds": 32.0 / replayed, "wait": 0.0},
+            "first_step_seconds": 0.3,
+            "spent_seconds": 1.0,
+        });
+        let mut scout = Brief {
+            batches: vec![32],
+            workers: vec![0, 2],
+            tolerance: 0.02,
+            max_vram: Amount::Percent(90.0),
+            baseline: None,
+            patience: 1,
+            keeping: Default::default(),
+            log: Default::default(),
+        };
+        scout.log.turns.push(serde_json::from_value(turn).unwrap());
+        let it = diagnose_after(Some(&scout), workers, 0.2, None, json!({}));
+        assert_eq!(it.ceiling_ips.map(f64::round), Some(ceiling));
+    }
 }
 
 #[test]

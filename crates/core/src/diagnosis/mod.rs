@@ -94,11 +94,16 @@ impl Diagnosis {
             let batch = model.filled(best.batch_size);
             Some(f64::from(batch) / model.step.seconds(batch) * brief.log.ranks())
         });
-        // The waits alone give a lower bound, as busy workers slow the training thread.
         let without_waits = waits
             .filter(|&share| share < 1.0)
             .map(|share| ips / (1.0 - share));
-        let ceiling_ips = replayed.or(without_waits).map(|rate| rate.max(ips));
+        // Busy workers also slow the training thread. With none, a free loader saves only the waits, and a replay
+        // that is faster still ran in a faster process.
+        let ceiling_ips = match (replayed, without_waits) {
+            (Some(replayed), Some(most)) if best.num_workers == 0 => Some(replayed.min(most)),
+            _ => replayed.or(without_waits),
+        };
+        let ceiling_ips = ceiling_ips.map(|rate| rate.max(ips));
         let costs = loader_shares(&sampled.loader);
         let loader_limit = ceiling_ips.zip(waits).and_then(|(ceiling, waits)| {
             let has_drag = best.num_workers > 0 && ceiling > DRAGGED * ips && !costs.is_empty();
